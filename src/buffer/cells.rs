@@ -29,6 +29,8 @@ pub(crate) mod blob {
     pub(crate) const WARNING: u8 = 5;
     /// A label and a text that describe the recording. The last one with a label counts.
     pub(crate) const FACT: u8 = 6;
+    /// A thread, and the stack of the wait that it has been in since the stamp.
+    pub(crate) const WAIT: u8 = 15;
     /// An open span that only names stacks. Readers ignore it.
     pub(crate) const LABEL: u8 = 16;
 }

@@ -170,7 +170,7 @@ impl Contents {
 
     fn fill(mut self, source: &dyn Source, geometry: Geometry, budget: &Budget) -> Result<Self, OutOfMemory> {
         self.copy_header(source);
-        self.copy_blobs(source, geometry, budget, |kind| kind == blob::SPAN)?;
+        self.copy_blobs(source, geometry, budget, |kind| matches!(kind, blob::SPAN | blob::WAIT))?;
         let used_blocks = (self.header(Word::Hand) as usize).saturating_add(16).min(geometry.blocks);
         let used = (used_blocks * geometry.block_size).min(source.len());
         // If that much cannot be had at once, less may do, as chunks need not be full.
@@ -182,7 +182,7 @@ impl Contents {
             self.copy_block(source, geometry, block, budget);
             budget.check()?;
         }
-        self.copy_blobs(source, geometry, budget, |kind| kind != blob::SPAN)?;
+        self.copy_blobs(source, geometry, budget, |kind| !matches!(kind, blob::SPAN | blob::WAIT))?;
         // Unused capacity would count against a limit while the profile is saved.
         if self.bytes.len() < self.bytes.capacity() / 2 && budget.has_room_for(self.bytes.len()) {
             self.bytes.shrink_to_fit();

@@ -35,7 +35,7 @@ pub(crate) mod note {
     pub(crate) const EXIT: u32 = 2;
     /// The end of a pause.
     pub(crate) const PAUSE: u32 = 3;
-    /// A sample of the running thread: its CPU, the nanoseconds that it stands for, and its stack.
+    /// The numbers of a [`Sample`](super::Sample) of the running thread, and its stack.
     pub(crate) const RUNNING: u32 = 4;
     /// A thread, the numbers of a [`Slice`](super::Slice) of its time, and its stack if it is blocked at the end.
     pub(crate) const SLICE: u32 = 5;
@@ -43,6 +43,61 @@ pub(crate) mod note {
     pub(crate) const RESIDENT: u32 = 6;
     /// Nanoseconds for which the cgroup has been throttled since the last such note.
     pub(crate) const THROTTLED: u32 = 7;
+    /// A thread, and the stack of the wait that its slice of the same time began in.
+    pub(crate) const WAS_BLOCKED: u32 = 8;
+    /// The numbers of a [`Balance`](super::Balance).
+    pub(crate) const BALANCE: u32 = 9;
+    /// A thread that has ended with so little CPU time that all its ticks were sampled for short threads.
+    pub(crate) const SHORT_THREAD: u32 = 10;
+    /// A thread, a time, and the thousandths of its samples' weight since then that the ticks cannot vouch for. It
+    /// replaces an earlier one with that thread and time.
+    pub(crate) const IN_STEP: u32 = 11;
+}
+
+/// What a sample of a running thread stands for. Times are nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Sample {
+    pub(crate) cpu: u64,
+    /// Of its thread's CPU time. It is 0 if the sample is there for one of the other reasons.
+    pub(crate) weight: u64,
+    /// Of the CPU time of all short threads, should its thread turn out to be one.
+    pub(crate) short_weight: u64,
+    /// It comes of a tick. If that preempted the thread, this is where it has waited for a CPU.
+    pub(crate) is_tick: bool,
+}
+
+impl Sample {
+    pub(crate) fn numbers(self) -> [u64; 4] {
+        [self.cpu, self.weight, self.short_weight, self.is_tick.into()]
+    }
+
+    pub(crate) fn from_numbers([cpu, weight, short_weight, is_tick]: [u64; 4]) -> Self {
+        Self { cpu, weight, short_weight, is_tick: is_tick != 0 }
+    }
+}
+
+/// The process's CPU clock, set against those of its threads, for the `wall` nanoseconds before a record.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Balance {
+    pub(crate) wall: u64,
+    /// The CPU time in the recording so far that no thread's clock has shown, at the start and at the end. Either may
+    /// be too high, by what a later look at a thread finds.
+    pub(crate) unseen_before: u64,
+    pub(crate) unseen: u64,
+    /// What the profiler's threads have used.
+    pub(crate) ours: u64,
+    /// The thousandths of the short threads that have lately been found to block the sampler's signal.
+    pub(crate) deaf: u64,
+}
+
+impl Balance {
+    pub(crate) fn numbers(self) -> [u64; 5] {
+        [self.wall, self.unseen_before, self.unseen, self.ours, self.deaf]
+    }
+
+    pub(crate) fn from_numbers([wall, unseen_before, unseen, ours, deaf]: [u64; 5]) -> Self {
+        Self { wall, unseen_before, unseen, ours, deaf }
+    }
 }
 
 /// What a thread did in the `wall` nanoseconds before a record. For what is left of them, it was blocked.
@@ -56,15 +111,29 @@ pub(crate) struct Slice {
     pub(crate) still: u64,
     pub(crate) switches: u64,
     pub(crate) migrations: u64,
+    /// For how long it is known to have been in the wait that ends the slice.
+    pub(crate) arrived: u64,
+    /// For how long it was blocked in waits that may not have been seen.
+    pub(crate) unplaced: u64,
+    /// For how long the whole process was stopped.
+    pub(crate) stopped: u64,
 }
 
 impl Slice {
-    pub(crate) fn numbers(self) -> [u64; 6] {
-        [self.wall, self.on_cpu, self.waiting, self.still, self.switches, self.migrations]
+    pub(crate) fn numbers(self) -> [u64; 9] {
+        let Self { wall, on_cpu, waiting, still, switches, migrations, arrived, unplaced, stopped } = self;
+        [wall, on_cpu, waiting, still, switches, migrations, arrived, unplaced, stopped]
     }
 
-    pub(crate) fn from_numbers([wall, on_cpu, waiting, still, switches, migrations]: [u64; 6]) -> Self {
-        Self { wall, on_cpu, waiting, still, switches, migrations }
+    pub(crate) fn from_numbers(numbers: [u64; 9]) -> Self {
+        let [wall, on_cpu, waiting, still, switches, migrations, arrived, unplaced, stopped] = numbers;
+        Self { wall, on_cpu, waiting, still, switches, migrations, arrived, unplaced, stopped }
+    }
+
+    /// The time for which it was blocked, and of which nothing more is said.
+    pub(crate) fn loose(self) -> u64 {
+        let parts = [self.on_cpu, self.waiting, self.stopped, self.still, self.arrived, self.unplaced];
+        parts.into_iter().fold(self.wall, u64::saturating_sub)
     }
 }
 

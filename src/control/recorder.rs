@@ -236,10 +236,11 @@ fn own_profile(contents: Contents, until: Option<u64>) -> Result<Profile, OutOfM
     profile
 }
 
-/// Gets a recording ready to be read: its clock, and the names that threads have taken since they last wrote.
+/// Gets a recording ready to be read: its clock, the sampler's accounts, and the names that threads have taken
+/// since they last wrote.
 pub(super) fn bring_up_to_date(session: &Session) {
     #[cfg(not(portable))]
-    status::check_sampler();
+    status::catch_sampler_up();
     lifecycle::note_names(session);
     session.refresh();
 }

@@ -99,11 +99,11 @@ pub(super) fn follow_sampler(sampler: Monitor) {
     STATUS.get().lock().sampler = Some(sampler);
 }
 
-/// Puts a warning in the recording if the sampler has died or hangs.
+/// Has the sampler book each thread's time up to now. If it has died or hangs, the recording gets a warning.
 #[cfg(not(portable))]
-pub(super) fn check_sampler() {
+pub(super) fn catch_sampler_up() {
     let sampler = STATUS.get().lock().sampler.clone();
     if let Some(sampler) = sampler {
-        sampler.check();
+        sampler.catch_up();
     }
 }

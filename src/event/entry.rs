@@ -165,6 +165,8 @@ impl Entry {
         if old & lease::TAKEN != 0 {
             lane.cursor.forget();
         }
+        #[cfg(not(portable))]
+        self.end_doze();
         let is_new = lane.owner.replace(self.slot.serial()) != self.slot.serial();
         if is_new {
             lane.cursor.release(&session.pool);

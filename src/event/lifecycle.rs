@@ -69,7 +69,7 @@ pub(crate) fn note_names(session: &Session) {
     registry::slots().iter().filter(has_recorded).filter_map(Slot::identity).for_each(|thread| note_name(&thread));
 }
 
-fn note_name(thread: &Identity) {
+pub(crate) fn note_name(thread: &Identity) {
     if let Ok(entry) = Entry::enter(Purpose::Upkeep) {
         entry.write_note(note::NAME, |record| record.thread(thread));
     }

@@ -8,6 +8,8 @@ pub use flow::Flow;
 pub use site::{Key, Site, SiteKind};
 pub use value::{Bytes, Field, Fraction, Marker, Number, StackOption, Url, Value};
 
+#[cfg(all(engine, not(portable)))]
+mod bell;
 #[cfg(engine)]
 pub(crate) mod bridge;
 #[cfg(engine)]
@@ -58,8 +60,12 @@ mod stacks;
 mod task;
 #[cfg(engine)]
 mod time;
+#[cfg(all(engine, not(portable)))]
+mod waits;
 #[cfg(engine)]
 mod walkers;
+#[cfg(all(engine, not(portable)))]
+pub(crate) use bell::Bell;
 #[cfg(engine)]
 pub use catalog::is_wanted;
 #[cfg(engine)]
@@ -82,3 +88,5 @@ pub use span::{Span, bare_span, span};
 pub use task::{Profiled, Task, bare_task, task};
 #[cfg(engine)]
 pub use time::Timestamp;
+#[cfg(all(engine, not(portable)))]
+pub(crate) use waits::KeptWait;

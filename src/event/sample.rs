@@ -6,7 +6,7 @@ use super::stacks::Walked;
 use super::{Value, session};
 use crate::buffer::Counts;
 use crate::buffer::layout::Word;
-use crate::buffer::wire::{Cut, Identity, Slice, note};
+use crate::buffer::wire::{Cut, Identity, Sample, Slice, note, tag};
 use crate::os::clock;
 use crate::os::cpu::Registers;
 use crate::stack::{RemoteStack, SideStack};
@@ -52,13 +52,36 @@ impl Place<'_> {
             Self::At(walked) => walked.fingerprint(),
         }
     }
+
+    pub(super) fn is_cut(&self) -> bool {
+        match self {
+            Self::Unknown => true,
+            Self::At(walked) => walked.is_cut(),
+        }
+    }
+}
+
+impl Record<'_> {
+    /// Zeros at the end are left out, as a reader takes missing numbers for them.
+    fn numbers<const N: usize>(&mut self, numbers: [u64; N]) -> Option<()> {
+        let len = numbers.iter().rposition(|number| *number != 0).map_or(0, |last| last + 1);
+        self.values(&numbers.map(Value::Unsigned)[..len])
+    }
+
+    /// The record's last item.
+    pub(super) fn place(&mut self, place: &Place) -> Option<()> {
+        match place {
+            Place::At(walked) => self.stack(walked, 0),
+            Place::Unknown => self.no_stack(Cut::Unreadable),
+        }
+    }
 }
 
 impl Entry {
-    /// A sample of this thread, which stands for `weight` nanoseconds.
-    pub(crate) fn write_running(&self, cpu: u32, weight: u64, at: Registers) {
+    /// A sample of this thread.
+    pub(crate) fn write_running(&self, sample: Sample, at: Registers) {
         self.write_sample(clock::now(), note::RUNNING, |record| {
-            record.values(&[Value::Unsigned(cpu.into()), Value::Unsigned(weight)])?;
+            record.numbers(sample.numbers())?;
             record.stack_from(at, 0)
         });
     }
@@ -82,11 +105,9 @@ impl Entry {
         let mut is_true = true;
         self.write_sample(time, note::SLICE, |record| {
             record.thread(who)?;
-            record.values(&slice.numbers().map(Value::Unsigned))?;
-            match place {
-                Some(Place::At(walked)) => record.stack(walked, 0)?,
-                Some(Place::Unknown) => record.no_stack(Cut::Unreadable)?,
-                None => {}
+            record.numbers(slice.numbers())?;
+            if let Some(place) = place {
+                record.place(place)?;
             }
             is_true = is_still_true();
             if !is_true {
@@ -100,6 +121,25 @@ impl Entry {
     /// A note that holds one number about the process.
     pub(crate) fn write_number(&self, which: u32, number: u64) {
         self.write_note(which, |record| record.values(&[Value::Unsigned(number)]));
+    }
+
+    /// A note that holds numbers about the process, or about one of its threads.
+    pub(crate) fn write_numbers<const N: usize>(&self, which: u32, about: Option<&Identity>, numbers: [u64; N]) {
+        self.write_note(which, |record| {
+            if let Some(thread) = about {
+                record.thread(thread)?;
+            }
+            record.numbers(numbers)
+        });
+    }
+
+    /// Says that `share` thousandths of a thread's time since the tick `since` may be elsewhere than its samples say.
+    pub(crate) fn write_doubt(&self, who: &Identity, since: u64, share: u64) {
+        self.write_note(note::IN_STEP, |record| {
+            record.thread(who)?;
+            record.word(tag::SINCE_TICKS, since)?;
+            record.numbers([share])
+        });
     }
 
     fn write_sample(&self, time: u64, which: u32, items: impl FnOnce(&mut Record) -> Option<()>) {

@@ -107,6 +107,8 @@ pub(crate) struct Session {
     /// Whether writers fence for themselves.
     pub(crate) is_fenced: bool,
     pub(crate) trigger: Trigger,
+    #[cfg(not(portable))]
+    pub(crate) bell: super::Bell,
     pub(super) sites: AtomicU32,
     pub(super) is_evicting: AtomicBool,
     pub(super) start_instant: Instant,
@@ -138,6 +140,8 @@ impl Session {
             categories,
             is_fenced,
             trigger: Trigger::default(),
+            #[cfg(not(portable))]
+            bell: Default::default(),
             sites: 0.into(),
             is_evicting: false.into(),
             start_instant,

@@ -98,6 +98,11 @@ impl<'a> Walked<'a> {
         self.walker.frames().iter().fold(self.labels, |hash, frame| mix(hash, frame.code))
     }
 
+    #[cfg(not(portable))]
+    pub(super) fn is_cut(&self) -> bool {
+        self.walker.cut().is_some()
+    }
+
     /// The most that the stack takes if `shared` frames are left out.
     #[inline]
     fn max_len(&self, shared: usize) -> usize {

@@ -8,14 +8,17 @@ use super::categories::PROFILER;
 use super::gather::{Gathered, is_gathered};
 use super::json::Json;
 use super::markers::{Event, Markers};
+use super::observed::Observed;
 use super::rows::When;
+use super::samples::Coverage;
 use super::stacks::Stacks;
 use super::threads::{Track, Tracks, for_each_record};
-use super::timeline::Observed;
+use super::timeline::Grain;
 use super::{BUFFERS, meta, samples};
 use crate::buffer::budget::Budget;
 use crate::buffer::layout::Word;
 use crate::buffer::wire::kind;
+use crate::profile::index::SHORT_THREADS;
 use crate::profile::{MAX_NS, Ns, Profile};
 
 /// With no more threads than this, even those that only slept are shown at first.
@@ -28,7 +31,8 @@ struct Document<'a> {
     stacks: Stacks<'a>,
     markers: Markers<'a>,
     gathered: Gathered<'a>,
-    row_length: Ns,
+    grain: Grain,
+    coverage: Coverage,
 }
 
 pub(super) fn write(profile: &Profile, sink: &mut dyn Write) -> io::Result<()> {
@@ -43,15 +47,18 @@ pub(super) fn write(profile: &Profile, sink: &mut dyn Write) -> io::Result<()> {
     let mut stacks = Stacks::new(&profile.catalog, budget);
     let mut markers = Markers::new(profile, &mut stacks, budget)?;
     let gathered = Gathered::new(profile, &tracks, &mut stacks, budget)?;
-    hide_idle(&mut tracks.all, &gathered, header(Word::IsWallClock) != 0, budget);
     // No sampler is faster than this, whatever a damaged header says.
     let interval = header(Word::IntervalNs).clamp(100_000, MAX_NS as u64) as Ns;
-    let row_length = samples::row_length(interval, gathered.observed.values());
-    if header(Word::IntervalNs) != 0 || !gathered.observed.is_empty() {
+    let row_length = samples::row_length(interval, gathered.observed.threads.values());
+    let grain = Grain { is_wall: header(Word::IsWallClock) != 0, row_length };
+    tracks.all.retain(|track| has_anything(track, &gathered, header(Word::Pid) as u32));
+    hide_idle(&mut tracks.all, &gathered, grain, budget);
+    if header(Word::IntervalNs) != 0 || !gathered.observed.threads.is_empty() {
         samples::schemas().iter().for_each(|schema| markers.schemas.add_ours(schema));
     }
     let selected = first_selected(&tracks, &gathered);
-    let mut document = Document { profile, budget, process_name, stacks, markers, gathered, row_length };
+    let coverage = Coverage::default();
+    let mut document = Document { profile, budget, process_name, stacks, markers, gathered, grain, coverage };
 
     out.object(|out| {
         let numbered = tracks.all.iter().enumerate().take_while(|_| !budget.is_exhausted());
@@ -68,24 +75,38 @@ pub(super) fn write(profile: &Profile, sink: &mut dyn Write) -> io::Result<()> {
             out.column("initialVisibleThreads", (0..visible).map(Some));
             document.stacks.categories.write(out.key("categories"));
             document.markers.schemas.write(out.key("markerSchema"), &profile.catalog);
-            meta::write(out, profile, document.stacks.frames.warnings());
+            let cpu_times = document.gathered.observed.our_cpu().map(|ours| (ours, document.coverage.unsampled));
+            let warnings = document.stacks.frames.warnings().chain(document.coverage.warning(interval));
+            meta::write(out, profile, cpu_times, warnings);
         });
     });
     out.finish()
 }
 
+/// The short threads' track may be empty, or may have taken all that another had.
+fn has_anything(track: &Track, gathered: &Gathered, pid: u32) -> bool {
+    let Some(thread) = track.thread.filter(|_| track.tid.number != pid) else { return true };
+    let observed = gathered.observed.threads.get(&thread.identity.serial);
+    if thread.identity.serial == SHORT_THREADS {
+        return observed.is_some();
+    }
+    thread.has_own_events
+        || gathered.events.contains_key(&thread.identity.serial)
+        || observed.is_none_or(|observed| !observed.is_pooled || observed.has_blocked())
+}
+
 /// Hides the threads that have no events and never ran, and moves them to the end. The viewer leaves hidden threads out
 /// of an upload without renumbering `initialVisibleThreads`, so the visible ones must keep their indexes.
-fn hide_idle(tracks: &mut [Track], gathered: &Gathered, is_wall: bool, budget: &Budget) {
+fn hide_idle(tracks: &mut [Track], gathered: &Gathered, grain: Grain, budget: &Budget) {
     let are_few = tracks.len() <= FEW_THREADS;
     for track in &mut tracks[1..] {
         let Some(thread) = track.thread else { continue };
-        let is_shown = |observed: &Observed| {
-            !observed.running.is_empty() || (are_few && !observed.rows(is_wall, budget).is_empty())
-        };
+        let is_shown =
+            |observed: &Observed| !observed.running.is_empty() || (are_few && !observed.rows(grain, budget).is_empty());
         track.is_visible = thread.has_own_events
             || gathered.events.contains_key(&thread.identity.serial)
-            || gathered.observed.get(&thread.identity.serial).is_some_and(is_shown);
+            || thread.identity.serial == SHORT_THREADS
+            || gathered.observed.threads.get(&thread.identity.serial).is_some_and(is_shown);
     }
     budget.sort_by_key(tracks, |track| !track.is_visible);
 }
@@ -93,7 +114,8 @@ fn hide_idle(tracks: &mut [Track], gathered: &Gathered, is_wall: bool, budget: &
 /// The track that the viewer opens on: the main thread's, unless that did little but wait for others.
 fn first_selected(tracks: &Tracks, gathered: &Gathered) -> usize {
     let samples = |&number: &usize| {
-        let observed = tracks.all[number].thread.and_then(|thread| gathered.observed.get(&thread.identity.serial));
+        let observed =
+            tracks.all[number].thread.and_then(|thread| gathered.observed.threads.get(&thread.identity.serial));
         observed.map_or(0, |observed| observed.running.len())
     };
     (0..tracks.all.len()).max_by_key(samples).filter(|busiest| samples(busiest) > 5 * (samples(&0) + 1)).unwrap_or(0)
@@ -104,8 +126,13 @@ impl Document<'_> {
         let profile = self.profile;
         let (index, header) = (profile.index(), |word| profile.contents.header(word));
         let serial = track.thread.map(|thread| thread.identity.serial);
-        let observed = serial.and_then(|serial| self.gathered.observed.remove(&serial)).unwrap_or_default();
-        let rows = observed.rows(header(Word::IsWallClock) != 0, self.budget);
+        let mut observed = serial.and_then(|serial| self.gathered.observed.threads.remove(&serial)).unwrap_or_default();
+        let rows = observed.rows(self.grain, self.budget);
+        self.coverage.add(&rows);
+        if observed.is_pool {
+            // Markers about CPUs and scheduling would mean nothing.
+            observed = Observed::default();
+        }
         out.object(|out| {
             out.members(&json!({
                 "name": track.name(&self.process_name), "pid": header(Word::Pid).to_string(),
@@ -121,7 +148,7 @@ impl Document<'_> {
                 });
             });
             let first_row = rows.first().map(|row| row.end - row.weight);
-            samples::write_table(out, &mut self.stacks, rows, self.row_length);
+            samples::write_table(out, &mut self.stacks, rows, self.grain.row_length);
             self.write_markers(out, track, &observed, is_main);
             if is_main {
                 self.gathered.allocations.write(out);

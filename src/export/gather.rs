@@ -5,28 +5,28 @@ use rustc_hash::FxHashMap;
 use super::allocations::Allocations;
 use super::graphs::Graphs;
 use super::markers::Event;
+use super::observations::Observations;
 use super::plumbing::without_plumbing;
 use super::stacks::{Stacks, Trail};
 use super::threads::Tracks;
-use super::timeline::{Account, Observed, Running};
 use crate::buffer::budget::{Budget, OutOfMemory};
-use crate::buffer::wire::{Reader, Slice, kind, note, site};
+use crate::buffer::wire::{Reader, kind, note, site};
 use crate::profile::graphs::name_of_point;
 use crate::profile::records::{Chunk, Item, Items, Record};
 use crate::profile::{Ns, Profile};
 
 #[derive(Default)]
 pub(super) struct Gathered<'a> {
-    /// By the serial number of the thread that they are about, like `observed`.
+    /// By the serial number of the thread that they are about.
     pub(super) events: FxHashMap<u32, Vec<Event<'a>>>,
-    pub(super) observed: FxHashMap<u32, Observed>,
+    pub(super) observed: Observations,
     pub(super) graphs: Graphs,
     pub(super) allocations: Allocations,
 }
 
 /// The thread that a record is about, or that its span began on if that is not its `writer`.
 fn subject(items: Items, writer: u32) -> Option<u32> {
-    let named = { items }.find_map(|item| if let Item::Thread(thread) = item { Some(thread.serial) } else { None });
+    let named = items.thread().map(|thread| thread.serial);
     named.or_else(|| items.opener().map(|(serial, _)| serial).filter(|&serial| serial != writer))
 }
 
@@ -59,22 +59,18 @@ impl<'a> Gathered<'a> {
             let (writer, mut trail) = (chunk.thread.serial, Trail::default());
             for record in chunk {
                 budget.check()?;
-                if !index.holds(&record, clock) || !is_gathered(profile, &record, writer) {
+                let is_held = index.holds(&record, clock);
+                if Observations::wants(profile, &record, is_held) {
+                    let stack = stacks.of_record(record.items, &mut trail);
+                    all.observed.add(profile, (&record, writer), stack, budget)?;
+                    continue;
+                }
+                if !is_held || !is_gathered(profile, &record, writer) {
                     trail.skip(record.items);
                     continue;
                 }
                 let (stack, time) = (stacks.of_record(record.items, &mut trail), clock.ns(record.time));
                 match (record.kind, record.site, subject(record.items, writer)) {
-                    (kind::NOTE, note::RUNNING, _) => {
-                        let [cpu, weight] = record.items.numbers();
-                        let sample = Running { time, weight: weight as Ns, cpu, stack };
-                        budget.push(&mut of_thread(&mut all.observed, writer, budget)?.running, sample);
-                    }
-                    (kind::NOTE, note::SLICE, Some(thread)) => {
-                        let slice = Slice::from_numbers(record.items.numbers());
-                        let account = Account { end: time, slice, blocked_in: stack };
-                        budget.push(&mut of_thread(&mut all.observed, thread, budget)?.accounts, account);
-                    }
                     (kind::NOTE, ..) => all.add_process_note(&record, time, budget),
                     (.., Some(thread)) => {
                         let event = Event { record, is_unfinished: false, stack, emitter: tracks.tid(writer) };
@@ -100,10 +96,7 @@ impl<'a> Gathered<'a> {
         }
         all.allocations.settle(&mut all.graphs, budget);
         all.graphs.sort(budget);
-        for (serial, observed) in &mut all.observed {
-            let end = index.threads.get(serial).and_then(|thread| thread.ended).unwrap_or(index.end);
-            observed.settle(index.start, end, budget);
-        }
+        all.observed.settle(profile, stacks, budget)?;
         budget.check().map(|()| all)
     }
 

@@ -10,7 +10,13 @@ fn entry(label: &str, format: &str, value: impl Into<Value>) -> Value {
     json!({"label": label, "format": format, "value": value.into()})
 }
 
-pub(super) fn write(out: &mut Json, profile: &Profile, more_warnings: impl Iterator<Item = String>) {
+/// `cpu_times` are the nanoseconds that the profiler's threads have used, and those that no sample has reached.
+pub(super) fn write(
+    out: &mut Json,
+    profile: &Profile,
+    cpu_times: Option<(f64, f64)>,
+    more_warnings: impl Iterator<Item = String>,
+) {
     let (index, header) = (profile.index(), |word| profile.contents.header(word));
     out.members(&json!({
         "version": 36,
@@ -32,10 +38,14 @@ pub(super) fn write(out: &mut Json, profile: &Profile, more_warnings: impl Itera
     let facts = profile.catalog.facts.iter().map(|(label, text)| entry(label, "string", text.as_str()));
     let rate = (header(Word::IntervalNs) != 0)
         .then(|| entry("Samples per CPU-second", "integer", header(Word::SampleRate) as u32));
+    let cpu_times = cpu_times.into_iter().flat_map(|(ours, unsampled)| {
+        [("CPU time of the profiler's threads", ours), ("CPU time not sampled", unsampled)]
+            .map(|(label, time)| entry(label, "duration", time / 1e6))
+    });
     let warnings = profile.catalog.warnings.iter().cloned().chain(profile.findings()).chain(more_warnings);
     out.key("extra").raw("[");
     write_section(out, "Recording", counts(profile).into_iter());
-    write_section(out, "Sampler", facts.chain(rate));
+    write_section(out, "Sampler", facts.chain(rate).chain(cpu_times));
     write_section(out, "Warnings", warnings.map(|text| entry("Warning", "string", text)));
     out.raw("]");
     out.key("profilingStartTime").time(index.shown.0);

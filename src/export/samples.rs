@@ -5,11 +5,14 @@ use serde_json::{Value, json};
 use super::categories::{IDLE, PROFILER, WAITING};
 use super::json::Json;
 use super::markers::Markers;
+use super::observed::{Observed, Running};
 use super::rows::When;
 use super::stacks::Stacks;
-use super::timeline::{Observed, Row, Running, State};
+use super::timeline::{Row, State};
 use crate::buffer::wire::Slice;
 use crate::profile::Ns;
+
+const UNSAMPLED: &str = "[running, not sampled]";
 
 /// Long waits are spread over rows, so that any part of one can be selected; over about this many in all.
 const SPREAD_ROWS: f64 = 500_000.0;
@@ -23,13 +26,40 @@ pub(super) fn row_length<'a>(interval: Ns, all: impl Iterator<Item = &'a Observe
     interval.max((wall / SPREAD_ROWS) as Ns).max(1)
 }
 
+/// The CPU time in a profile, and how much of it has no stack.
+#[derive(Default)]
+pub(super) struct Coverage {
+    on_cpu: f64,
+    pub(super) unsampled: f64,
+}
+
+impl Coverage {
+    pub(super) fn add(&mut self, rows: &[Row]) {
+        let time_in = |state| rows.iter().filter(|row| row.state == state).map(|row| row.weight as f64).sum::<f64>();
+        self.unsampled += time_in(State::Unsampled);
+        self.on_cpu += time_in(State::Unsampled) + time_in(State::Running);
+    }
+
+    /// Every thread has a moment at its start and its end that no sample reaches. That is no cause for one.
+    pub(super) fn warning(&self, interval: Ns) -> Option<String> {
+        let (milliseconds, percent) = (self.unsampled / 1e6, 100.0 * self.unsampled / self.on_cpu);
+        (self.unsampled >= 20.0 * interval as f64 && percent >= 2.0).then(|| {
+            format!("samples missed {milliseconds:.0} ms of CPU time ({percent:.0}%), which shows as {UNSAMPLED}")
+        })
+    }
+}
+
 pub(super) fn write_table(out: &mut Json, stacks: &mut Stacks, mut rows: Vec<Row>, row_length: Ns) {
     for row in &mut rows {
         row.stack = match row.state {
             State::Running => row.stack,
-            State::Unsampled => stacks.with_label(None, "[running, not sampled]", None),
+            State::Unsampled => stacks.with_label(None, UNSAMPLED, None),
             State::Waiting => stacks.with_label(row.stack, "[waiting for a CPU]", Some(WAITING)),
-            State::Blocked => stacks.with_label(row.stack, "[blocked]", Some(IDLE)),
+            State::Blocked => {
+                let place = row.stack.or_else(|| stacks.with_label(None, "[wait not sampled]", None));
+                stacks.with_label(place, "[blocked]", Some(IDLE))
+            }
+            State::Stopped => stacks.with_label(row.stack, "[process stopped]", Some(IDLE)),
         };
     }
     let spread = || {

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 
+use super::observed::{Account, Observed, Running};
 use super::stacks::Node;
 use crate::buffer::budget::Budget;
 use crate::buffer::wire::Slice;
@@ -12,36 +13,8 @@ use crate::profile::Ns;
 
 /// Samples are scaled over this much CPU time, which evens out the kernel's ticks.
 const SCALED_OVER: Ns = 100_000_000;
-/// CPU time beyond this many times the samples' own weight was not really sampled.
-const MOST_SCALE: f64 = 1.5;
-
-#[derive(Clone, Copy)]
-pub(super) struct Running {
-    pub(super) time: Ns,
-    pub(super) weight: Ns,
-    pub(super) cpu: u64,
-    pub(super) stack: Node,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Account {
-    pub(super) end: Ns,
-    pub(super) slice: Slice,
-    /// The thread's stack, if it was blocked at the end.
-    pub(super) blocked_in: Node,
-}
-
-impl Account {
-    pub(super) fn start(&self) -> Ns {
-        self.end - self.slice.wall as Ns
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Observed {
-    pub(super) running: Vec<Running>,
-    pub(super) accounts: Vec<Account>,
-}
+/// Less time than this gets no row.
+const LEAST: Ns = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum State {
@@ -49,7 +22,9 @@ pub(super) enum State {
     /// On a CPU, where no sample reached it.
     Unsampled,
     Waiting,
+    /// Without a stack, in a wait that no look has seen.
     Blocked,
+    Stopped,
 }
 
 /// A row stands for `weight` of time before `end`.
@@ -59,45 +34,41 @@ pub(super) struct Row {
     pub(super) weight: Ns,
     pub(super) state: State,
     pub(super) stack: Node,
+    /// It is a sample that a tick has taken.
+    pub(super) is_tick: bool,
 }
 
-impl Observed {
-    /// Sorts what was gathered, and cuts it to `start..end`. A thread that was last seen blocked stayed so to the end.
-    pub(super) fn settle(&mut self, start: Ns, end: Ns, budget: &Budget) {
-        budget.sort_by_key(&mut self.running, |sample| sample.time);
-        budget.sort_by_key(&mut self.accounts, |account| account.end);
-        if let Some(&last) = self.accounts.last().filter(|last| last.blocked_in.is_some() && last.end < end) {
-            let woke =
-                self.running.iter().find(|sample| sample.time > last.end).map(|sample| sample.time - sample.weight);
-            let wall = (woke.unwrap_or(end) - last.end).max(0);
-            let slice = Slice { wall: wall as u64, still: wall as u64, ..Slice::default() };
-            budget.push(&mut self.accounts, Account { end: last.end + wall, slice, ..last });
-        }
-        if let Some(first) = self.accounts.first_mut() {
-            let excess = (start - first.start()).clamp(0, first.slice.wall as Ns) as u64;
-            first.slice.wall -= excess;
-            first.slice.still = first.slice.still.saturating_sub(excess);
-            first.slice.on_cpu = first.slice.on_cpu.min(first.slice.wall);
-        }
-    }
+/// How rows are laid out.
+#[derive(Clone, Copy)]
+pub(super) struct Grain {
+    /// Whether time off the CPU is shown.
+    pub(super) is_wall: bool,
+    /// The most time that one row of the file stands for: an interval, unless there would be too many.
+    pub(super) row_length: Ns,
+}
 
-    /// With `is_wall` false, time off the CPU is left out.
-    pub(super) fn rows(&self, is_wall: bool, budget: &Budget) -> Vec<Row> {
-        let (rows, last_running, last_blocked, blocked_in) = Default::default();
-        let mut layout = Layout { budget, is_wall, rows, last_running, last_blocked, blocked_in };
+/// Time that is still to be laid out.
+type Piece = (State, Node, Ns);
+
+impl Observed {
+    pub(super) fn rows(&self, grain: Grain, budget: &Budget) -> Vec<Row> {
+        let (rows, last_blocked, blocked_in) = Default::default();
+        let grain = Grain { is_wall: grain.is_wall && !self.is_pool, ..grain };
+        let mut layout = Layout { thread: self, budget, grain, rows, last_blocked, blocked_in };
         let (mut accounts, mut running) = (&self.accounts[..], &self.running[..]);
+        let scaled_over = if self.is_pool { 4 * SCALED_OVER } else { SCALED_OVER };
         while !accounts.is_empty() && !budget.is_exhausted() {
             let mut on_cpu = 0;
             let len = accounts.iter().position(|account| {
                 on_cpu += account.slice.on_cpu as Ns;
-                on_cpu >= SCALED_OVER
+                on_cpu >= scaled_over
             });
             let (group, rest) = accounts.split_at(len.map_or(accounts.len(), |last| last + 1));
             accounts = rest;
             layout.add_group(group, take_until(&mut running, group[group.len() - 1].end));
         }
         running.iter().for_each(|sample| layout.add_running(sample, 1.0));
-        layout.rows
+        place_interruptions(&layout.rows, grain, budget)
     }
 }
 
@@ -106,10 +77,10 @@ fn take_until<'a>(samples: &mut &'a [Running], end: Ns) -> &'a [Running] {
 }
 
 struct Layout<'a> {
+    thread: &'a Observed,
     budget: &'a Budget,
-    is_wall: bool,
+    grain: Grain,
     rows: Vec<Row>,
-    last_running: Node,
     last_blocked: Node,
     /// Where the last account left the thread blocked.
     blocked_in: Node,
@@ -120,47 +91,81 @@ impl Layout<'_> {
         let weight = |samples: &[Running]| samples.iter().map(|sample| sample.weight as f64).sum::<f64>();
         let (on_cpu, sampled) =
             (accounts.iter().map(|account| account.slice.on_cpu as f64).sum::<f64>(), weight(samples));
-        let scale = if sampled > 0.0 { (on_cpu / sampled).min(MOST_SCALE) } else { 0.0 };
+        let reachable = on_cpu - accounts.iter().map(|account| account.unreachable as f64).sum::<f64>();
+        let scale = if sampled > 0.0 { (reachable / sampled).min(self.most_scale(samples.len())) } else { 0.0 };
         // What the samples leave over goes to the accounts that are short of them.
         let shortfall =
             |account: &Account, samples: &[Running]| (account.slice.on_cpu as f64 - weight(samples) * scale).max(0.0);
         let mut rest = samples;
         let all_shortfalls: f64 =
             accounts.iter().map(|account| shortfall(account, take_until(&mut rest, account.end))).sum();
-        let unsampled_share = if all_shortfalls > 0.0 { (on_cpu - sampled * scale) / all_shortfalls } else { 0.0 };
+        let is_any_left = !self.thread.is_pooled && all_shortfalls > 0.0;
+        let unsampled_share = if is_any_left { (on_cpu - sampled * scale) / all_shortfalls } else { 0.0 };
         for account in accounts {
             let own = take_until(&mut samples, account.end);
-            self.add_account(account, own, scale, (shortfall(account, own) * unsampled_share) as Ns);
+            let pieces = self.pieces(account, (shortfall(account, own) * unsampled_share) as Ns);
+            self.add_account(account, own, scale, pieces);
         }
     }
 
-    fn add_account(&mut self, account: &Account, samples: &[Running], scale: f64, unsampled: Ns) {
-        let Slice { wall, on_cpu, waiting, still, .. } = account.slice;
-        let off_cpu = if self.is_wall { wall.saturating_sub(on_cpu) as Ns } else { 0 };
-        let waiting = off_cpu.min(waiting as Ns);
-        let blocked = off_cpu - waiting;
-        let still = blocked.min(still as Ns);
-        // The rest may have been spent where the thread was seen before, or after.
+    /// A thread's samples fall short of its time by chance alone, and any more was not really sampled. Short threads on
+    /// a crowded machine mostly run between ticks, and the sampler misses many, but what it gets is still a fair draw.
+    fn most_scale(&self, samples: usize) -> f64 {
+        if self.thread.is_pool { 10.0 } else { 1.0 + (2.0 / (samples as f64).sqrt()).clamp(0.1, 0.5) }
+    }
+
+    /// An account's time between its samples, in its likeliest order.
+    fn pieces(&mut self, account: &Account, unsampled: Ns) -> VecDeque<Piece> {
+        let mut pieces = VecDeque::new();
+        let mut add = |piece: Piece| pieces.extend(Some(piece).filter(|piece| piece.2 >= LEAST));
+        if !self.grain.is_wall {
+            add((State::Unsampled, None, unsampled));
+            return pieces;
+        }
+        let Slice { wall, on_cpu, waiting, still, arrived, unplaced, stopped, .. } = account.slice;
+        let mut left = wall.saturating_sub(on_cpu);
+        let [stopped, waiting, still, arrived, unplaced, loose] =
+            [stopped, waiting, still, arrived, unplaced, u64::MAX].map(|part| {
+                let part = part.min(left);
+                left -= part;
+                part as Ns
+            });
+        // What is loose may have been spent where the thread was seen before, or after.
         let (before, after) = (std::mem::replace(&mut self.blocked_in, account.blocked_in), account.blocked_in);
         let late = match (before, after) {
             (Some(_), None) => 0,
-            (Some(_), Some(_)) => (blocked - still) / 2,
-            (None, _) => blocked - still,
+            (Some(_), Some(_)) => loose / 2,
+            (None, _) => loose,
         };
         let stayed = before.or(after.filter(|_| on_cpu == 0));
         self.last_blocked = after.or(self.last_blocked);
-        let pieces = [
-            (State::Blocked, stayed, blocked - late),
-            (State::Waiting, before.or(self.last_running), waiting),
-            (State::Unsampled, None, unsampled),
-            (State::Blocked, self.last_blocked, late),
-        ];
-        let mut pieces: VecDeque<_> = pieces.into_iter().filter(|piece| piece.2 >= 1000).collect();
 
+        self.split_waits(stayed, still, loose - late).for_each(&mut add);
+        add((State::Blocked, None, unplaced));
+        add((State::Stopped, before, stopped));
+        // A thread that wakes waits for a CPU where it slept. Two waits always have this row between them.
+        let has_woken = before.is_some() && on_cpu != 0;
+        add((State::Waiting, before, if has_woken { waiting.max(LEAST) } else { waiting }));
+        add((State::Unsampled, None, unsampled));
+        self.split_waits(self.last_blocked, arrived, late).rev().for_each(&mut add);
+        pieces
+    }
+
+    /// One wait that is known to have lasted for `known`, and then `loose` time in the same place. That may have been
+    /// any number of waits, so it is broken up by wake-ups, and never reads as a single long one.
+    fn split_waits(&self, stack: Node, known: Ns, loose: Ns) -> impl DoubleEndedIterator<Item = Piece> + use<> {
+        let joined = loose.min(self.grain.row_length / 2);
+        let (rest, count) = (loose - joined, (loose - joined + self.grain.row_length - 1) / self.grain.row_length);
+        let others = (0..count)
+            .flat_map(move |_| [(State::Waiting, stack, LEAST), (State::Blocked, stack, rest / count - LEAST)]);
+        std::iter::once((State::Blocked, stack, known + joined)).chain(others)
+    }
+
+    fn add_account(&mut self, account: &Account, samples: &[Running], scale: f64, mut pieces: VecDeque<Piece>) {
         let mut time = account.start();
         for sample in samples {
             let gap = sample.time - sample.weight - time;
-            if gap > sample.weight / 2 {
+            if gap > sample.weight.max(self.grain.row_length).min(1_000_000) / 2 {
                 self.fill(&mut pieces, time, gap, sample.time);
             }
             self.add_running(sample, scale);
@@ -170,13 +175,14 @@ impl Layout<'_> {
     }
 
     /// Lays out `room` worth of pieces from `time` on, none ending after `limit`.
-    fn fill(&mut self, pieces: &mut VecDeque<(State, Node, Ns)>, mut time: Ns, mut room: Ns, limit: Ns) {
+    fn fill(&mut self, pieces: &mut VecDeque<Piece>, mut time: Ns, mut room: Ns, limit: Ns) {
         while room > 0
             && let Some((state, stack, left)) = pieces.pop_front()
         {
-            let weight = left.min(room);
+            // A wait is not cut in two: no sample can have come in the middle of it.
+            let weight = if state == State::Blocked { left } else { left.min(room) };
             (time, room) = (time + weight, room - weight);
-            self.push(Row { end: time.min(limit), weight, state, stack });
+            self.push(Row { end: time.min(limit), weight, state, stack, is_tick: false });
             if left > weight {
                 pieces.push_front((state, stack, left - weight));
             }
@@ -184,13 +190,47 @@ impl Layout<'_> {
     }
 
     fn add_running(&mut self, sample: &Running, scale: f64) {
-        self.last_running = sample.stack;
-        let weight = ((sample.weight as f64 * scale) as Ns).max(1);
-        self.push(Row { end: sample.time, weight, state: State::Running, stack: sample.stack });
+        let weight = (sample.weight as f64 * scale) as Ns;
+        let doubted = weight / 1000 * Ns::from(sample.doubt);
+        let row = Row { end: sample.time, weight, state: State::Running, stack: sample.stack, is_tick: sample.is_tick };
+        self.push(Row { weight: weight - doubted, ..row });
+        if doubted != 0 {
+            self.push(Row { weight: doubted, state: State::Unsampled, stack: None, ..row });
+        }
     }
 
     fn push(&mut self, mut row: Row) {
         row.end = row.end.max(self.rows.last().map_or(Ns::MIN, |last| last.end));
         self.budget.push(&mut self.rows, row);
     }
+}
+
+/// Gives a stack to the time for which a running thread was preempted or stopped, and drops the rows without weight.
+///
+/// A tick that preempts a thread samples it when it runs again, so that sample is the very place. Otherwise the place
+/// lies between the samples on either side, which share the time.
+fn place_interruptions(rows: &[Row], grain: Grain, budget: &Budget) -> Vec<Row> {
+    let is_open = |row: &Row| matches!(row.state, State::Waiting | State::Stopped) && row.stack.is_none();
+    // A moment that no sample has reached does not keep the time from the samples around it.
+    let is_between = |row: &Row| is_open(row) || (row.state == State::Unsampled && row.weight <= grain.row_length);
+    let running = |row: Option<&Row>| row.filter(|row| row.state == State::Running).copied();
+    let (mut placed, mut first) = (Vec::new(), 0);
+    for run in rows.chunk_by(|one, next| is_between(one) && is_between(next)) {
+        let (before, after) = (running(rows[..first].last()), running(rows.get(first + run.len())));
+        first += run.len();
+        for &row in run.iter().filter(|row| row.weight != 0) {
+            let (early, late) = match (before, after) {
+                _ if !is_open(&row) => (row.stack, row.stack),
+                (Some(before), Some(after)) if !after.is_tick => (before.stack, after.stack),
+                _ => [after.or(before).and_then(|sample| sample.stack); 2].into(),
+            };
+            let late_weight = if early == late { row.weight } else { row.weight / 2 };
+            if late_weight != row.weight {
+                let end = (row.end - late_weight).max(placed.last().map_or(Ns::MIN, |last: &Row| last.end));
+                budget.push(&mut placed, Row { end, weight: row.weight - late_weight, stack: early, ..row });
+            }
+            budget.push(&mut placed, Row { weight: late_weight, stack: late, ..row });
+        }
+    }
+    placed
 }

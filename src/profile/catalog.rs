@@ -55,6 +55,7 @@ pub(crate) struct Catalog {
     /// With the time at which each had that name.
     pub(crate) threads: Vec<(u64, Identity)>,
     pub(crate) open_spans: Vec<BlobCopy>,
+    pub(crate) waits: Vec<BlobCopy>,
     pub(crate) warnings: Vec<String>,
     pub(crate) facts: Vec<(String, String)>,
 }
@@ -95,6 +96,7 @@ impl Catalog {
             }
             blob::THREAD => budget.push(&mut self.threads, (blob.stamp, Identity::read(from)?)),
             blob::SPAN => budget.push(&mut self.open_spans, blob),
+            blob::WAIT => budget.push(&mut self.waits, blob),
             blob::LABEL => {}
             blob::WARNING => budget.push(&mut self.warnings, string(from, budget)?),
             blob::FACT => {

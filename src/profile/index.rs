@@ -23,6 +23,9 @@ const MAX_COUNT: u64 = 1 << 50;
 /// The thread, site and beginning of each of the catalog's open spans whose end has not been seen.
 type OpenSpans = FxHashMap<(u32, u32, u64), ()>;
 
+/// The serial number of a thread that stands for all the short ones. No real one has it.
+pub(crate) const SHORT_THREADS: u32 = 0;
+
 pub(crate) struct Thread {
     pub(crate) identity: Identity,
     /// When it had that name.
@@ -34,6 +37,8 @@ pub(crate) struct Thread {
     pub(crate) is_involved: bool,
     /// Whether its chunks hold an event for its own track.
     pub(crate) has_own_events: bool,
+    /// The ticks of its last slice before the stretch of time, if none since is missing, and whether that left it blocked.
+    pub(crate) last_earlier_slice: (u64, bool),
 }
 
 #[derive(Default)]
@@ -45,6 +50,8 @@ pub(crate) struct Index {
     pub(crate) mixed_chunks: Vec<usize>,
     /// Of the catalog's, those that had not ended.
     pub(crate) open_spans: Vec<usize>,
+    /// Of the catalog's waits, those that began before the stretch of time.
+    pub(crate) earlier_waits: Vec<usize>,
     pub(crate) pauses: Vec<(Ns, Ns)>,
     pub(crate) graphs: GraphNames,
     /// The stretch of time.
@@ -95,6 +102,7 @@ impl Index {
             index.add_chunk(profile, number, &mut open, budget);
         }
         index.add_open_spans(profile, &open, budget);
+        index.add_earlier_waits(profile, budget);
         index.finish(profile, budget)
     }
 
@@ -169,8 +177,9 @@ impl Index {
                 .reserve_entry(&mut self.threads)
                 .and_then(|()| budget.take(size_of::<Thread>() + budget.overhead()))
                 .ok()?;
-            let (named, ended, chunks, is_involved, has_own_events) = Default::default();
-            let thread = Thread { identity: *identity, named, ended, chunks, is_involved, has_own_events };
+            let (named, ended, chunks, is_involved, has_own_events, last_earlier_slice) = Default::default();
+            let identity = *identity;
+            let thread = Thread { identity, named, ended, chunks, is_involved, has_own_events, last_earlier_slice };
             self.threads.insert(identity.serial, Box::new(thread));
         }
         let thread = self.threads.get_mut(&identity.serial)?;
@@ -211,7 +220,7 @@ impl Index {
             if record.kind == kind::NOTE {
                 is_involved |= is_held && record.site == note::RUNNING;
                 is_mixed |= record.site >= note::RUNNING;
-                self.add_note(&record, is_held, clock, budget);
+                self.add_note(profile, &record, is_held, budget);
             } else if is_held {
                 self.earliest = self.earliest.min(clock.ns(record.began().min(record.time)));
                 is_involved = true;
@@ -261,13 +270,22 @@ impl Index {
         is_about_another
     }
 
-    fn add_note(&mut self, record: &Record, is_held: bool, clock: Clock, budget: &Budget) {
+    fn add_note(&mut self, profile: &Profile, record: &Record, is_held: bool, budget: &Budget) {
+        let clock = profile.clock();
         match (record.site, { record.items }.next()) {
             (note::NAME, Some(Item::Thread(identity))) => drop(self.thread(&identity, record.time, budget)),
             (note::SLICE, Some(Item::Thread(identity))) => {
+                let is_earlier = clock.ns(record.time) <= self.after && record.time > profile.contents.horizon;
                 if let Some(thread) = self.thread(&identity, record.time, budget) {
                     thread.is_involved |= is_held;
+                    if is_earlier && record.time >= thread.last_earlier_slice.0 {
+                        let is_blocked = { record.items }.any(|item| matches!(item, Item::Stack(_)));
+                        thread.last_earlier_slice = (record.time, is_blocked);
+                    }
                 }
+            }
+            (note::RUNNING | note::BALANCE, _) if is_held && !self.threads.contains_key(&SHORT_THREADS) => {
+                self.involve(&Identity::new(SHORT_THREADS, 0, record.time, b"[short threads]"), budget);
             }
             (note::EXIT, Some(Item::Thread(identity))) => {
                 if let Some(thread) = self.thread(&identity, u64::MAX, budget) {
@@ -279,6 +297,24 @@ impl Index {
                 budget.push(&mut self.pauses, (since.ns(clock).clamp(0, end), end));
             }
             _ => {}
+        }
+    }
+
+    /// A thread that has been blocked since before the stretch of time has no record in it.
+    fn add_earlier_waits(&mut self, profile: &Profile, budget: &Budget) {
+        for (number, wait) in profile.catalog.waits.iter().enumerate() {
+            let items = Items(Reader(&wait.bytes));
+            match items.thread().filter(|_| are_whole(profile, items)) {
+                Some(identity) if profile.clock().ns(wait.stamp) <= self.after => {
+                    self.involve(&identity, budget);
+                    budget.push(&mut self.earlier_waits, number);
+                }
+                Some(_) => {}
+                None => self.stats.damaged += 1,
+            }
+        }
+        for thread in self.threads.values_mut() {
+            thread.is_involved |= thread.last_earlier_slice.1 && thread.ended.is_none_or(|ended| ended > self.start);
         }
     }
 

@@ -184,6 +184,11 @@ impl<'a> Items<'a> {
         self.find_map(|item| if let Item::Opener { serial, tid } = item { Some((serial, tid)) } else { None })
     }
 
+    /// The thread that a record is about, if it names one.
+    pub(crate) fn thread(mut self) -> Option<Identity> {
+        self.find_map(|item| if let Item::Thread(thread) = item { Some(thread) } else { None })
+    }
+
     /// The first `N` unsigned numbers, which is how notes carry theirs.
     pub(crate) fn numbers<const N: usize>(self) -> [u64; N] {
         let mut all = self.filter_map(|item| match item {

@@ -1,22 +1,20 @@
 //! The signal handler with which a running thread samples itself.
 //!
-//! The perf clock fires only in user mode, and each of its samples stands for one interval. The CPU timer fires on the
+//! The perf clock fires only in user mode, and each of its samples stands for its period. The CPU timer fires on the
 //! kernel's ticks, in either mode, and its signal arrives where the thread returns to user mode. So beside the perf
 //! clock, a timer sample that follows time in the kernel stands for the CPU time that the perf clock has passed over,
 //! which charges that time to its caller. Alone, it stands for all CPU time since the last.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::health;
+use super::{SHORT_THREAD, health};
 use crate::buffer::layout::Word;
+use crate::buffer::wire::Sample;
 use crate::event::{Entry, in_sample_lane};
 use crate::os::signal::{Action, Delivery, FOR_SAMPLING, Sender};
 use crate::os::{self, clock, timers};
 use crate::thread::{self, Slot};
-
-/// Set when a thread that the sampler looks at only now and then has run.
-pub(super) static SOMEONE_WOKE: AtomicBool = AtomicBool::new(false);
 
 /// User time that a timer sample may stand for, beyond the interval. On a crowded CPU, a thread's turns can fall
 /// between the ticks for dozens of milliseconds. If there was more, the signal was held up.
@@ -24,6 +22,12 @@ const LATENESS: u64 = 100_000_000;
 
 /// The longest pause after slow samples. It is short enough for the next timer sample to stand for all of it.
 const LONGEST_PAUSE: u64 = LATENESS / 2;
+
+/// The perf clock's. A little more than the interval, and by no simple fraction, so that its samples drift through any
+/// loop whose period is a round number.
+pub(super) fn perf_period(interval: u64) -> u64 {
+    interval + (interval as f64 * 0.016_180_34) as u64
+}
 
 /// Uses as little as it can of the stack that it is called on, which may be nearly full.
 pub(super) extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
@@ -46,10 +50,8 @@ pub(super) fn uninstall() {
 
 fn sample(entry: &Entry, slot: &Slot, delivery: &Delivery) {
     let (state, pool) = (&slot.sampling, &entry.session().pool);
-    let cpu = os::thread::cpu();
-    if state.is_dozing.swap(false, Relaxed) {
-        SOMEONE_WOKE.store(true, Relaxed);
-    }
+    let cpu = os::thread::cpu().into();
+    entry.end_doze();
     if delivery.came_through_swapped_mask() {
         state.listens.store(true, Relaxed);
         return;
@@ -60,24 +62,27 @@ fn sample(entry: &Entry, slot: &Slot, delivery: &Delivery) {
     let interval = pool.header(Word::IntervalNs).load(Relaxed);
     let (is_perf, began) = (delivery.sender() == Sender::PerfClock, clock::monotonic_ns());
     if is_perf {
-        state.cpu_time.fetch_add(interval, Relaxed);
+        state.cpu_time.fetch_add(perf_period(interval), Relaxed);
     }
     if began < state.paused_until.load(Relaxed) {
         // The next sample from the same source stands for this one's time too.
         if is_perf {
-            state.put_off.fetch_add(interval, Relaxed);
+            state.put_off.fetch_add(perf_period(interval), Relaxed);
         }
         return;
     }
     if is_perf && began < state.rested.load(Relaxed) {
         return pool.count(Word::LostSamples);
     }
-    let weight = if is_perf { interval + state.put_off.swap(0, Relaxed) } else { timer_weight(slot, interval) };
-    if weight == 0 {
-        return;
-    }
-    entry.write_running(cpu, weight, delivery.registers());
-    state.samples.fetch_add(1, Relaxed);
+    let sample = if is_perf {
+        Some(Sample { weight: perf_period(interval) + state.put_off.swap(0, Relaxed), ..Sample::default() })
+    } else {
+        timer_sample(slot, interval, began)
+    };
+    let Some(sample) = sample else { return };
+    entry.write_running(Sample { cpu, ..sample }, delivery.registers());
+    state.sp.store(delivery.registers().sp, Relaxed);
+    state.samples.fetch_add((sample.weight != 0).into(), Relaxed);
 
     let ended = clock::monotonic_ns();
     if is_perf {
@@ -92,14 +97,19 @@ fn sample(entry: &Entry, slot: &Slot, delivery: &Delivery) {
     }
 }
 
-fn timer_weight(slot: &Slot, interval: u64) -> u64 {
+/// `None` if it would tell nothing.
+fn timer_sample(slot: &Slot, interval: u64, now: u64) -> Option<Sample> {
     let state = &slot.sampling;
     let system =
         timers::system_time(slot.tid()).map_or(0, |now| now.saturating_sub(state.system_time.fetch_max(now, Relaxed)));
-    let Some(now) = timers::cpu_time(slot.tid()) else { return 0 };
-    let unclaimed = now.saturating_sub(state.cpu_time.load(Relaxed)).min(system + interval + LATENESS);
+    let cpu = timers::cpu_time(slot.tid())?;
+    let unclaimed = cpu.saturating_sub(state.cpu_time.load(Relaxed)).min(system + interval + LATENESS);
     // System time is counted in ticks, which miss much of it on a busy CPU. So it only bounds the weight.
     let weight = if state.has_perf_clock.load(Relaxed) { unclaimed.min(4 * system) } else { unclaimed };
-    state.cpu_time.store(now - (unclaimed - weight), Relaxed);
-    weight
+    state.cpu_time.store(cpu - (unclaimed - weight), Relaxed);
+    let short_weight = if cpu < SHORT_THREAD { state.short_weight.load(Relaxed) } else { 0 };
+    // A tick that preempts a thread signals it once it runs again, in the very place where it has waited.
+    let away = now.saturating_sub(cpu);
+    let was_away = away.saturating_sub(state.away.swap(away, Relaxed)) > interval;
+    (weight != 0 || short_weight != 0 || was_away).then_some(Sample { cpu: 0, weight, short_weight, is_tick: true })
 }

@@ -26,6 +26,18 @@ pub(super) struct Totals {
     pub(super) cpu: u64,
     pub(super) scheduling: Scheduling,
     pub(super) migrations: u64,
+    /// For how long the process has been stopped.
+    pub(super) stopped: u64,
+}
+
+/// What else is known of the time between two looks.
+#[derive(Clone, Copy)]
+pub(super) struct Evidence {
+    /// The usual time between two.
+    pub(super) period: u64,
+    pub(super) is_switching: bool,
+    /// The time since the thread said that it had left its wait.
+    pub(super) awake_for: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -58,7 +70,11 @@ impl Ledger {
                 || now.time - last_blocked > NEVER_BLOCKS
                 || (switches == 0 && now.scheduling.switches != 0));
         let counted = now.scheduling.waited.saturating_sub(before.scheduling.waited);
-        let waiting = if has_not_blocked { wall - on_cpu } else { counted.min(wall - on_cpu) };
+        // A stop wakes each thread that it concerns, and is never less than it has lost.
+        let (stop, lost) = (now.stopped - before.stopped, (wall - on_cpu).saturating_sub(self.still));
+        let stopped = if on_cpu != 0 && lost >= stop - stop / 8 { stop.min(lost) } else { 0 };
+        let off_cpu = wall - on_cpu - stopped;
+        let waiting = if has_not_blocked { off_cpu } else { counted.min(off_cpu) };
 
         let mut booked = Totals { cpu: before.cpu + on_cpu, ..now };
         booked.scheduling.waited = before.scheduling.waited + waiting;
@@ -71,8 +87,41 @@ impl Ledger {
             Seen::Blocked(_) => booked.scheduling.waited = now.scheduling.waited,
         }
         let migrations = now.migrations.saturating_sub(before.migrations);
-        let slice = Slice { wall, on_cpu, waiting, still: self.still, switches, migrations };
+        let slice =
+            Slice { wall, on_cpu, waiting, still: self.still, switches, migrations, stopped, ..Slice::default() };
         (slice, Self { booked, left: seen, still: 0, last_blocked })
+    }
+
+    /// Says in which waits the rest of a slice's blocked time was spent, or that this is not known. What it leaves is for
+    /// a reader to share between the waits at the slice's two ends: half a period at most for each, unless waits are so
+    /// many that a look is a fair sample of them.
+    pub(super) fn place(self, slice: &mut Slice, seen: Seen, known: Evidence, has_unseen_waits: impl FnOnce() -> bool) {
+        let (loose, period) = (slice.loose(), known.period);
+        let (began_blocked, ends_blocked) = (matches!(self.left, Seen::Blocked(_)), matches!(seen, Seen::Blocked(_)));
+        let was_left_alone = self.still > 4 * period;
+        if known.is_switching || (!was_left_alone && slice.switches * 2 * period >= slice.wall) {
+            return;
+        }
+        if !began_blocked && !ends_blocked {
+            slice.unplaced = loose;
+            return;
+        }
+        // Each switch ends a time off the CPU, which is a wait unless the thread was preempted.
+        let may_have_more = slice.switches > u64::from(began_blocked);
+        if may_have_more && loose <= period + period / 2 {
+            return;
+        }
+        let are_all_seen = !may_have_more || !has_unseen_waits();
+        match (began_blocked, ends_blocked, known.awake_for) {
+            (true, false, _) if are_all_seen => slice.still += loose,
+            (false, true, _) if are_all_seen => slice.arrived = loose,
+            (true, true, Some(awake_for)) if are_all_seen => {
+                slice.arrived = awake_for.saturating_sub(slice.on_cpu + slice.waiting).min(loose);
+                slice.still += loose - slice.arrived;
+            }
+            _ if are_all_seen && self.left == seen => {}
+            _ => slice.unplaced = loose.saturating_sub(period),
+        }
     }
 }
 
@@ -81,7 +130,7 @@ mod tests {
     use super::*;
 
     fn totals(time: u64, cpu: u64, waited: u64, switches: u64) -> Totals {
-        Totals { time, cpu, scheduling: Scheduling { waited, switches }, migrations: 0 }
+        Totals { time, cpu, scheduling: Scheduling { waited, switches }, ..Totals::default() }
     }
 
     #[test]

@@ -3,6 +3,8 @@
 //! - A running thread samples itself ([`handler`]), on a signal that the kernel sends as it uses CPU time ([`sources`]).
 //! - One thread of ours ([`rounds`]) finds the others ([`roster`]) and looks at each once an interval ([`watch`]). It
 //!   reads a blocked one's stack from outside, and books the kernel's account of every thread's time ([`ledger`]).
+//! - It also samples threads that end too soon for that ([`strangers`]), checks the sum against the process's clock
+//!   ([`books`]), and notices loops that keep step with the ticks ([`lockstep`]) and a stopped process ([`stops`]).
 //!
 //! # Protocol
 //!
@@ -13,15 +15,21 @@
 //! `thread::Sampling` with the handlers. It releases its timers and descriptors before it ends. If it cannot, others do
 //! ([`health`]). The signal is one that is ignored by default, so one that is still on its way after `stop` does nothing.
 
+mod books;
 mod handler;
 mod health;
 mod ledger;
+mod lockstep;
 mod orders;
+mod probes;
 mod process;
 mod report;
 mod roster;
 mod rounds;
+mod schedule;
 mod sources;
+mod stops;
+mod strangers;
 mod timer;
 mod watch;
 
@@ -35,14 +43,20 @@ use crate::buffer::layout::Word;
 use crate::event::session::Session;
 use crate::os::shield::Shield;
 use crate::os::thread::OurThread;
-use crate::os::timers::{self, CpuTimer};
-use crate::os::{cgroup, procfs};
+use crate::os::timers::CpuTimer;
+use crate::os::{cgroup, procfs, ticks};
 use health::{Outcome, PATIENCE, PATIENCE_IF_STARVED};
 use orders::Orders;
 use report::{Report, Warning};
 
 /// Below this, the handler would take a large share of the time that it measures.
 pub(crate) const SHORTEST_INTERVAL: Duration = Duration::from_micros(100);
+
+/// Every thread is born with its signals blocked, for less CPU time than this.
+const BIRTH: u64 = 250_000;
+
+/// A thread that ends with less CPU time than this has too few samples to tell its own shares.
+const SHORT_THREAD: u64 = 8_000_000;
 
 /// How long something that has not changed for `steady` nanoseconds may go unwatched. Waking up is most of what the
 /// sampler's thread costs, and what it can miss in that time is little beside what went before.
@@ -55,6 +69,14 @@ pub(crate) struct Settings {
     /// In nanoseconds, like all times here.
     pub(crate) interval: u64,
     pub(crate) is_wall: bool,
+}
+
+impl Settings {
+    /// The time between two looks at an active thread. Threads come and go, and a hang should be seen, however long the
+    /// interval is.
+    fn period(self) -> u64 {
+        self.interval.clamp(if self.is_wall { 250_000 } else { 2_000_000 }, 100_000_000)
+    }
 }
 
 /// What the sampler's thread borrows. It owns none of it, so that it frees nothing, and leaks nothing if it is killed.
@@ -77,6 +99,13 @@ impl Shared {
     fn warn(&self, warning: Warning) {
         self.report.warn(&self.session, warning);
     }
+
+    /// Returns after a round that has left nothing for later.
+    fn await_round(&self) {
+        if let Some(order) = self.orders.ask_for_round(&self.session.bell) {
+            health::await_answer(self, order, PATIENCE);
+        }
+    }
 }
 
 pub(crate) struct Sampler {
@@ -94,7 +123,7 @@ impl Sampler {
         timer::delete_all();
         health::reset();
         let is_kernel_old = CpuTimer::may_interrupt_calls();
-        let tick = (CpuTimer::is_allowed() && !is_kernel_old).then(timers::tick);
+        let tick = (CpuTimer::is_allowed() && !is_kernel_old).then(ticks::period);
         let shared = Arc::new(Shared {
             session,
             settings,
@@ -127,17 +156,17 @@ impl Sampler {
 
     /// Returns once the sampler has noticed a pause or its end.
     pub(crate) fn notice(&self) {
-        health::await_answer(&self.shared, self.shared.orders.ask_for_round(), PATIENCE);
+        self.shared.await_round();
     }
 
     pub(crate) fn stop(self) {
         let Self { shared, thread } = self;
-        match health::await_answer(&shared, shared.orders.ask_to_end(), PATIENCE_IF_STARVED) {
+        match health::await_answer(&shared, shared.orders.ask_to_end(&shared.session.bell), PATIENCE_IF_STARVED) {
             Outcome::Answered => thread.join(),
             // The C library may not know that it has ended, and would wait for it.
             Outcome::Dead => {}
             Outcome::Silent => {
-                shared.orders.abandon();
+                shared.orders.abandon(&shared.session.bell);
                 shared.warn(Warning::Silent);
                 return health::end_signals();
             }
@@ -160,6 +189,13 @@ impl Monitor {
     /// if the sampler has died or hangs. The recording then gets a warning.
     pub(crate) fn check(&self) -> Option<(&'static str, f64)> {
         health::is_well(&self.0).then(|| self.0.report.source())
+    }
+
+    /// Has every thread's time booked up to now, if the sampler is well.
+    pub(crate) fn catch_up(&self) {
+        if health::is_well(&self.0) {
+            self.0.await_round();
+        }
     }
 
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {

@@ -2,20 +2,22 @@
 //!
 //! # Protocol
 //!
-//! Orders are numbered upwards. The holder of the control lock writes the newest to `asked` (release), and the thread
-//! copies it to `answered` (release) after a round that began later. Each sleeps on the word that the other writes.
+//! Orders are numbered upwards. Whoever gives one raises `asked` (release) and rings the bell that the thread sleeps on.
+//! The thread copies the number to `answered` (release) after a round that began later, and wakes those who sleep on that.
 //! The two highest numbers mean "end" and "end, and nobody waits for you any more".
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use crate::event::Bell;
 use crate::os::process::{wait, wake};
 
 const END: u32 = u32::MAX - 1;
 const ABANDONED: u32 = u32::MAX;
 
-#[derive(Clone, Copy)]
+/// The default is none yet.
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Order(u32);
 
 impl Order {
@@ -32,31 +34,34 @@ pub(super) struct Orders {
 
 /// For those who give orders.
 impl Orders {
-    pub(super) fn ask_for_round(&self) -> Order {
-        self.ask(self.asked.load(Relaxed) % (END - 1) + 1)
+    /// `None` if the thread has been told to end.
+    pub(super) fn ask_for_round(&self, bell: &Bell) -> Option<Order> {
+        let last = self.asked.fetch_update(Release, Relaxed, |last| (last < END - 1).then(|| last + 1)).ok()?;
+        bell.ring_for_order();
+        Some(Order(last + 1))
     }
 
-    pub(super) fn ask_to_end(&self) -> Order {
-        self.ask(END)
+    pub(super) fn ask_to_end(&self, bell: &Bell) -> Order {
+        self.ask(END, bell)
     }
 
-    pub(super) fn abandon(&self) {
-        self.ask(ABANDONED);
+    pub(super) fn abandon(&self, bell: &Bell) {
+        self.ask(ABANDONED, bell);
     }
 
-    fn ask(&self, number: u32) -> Order {
+    fn ask(&self, number: u32, bell: &Bell) -> Order {
         self.asked.store(number, Release);
-        wake(&self.asked);
+        bell.ring_for_order();
         Order(number)
     }
 
     /// Returns whether the answer has come. It waits for at most `limit`, and perhaps less.
     pub(super) fn await_answer(&self, order: Order, limit: Duration) -> bool {
         let answered = self.answered.load(Acquire);
-        if answered != order.0 {
+        if answered < order.0 {
             wait(&self.answered, answered, limit);
         }
-        self.answered.load(Acquire) == order.0
+        self.answered.load(Acquire) >= order.0
     }
 
     /// Whether the thread has done all its work, as opposed to having died.
@@ -67,18 +72,7 @@ impl Orders {
 
 /// For the sampler's thread.
 impl Orders {
-    pub(super) fn first(&self) -> Order {
-        loop {
-            let order = self.next(Order(0), Duration::MAX);
-            if order.0 != 0 {
-                return order;
-            }
-        }
-    }
-
-    /// The newest order, which is still `last` if none has come within `limit`.
-    pub(super) fn next(&self, last: Order, limit: Duration) -> Order {
-        wait(&self.asked, last.0, limit);
+    pub(super) fn newest(&self) -> Order {
         Order(self.asked.load(Acquire))
     }
 

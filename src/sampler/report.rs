@@ -35,6 +35,7 @@ pub(super) enum Warning {
     OutOfDescriptors,
     OutOfMemory,
     Unlisted,
+    InStep,
     Silent,
     Died,
 }
@@ -57,6 +58,7 @@ impl Warning {
         Self::OutOfDescriptors,
         Self::OutOfMemory,
         Self::Unlisted,
+        Self::InStep,
         Self::Silent,
         Self::Died,
     ];
@@ -197,6 +199,10 @@ impl fmt::Display for Text<'_> {
             }
             Warning::OutOfMemory => "some threads are not sampled: out of memory",
             Warning::Unlisted => "some threads are not sampled: /proc/self/task cannot be listed",
+            Warning::InStep => {
+                "a thread keeps step with the kernel's ticks, which alone sample it, so part of its CPU time has no \
+                 stacks: allow perf_event_open, or give its loop a period that is no simple fraction of a tick's"
+            }
             Warning::Silent => "the sampler's thread did not answer for seconds, so samples are missing",
             Warning::Died => DIED,
         })

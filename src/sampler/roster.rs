@@ -1,18 +1,38 @@
-//! Keeps a [`Watch`] on each thread of the process.
+//! Keeps a [`Watch`] on each thread of the process that lasts long enough for one.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use super::handler::SOMEONE_WOKE;
+use super::books::{Books, Clocks};
+use super::probes::Probes;
 use super::report::{Source, Warning};
 use super::respite;
+use super::schedule::Tick;
 use super::sources::Sources;
-use super::watch::Watch;
+use super::strangers::Strangers;
+use super::watch::{Look, Watch};
 use crate::os::mapped_vec::MappedVec;
 use crate::os::procfs::Tasks;
-use crate::os::{clock, thread, timers};
+use crate::os::{thread, timers};
 use crate::stack::RemoteStack;
 
-const SECOND: u64 = 1_000_000_000;
+const MS: u64 = 1_000_000;
+const SECOND: u64 = 1000 * MS;
+
+#[derive(Clone, Copy)]
+pub(super) struct Round {
+    pub(super) now: u64,
+    /// A look that is due within this time is not left for the next round.
+    pub(super) slack: u64,
+    pub(super) someone_woke: bool,
+    /// The recording is about to be read, so every thread's time is booked.
+    pub(super) is_thorough: bool,
+}
+
+/// What the threads that are no longer watched have added up to.
+#[derive(Default)]
+struct Past {
+    samples: u64,
+    booked_cpu: u64,
+    clocks: Clocks,
+}
 
 pub(super) struct Roster<'a> {
     sources: &'a Sources<'a>,
@@ -20,15 +40,15 @@ pub(super) struct Roster<'a> {
     stack: RemoteStack,
     /// In order of tid.
     watches: MappedVec<Watch<'a>>,
-    /// Those of the last listing that had no watch.
-    new_tids: MappedVec<u32>,
+    strangers: Strangers<'a>,
+    probes: Probes,
+    books: Books,
     /// When the threads were last listed, and the earliest time to list them again.
     listed: Option<u64>,
     next_listing: u64,
     /// When the number of threads last changed.
     changed: u64,
-    /// Samples and CPU time of the threads that are no longer watched.
-    past: (u64, u64),
+    past: Past,
     /// When the source and its rate were last worked out, and what was last said of them.
     reported: (u64, Option<Source>, f64),
 }
@@ -44,45 +64,68 @@ impl<'a> Roster<'a> {
             tasks: Tasks::new(sources.has_own_table),
             stack,
             watches: MappedVec::default(),
-            new_tids: MappedVec::default(),
+            strangers: Strangers::default(),
+            probes: Probes::default(),
+            books: Books::default(),
             listed: None,
             next_listing: 0,
             changed: 0,
-            past: (0, 0),
+            past: Past::default(),
             reported: (0, None, 0.0),
         }
     }
 
-    /// Returns when the next round is needed.
-    pub(super) fn tick(&mut self, now: u64, period: u64) -> u64 {
+    /// The first part of a round, which has to be done before `tick` if there is one.
+    pub(super) fn glance(&mut self, now: u64, tick: Option<Tick>) {
         self.sources.begin_round();
         if self.sources.has_lost_signal() {
+            self.strangers.disarm(self.sources);
             self.watches.iter_mut().for_each(|watch| watch.disarm(self.sources));
         }
         // A thread that has ended unnoticed hides a new one from the count, but only until its next look.
-        if self.tasks.count() == Some(self.watches.len() + 1) {
+        let is_unchanged = self.strangers.count() == 0 && self.tasks.count() == Some(self.watches.len() + 1);
+        let is_listed = is_unchanged || now >= self.next_listing;
+        if is_unchanged {
             self.listed = self.listed.map(|_| now);
-        } else if now >= self.next_listing {
-            self.enrol(now);
+        } else if is_listed {
+            self.list(now);
         }
+        match tick.filter(|_| is_listed && self.strangers.are_dying_young(now)) {
+            Some(tick) => self.strangers.arm(tick, self.sources),
+            None if !self.strangers.are_dying_young(now) => self.strangers.disarm(self.sources),
+            None => {}
+        }
+        self.probes.read(tick, &mut self.watches, &mut self.stack, self.sources);
+    }
 
-        let someone_woke = SOMEONE_WOKE.swap(false, Relaxed);
-        // A look costs a microsecond, so with many threads the idle ones are left alone for longer.
-        let longest = period.max(32_000_000).max(self.watches.len() as u64 * 64_000);
-        let (sources, stack, past) = (self.sources, &mut self.stack, &mut self.past);
+    /// The rest of a round. Returns when the next is needed.
+    pub(super) fn look(&mut self, round: Round) -> u64 {
+        let Round { now, is_thorough, .. } = round;
+        self.adopt(now, if is_thorough { 0 } else { self.sources.settings.period() });
+        // A look costs a microsecond, so the more threads there are, the longer the idle ones are left alone.
+        let count = self.watches.len() as u64;
+        let longest_doze = (count * MS).clamp(4 * MS, 32 * MS).max(count * 64_000).max(self.sources.settings.period());
+        let look = Look { longest_doze, name_every: SECOND.max(count * 100 * MS), is_thorough };
+        let Self { sources, stack, past, strangers, probes, .. } = self;
         self.watches.retain_mut(|watch| {
             if sources.shared.orders.is_abandoned() {
                 return false;
             }
-            let is_due = watch.due <= now + period / 2 || (someone_woke && watch.has_woken());
-            let is_gone = is_due && watch.look(sources, stack, longest).is_err();
+            let is_due = is_thorough || watch.due <= now + round.slack || (round.someone_woke && watch.has_woken());
+            let is_gone = is_due && watch.look(look, sources, stack).is_err();
+            if is_gone || is_thorough {
+                probes.tell(watch, sources);
+            }
             if is_gone {
-                retire(watch, sources, past);
+                strangers.note_end(watch.found, now);
+                past.retire(watch, sources);
             }
             !is_gone
         });
 
-        if now - self.reported.0 >= SECOND / 10 {
+        if is_thorough || now - self.reported.0 >= SECOND / 10 {
+            self.balance(now);
+            self.probes.assign(&self.watches, now);
             self.report(now, false);
             self.sources.shield_handlers();
             self.sources.survey_sandbox();
@@ -90,26 +133,29 @@ impl<'a> Roster<'a> {
         self.watches.iter().map(|watch| watch.due).fold(now + respite(now - self.changed), u64::min)
     }
 
-    fn enrol(&mut self, now: u64) {
+    /// Every how many ticks a round should come just before one, if at all.
+    pub(super) fn ticks_wanted(&self, now: u64) -> Option<u64> {
+        let spacing = self.sources.timer_spacing() / self.sources.shared.tick?;
+        if self.strangers.are_dying_young(now) {
+            return Some(spacing);
+        }
+        // The rounds in between come at random.
+        self.probes.are_in_use().then_some(2 * spacing)
+    }
+
+    fn list(&mut self, now: u64) {
         self.changed = now;
         // Not the wall clock, or being preempted here would hide new threads for long.
         let spent = || timers::cpu_time(thread::tid()).unwrap_or(0);
         let (before, ours, mut has_room) = (spent(), thread::tid(), true);
-        self.new_tids.clear();
         let listing = self.tasks.for_each(|tid| {
             if tid != ours && self.watches.binary_search_by_key(&tid, |watch| watch.tid).is_err() {
-                has_room &= self.new_tids.push(tid);
+                has_room &= self.strangers.list(tid, now, self.listed);
             }
         });
+        self.strangers.end_listing();
         // Listing takes long with many threads, and gets at most a twentieth of our time.
         self.next_listing = now + spent().saturating_sub(before).min(SECOND / 500) * 20;
-        if self.sources.shared.orders.is_abandoned() {
-            return;
-        }
-        for watch in self.new_tids.iter().filter_map(|&tid| Watch::new(tid, self.listed, self.sources)) {
-            has_room &= self.watches.push(watch);
-        }
-        self.watches.sort_unstable_by_key(|watch| watch.tid);
         self.listed = Some(now);
         if listing.is_err() {
             self.sources.warn(Warning::Unlisted);
@@ -119,18 +165,49 @@ impl<'a> Roster<'a> {
         }
     }
 
+    fn adopt(&mut self, now: u64, probation: u64) {
+        if self.listed != Some(now) || self.sources.shared.orders.is_abandoned() {
+            return;
+        }
+        let Self { sources, watches, strangers, .. } = self;
+        let before = watches.len();
+        strangers.hand_over(now, probation, |stranger| {
+            let Some(watch) = Watch::new(stranger, sources) else { return false };
+            if !watches.push(watch) {
+                sources.warn(Warning::OutOfMemory);
+            }
+            true
+        });
+        if watches.len() != before {
+            watches.sort_unstable_by_key(|watch| watch.tid);
+        }
+    }
+
     /// Books every thread's time, and releases all timers and descriptors.
     pub(super) fn dismiss(&mut self) {
-        self.sources.begin_round();
-        self.watches.iter_mut().for_each(|watch| retire(watch, self.sources, &mut self.past));
+        let now = self.sources.stops.now();
+        if self.listed.is_some() {
+            self.next_listing = 0;
+            self.glance(now, None);
+            self.look(Round { now, slack: 0, someone_woke: false, is_thorough: true });
+        }
+        self.strangers.clear(self.sources);
+        self.watches.iter_mut().for_each(|watch| self.past.retire(watch, self.sources));
         self.watches.clear();
-        (self.listed, self.next_listing) = (None, 0);
-        self.report(clock::monotonic_ns(), true);
+        self.books.pause();
+        (self.listed, self.next_listing, self.probes) = (None, 0, Probes::default());
+        self.report(now, true);
+    }
+
+    fn balance(&mut self, now: u64) {
+        let clocks = self.watches.iter().fold(self.past.clocks, |sum, watch| watch.add_clock_to(sum));
+        self.books.balance(now, clocks, self.strangers.deaf_share(), self.sources);
     }
 
     fn report(&mut self, now: u64, is_final: bool) {
+        let past = (self.past.samples, self.past.booked_cpu);
         let (samples, cpu) =
-            self.watches.iter().fold(self.past, |sum, watch| (sum.0 + watch.samples(), sum.1 + watch.booked_cpu));
+            self.watches.iter().fold(past, |sum, watch| (sum.0 + watch.samples(), sum.1 + watch.booked_cpu));
         let (source, shortest) = self.sources.source();
         // Until there is enough to measure, what the source can give.
         let rate =
@@ -145,9 +222,11 @@ impl<'a> Roster<'a> {
     }
 }
 
-fn retire(watch: &mut Watch, sources: &Sources, past: &mut (u64, u64)) {
-    watch.disarm(sources);
-    watch.finish();
-    *past = (past.0 + watch.samples(), past.1 + watch.booked_cpu);
-    watch.release();
+impl Past {
+    fn retire(&mut self, watch: &mut Watch, sources: &Sources) {
+        self.samples += watch.samples();
+        watch.finish(sources);
+        self.booked_cpu += watch.booked_cpu;
+        self.clocks = watch.add_clock_to(self.clocks);
+    }
 }

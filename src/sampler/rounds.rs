@@ -3,8 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::orders::Order;
 use super::process::Gauges;
-use super::roster::Roster;
+use super::roster::{Roster, Round};
+use super::schedule::Schedule;
 use super::sources::Sources;
 use super::{Shared, health};
 use crate::buffer::layout::Word;
@@ -24,29 +26,48 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
     let sources = Sources::new(shared, has_own_table);
     let mut roster = Roster::new(&sources);
     let mut process = Gauges::new(&shared.quotas, has_own_table);
-    // Threads come and go, and a hang should be seen, however long the interval is.
-    let period = settings.interval.clamp(if settings.is_wall { 250_000 } else { 2_000_000 }, 100_000_000);
-    let mut due = 0;
-    let mut order = orders.first();
-    while !order.is_to_end() {
-        let now = clock::monotonic_ns();
+    let mut schedule = Schedule::new(shared.tick, clock::monotonic_ns());
+    let period = settings.period();
+    let (mut answered, mut wanted, mut someone_woke) = (Order::default(), period, false);
+    while orders.newest() == answered {
+        sources.stops.allow(u64::MAX);
+        session.bell.sleep(Duration::MAX, false);
+    }
+    loop {
+        let order = orders.newest();
+        if order.is_to_end() {
+            break;
+        }
+        let now = sources.stops.now();
         health::note_round(now);
-        let is_paused = session.pool.header(Word::PauseTicks).load(Relaxed) != 0;
-        let mut needed = now;
-        if is_paused {
+        let sleep = if session.pool.header(Word::PauseTicks).load(Relaxed) != 0 {
             roster.dismiss();
+            u64::MAX
         } else {
-            needed = roster.tick(now, period);
+            let tick = schedule.tick(now);
+            roster.glance(now, tick);
+            if let Some(tick) = tick {
+                schedule.adapt(tick, sources.stops.now());
+            }
+            let needed = roster.look(Round { now, slack: wanted / 2, someone_woke, is_thorough: order != answered });
             process.tick(now);
             let ticks = clock::now();
             session.pool.header(Word::Heartbeat).store(ticks, Relaxed);
             session.refresh_if_due(ticks);
-        }
+            let spacing = roster.ticks_wanted(now);
+            if spacing.is_some() && order == answered {
+                schedule.find_ticks(now);
+            }
+            // If a round takes long, rest at least as long: the ledger loses no time by it.
+            let end = sources.stops.now();
+            let rest = (end - now).clamp(period / 4, period * 4);
+            wanted = needed.max(now + period).saturating_sub(end).max(rest);
+            schedule.plan(end, wanted, spacing)
+        };
         orders.answer(order);
-        // If a round takes long, rest at least as long: the ledger loses no time by it.
-        let end = clock::monotonic_ns();
-        due = (due + period).max(end + (end - now).clamp(period / 4, period * 4)).min(end + period * 4).max(needed);
-        order = orders.next(order, if is_paused { Duration::MAX } else { Duration::from_nanos(due - end) });
+        answered = order;
+        sources.stops.allow(sleep);
+        someone_woke = session.bell.sleep(Duration::from_nanos(sleep), wanted > period && sleep != u64::MAX);
     }
     if !orders.is_abandoned() {
         roster.dismiss();

@@ -1,21 +1,27 @@
 //! Chooses and rations what signals running threads, and the descriptors that the sampler keeps open.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::handler::on_signal;
+use super::handler::{on_signal, perf_period};
 use super::report::{Source, Warning};
+use super::schedule::Random;
+use super::stops::Stops;
 use super::timer::SlotTimer;
-use super::{Settings, Shared};
+use super::{SHORT_THREAD, Settings, Shared};
+use crate::event::KeptWait;
 use crate::event::session::Session;
 use crate::os::procfs::{self, TaskFile};
-use crate::os::sandbox;
 use crate::os::shield::Shield;
 use crate::os::signal::{Action, FOR_SAMPLING};
 use crate::os::timers::{self, CpuTimer, PerfClock};
+use crate::os::{clock, sandbox, thread};
 use crate::thread::Slot;
+
+/// A timer with this interval is due again by any tick that finds its thread running.
+const EACH_TICK: u64 = 10_000;
 
 /// How many more of something may be held at once.
 struct Ration(Cell<u64>);
@@ -57,6 +63,9 @@ pub(super) struct Sources<'a> {
     pub(super) uses_perf: Cell<bool>,
     timers: Ration,
     descriptors: Ration,
+    waits: Ration,
+    pub(super) stops: Stops,
+    random: RefCell<Random>,
     /// Whether this round has looked for a new seccomp filter.
     has_surveyed: Cell<bool>,
 }
@@ -74,6 +83,10 @@ impl<'a> Sources<'a> {
             // The limit on timers is shared with the user's other processes.
             timers: Ration(Cell::new(limit("Max pending signals") / 4)),
             descriptors: Ration(Cell::new(limit("Max open files").saturating_sub(16))),
+            // Each takes a few cells, most of which must be left for open spans.
+            waits: Ration(Cell::new(shared.session.pool.cell_limit(false) as u64 / 16)),
+            stops: Stops::new(has_own_table.then(|| TaskFile::open(thread::tid(), "schedstat").ok()).flatten()),
+            random: RefCell::new(Random::new(clock::now())),
             has_surveyed: Cell::new(true),
         };
         if !has_own_table && !sandbox::is_guessed_forbidden(libc::SYS_close_range) {
@@ -104,6 +117,15 @@ impl<'a> Sources<'a> {
             (_, true, None) => (Source::Perf, interval),
             (_, false, Some(tick)) => (Source::Timer, interval.max(tick)),
         }
+    }
+
+    /// The CPU time between two signals of a timer: a whole number of ticks.
+    pub(super) fn timer_spacing(&self) -> u64 {
+        self.shared.tick.map_or(self.settings.interval, |tick| self.settings.interval.div_ceil(tick) * tick)
+    }
+
+    pub(super) fn random_below(&self, limit: u64) -> u64 {
+        self.random.borrow_mut().below(limit)
     }
 
     fn choose_signal(&self) {
@@ -154,33 +176,48 @@ impl<'a> Sources<'a> {
         let (tid, signal, interval) = (slot.tid(), self.signal.get()?, self.settings.interval);
         self.survey_sandbox();
         let perf = if wants_perf { self.start_perf_clock(tid, signal) } else { None };
-        let state = &slot.sampling;
-        state.has_perf_clock.store(perf.is_some(), Relaxed);
-        // The slot may have served another thread, or another recording.
-        for left_over in [&state.last_cost, &state.paused_until, &state.put_off] {
-            left_over.store(0, Relaxed);
-        }
-        state.cpu_time.store(timers::cpu_time(tid)?, Relaxed);
-        state.system_time.store(timers::system_time(tid)?, Relaxed);
-        if self.shared.tick.is_none() || !CpuTimer::is_allowed() {
+        let Some(tick) = self.shared.tick.filter(|_| CpuTimer::is_allowed()) else {
+            prepare(slot, perf.is_some(), 0)?;
             return perf.map(|perf| Armed { perf: Some(perf), _timer: None });
-        }
-        match self.timers.take(|| Ok(SlotTimer::new(slot, CpuTimer::start(tid, signal, interval)?))) {
-            Ok(timer) => return Some(Armed { perf, _timer: Some(timer) }),
-            Err(_) if timers::cpu_time(tid).is_none() => {}
-            Err(error) => match error.raw_os_error() {
+        };
+        // Each tick that finds the thread running has the same chance of a sample, however little it runs.
+        let first = 1 + self.random_below(interval.div_ceil(tick)) * tick;
+        prepare(slot, perf.is_some(), interval.max(tick))?;
+        let timer = self.start_timer(slot, signal, first, if interval > tick { interval } else { EACH_TICK })?;
+        Some(Armed { perf, _timer: Some(timer) })
+    }
+
+    /// Has the next tick that finds the thread running sample it. That stands for `short_weight`.
+    pub(super) fn arm_once(&self, slot: &'static Slot, short_weight: u64) -> Option<Rationed<'_, SlotTimer>> {
+        self.survey_sandbox();
+        let signal = self.signal.get().filter(|_| CpuTimer::is_allowed() && !slot.sampling.listens.load(Relaxed))?;
+        prepare(slot, false, short_weight)?;
+        self.start_timer(slot, signal, 1, 0)
+    }
+
+    fn start_timer(
+        &self,
+        slot: &'static Slot,
+        signal: c_int,
+        first: u64,
+        every: u64,
+    ) -> Option<Rationed<'_, SlotTimer>> {
+        let timer = self.timers.take(|| Ok(SlotTimer::new(slot, CpuTimer::start(slot.tid(), signal, first, every)?)));
+        match &timer {
+            Err(error) if timers::cpu_time(slot.tid()).is_some() => match error.raw_os_error() {
                 None | Some(libc::EAGAIN | libc::ENOMEM) => self.warn(Warning::OutOfTimers),
                 Some(_) => self.warn(Warning::TimersFailed),
             },
+            _ => {}
         }
-        None
+        timer.ok()
     }
 
     fn start_perf_clock(&self, tid: u32, signal: c_int) -> Option<Rationed<'_, PerfClock>> {
         if !self.uses_perf.get() || !sandbox::allows(libc::SYS_perf_event_open) {
             return None;
         }
-        let clock = self.descriptors.take(|| PerfClock::start(tid, signal, self.settings.interval));
+        let clock = self.descriptors.take(|| PerfClock::start(tid, signal, perf_period(self.settings.interval)));
         match clock.as_ref().map_err(io::Error::raw_os_error) {
             Ok(_) | Err(Some(libc::ESRCH)) => {}
             Err(None | Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => self.warn(Warning::OutOfDescriptors),
@@ -204,4 +241,21 @@ impl<'a> Sources<'a> {
         }
         file.ok()
     }
+
+    pub(super) fn keep_wait(&self, keep: impl FnOnce() -> Option<KeptWait>) -> Option<Rationed<'_, KeptWait>> {
+        self.waits.take(|| keep().ok_or(io::ErrorKind::OutOfMemory.into())).ok()
+    }
+}
+
+/// Sets up what the thread's handler goes by. The slot may have served another thread, or another recording.
+fn prepare(slot: &Slot, has_perf_clock: bool, short_weight: u64) -> Option<()> {
+    let (state, cpu) = (&slot.sampling, timers::cpu_time(slot.tid())?);
+    state.has_perf_clock.store(has_perf_clock, Relaxed);
+    state.short_weight.store(if cpu < SHORT_THREAD { short_weight } else { 0 }, Relaxed);
+    for left_over in [&state.last_cost, &state.paused_until, &state.put_off] {
+        left_over.store(0, Relaxed);
+    }
+    state.cpu_time.store(cpu, Relaxed);
+    state.system_time.store(if has_perf_clock { timers::system_time(slot.tid())? } else { 0 }, Relaxed);
+    Some(())
 }

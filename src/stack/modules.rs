@@ -86,6 +86,11 @@ pub(crate) fn late_index(code: u64) -> Option<usize> {
     (code & RELATIVE != 0).then_some((code >> 32) as u16 as usize)
 }
 
+/// Whether an address lies in a file that is loaded.
+pub(crate) fn is_in_any(address: u64) -> bool {
+    permanent().iter().any(|module| module.image.addresses.contains(&address)) || loader::find(address).is_some()
+}
+
 /// A module, where it is loaded now.
 pub(crate) struct Placed {
     pub(crate) image: Image,

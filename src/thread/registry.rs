@@ -308,6 +308,7 @@ impl Slot {
         self.held.reset();
         self.name.clear();
         self.sampling.listens.store(false, Relaxed);
+        self.sampling.is_dozing.store(false, Relaxed);
         for lane in &self.lanes {
             lane.lease.fetch_or(lease::SLOW, Relaxed);
         }

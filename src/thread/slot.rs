@@ -73,11 +73,19 @@ pub(crate) struct Sampling {
     pub(crate) has_perf_clock: AtomicBool,
     /// The sampler looks only now and then, and wants to hear if the thread runs.
     pub(crate) is_dozing: AtomicBool,
+    /// When it did, until the sampler has heard of it; see `event::bell`.
+    pub(crate) woke: AtomicU64,
     /// The thread waits in a way that a signal would disturb.
     pub(crate) listens: AtomicBool,
     /// The CPU time that samples have stood for so far, and the system time at the last timer sample.
     pub(crate) cpu_time: AtomicU64,
     pub(crate) system_time: AtomicU64,
+    /// What a timer sample stands for among short threads.
+    pub(crate) short_weight: AtomicU64,
+    /// The clock less the thread's CPU time at the last timer signal, which grows only while it is off the CPU.
+    pub(crate) away: AtomicU64,
+    /// The stack pointer at the last sample.
+    pub(crate) sp: AtomicU64,
     /// No sample of the perf clock is taken before this time.
     pub(crate) rested: AtomicU64,
     /// How long the last sample took.
@@ -155,15 +163,6 @@ impl Slot {
     /// Changes the state, if the slot is still that of thread `serial`.
     pub(super) fn change_state(&self, serial: u32, from: u32, to: u32) -> bool {
         self.state.compare_exchange(serial << 2 | from, serial << 2 | to, AcqRel, Acquire).is_ok()
-    }
-
-    pub(crate) fn is_exiting(&self) -> bool {
-        self.state() == state::EXITING && self.pointer.load(Relaxed) != 0
-    }
-
-    /// Whether its thread has entered a lane of recording `id`. A lane that it has only inherited is still `SLOW`.
-    pub(crate) fn has_recorded_in(&self, id: u32) -> bool {
-        self.lanes.iter().any(|lane| lane.lease.load(Relaxed) & (!lease::FLAGS | lease::SLOW) == id)
     }
 
     /// For the slot's own thread.

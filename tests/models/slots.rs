@@ -77,6 +77,6 @@ fn the_sampler_retires_no_slot_that_has_been_reused() {
         registry::unwatch(slot, serial);
         let ours = own_slot();
         sampler.join();
-        assert!(!ours.is_exiting());
+        assert!(registry::watch(ours.tid()).is_some(), "it passes for a thread that is ending");
     });
 }

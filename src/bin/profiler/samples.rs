@@ -8,6 +8,8 @@ use crate::document::{Document, Frame, Shared, Thread};
 
 pub const BLOCKED: &str = "[blocked]";
 pub const WAITING: &str = "[waiting for a CPU]";
+pub const STOPPED: &str = "[process stopped]";
+pub const UNSEEN_WAIT: &str = "[wait not sampled]";
 pub const NO_STACK: &str = "[no stack]";
 
 /// Which samples count.
@@ -16,7 +18,7 @@ pub const NO_STACK: &str = "[no stack]";
 pub enum Time {
     /// Running on a CPU
     Cpu,
-    /// Blocked, or waiting for a CPU
+    /// Blocked, waiting for a CPU, or stopped
     OffCpu,
     /// Both
     Wall,
@@ -42,7 +44,7 @@ pub struct Sample {
 /// The label that ends the stack of a thread which was not running.
 pub fn off_cpu_label(shared: &Shared, stack: Option<u32>) -> Option<&str> {
     let leaf = shared.leaf(stack?);
-    (leaf.address.is_none() && [BLOCKED, WAITING].contains(&leaf.function)).then_some(leaf.function)
+    (leaf.address.is_none() && [BLOCKED, WAITING, STOPPED].contains(&leaf.function)).then_some(leaf.function)
 }
 
 pub fn of_thread(document: &Document, thread: &Thread, time: Time) -> impl Iterator<Item = Sample> {

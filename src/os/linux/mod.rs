@@ -26,4 +26,5 @@ pub(crate) mod signal;
 pub(crate) mod stand_in;
 pub(crate) mod stderr;
 pub(crate) mod thread;
+pub(crate) mod ticks;
 pub(crate) mod timers;

@@ -151,6 +151,7 @@ pub(crate) struct Stat {
     pub(crate) name: [u8; 16],
     pub(crate) is_runnable: bool,
     pub(crate) is_zombie: bool,
+    pub(crate) is_exiting: bool,
     /// Bit `n - 1` for signal `n`.
     pub(crate) blocked_signals: u64,
 }
@@ -160,6 +161,13 @@ pub(crate) struct Scheduling {
     /// Nanoseconds on a run queue. A wait counts when it is over.
     pub(crate) waited: u64,
     pub(crate) switches: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Moves {
+    pub(crate) migrations: u64,
+    /// How often it has blocked.
+    pub(crate) waits: u64,
 }
 
 /// Where a thread that is not running entered the kernel.
@@ -201,13 +209,15 @@ impl TaskFile {
 
     /// Of the file `stat`.
     pub(crate) fn stat(&self) -> io::Result<Stat> {
+        const PF_EXITING: u32 = 4;
         read(&self.0, |text| {
             let (open, close) =
                 (text.iter().position(|&byte| byte == b'(')?, text.iter().rposition(|&byte| byte == b')')?);
             let mut rest = words(&text[close + 1..]);
             let state = rest.next()?;
-            let (name, blocked_signals) = (padded_name(text.get(open + 1..close)?), rest.nth(28)?.parse().ok()?);
-            Some(Stat { name, is_runnable: state == "R", is_zombie: state == "Z", blocked_signals })
+            let is_exiting = rest.nth(5)?.parse::<u32>().ok()? & PF_EXITING != 0;
+            let (name, blocked_signals) = (padded_name(text.get(open + 1..close)?), rest.nth(22)?.parse().ok()?);
+            Some(Stat { name, is_runnable: state == "R", is_zombie: state == "Z", is_exiting, blocked_signals })
         })
     }
 
@@ -220,8 +230,14 @@ impl TaskFile {
     }
 
     /// Of the file `sched`.
-    pub(crate) fn migrations(&self) -> io::Result<u64> {
-        read(&self.0, |text| number_after(text.splitn(2, |&byte| byte == b'\n').nth(1)?, "se.nr_migrations"))
+    pub(crate) fn moves(&self) -> io::Result<Moves> {
+        // With `sched_schedstats` on, some thirty more lines come before the last that we need.
+        let mut bytes = [0; 4096];
+        let len = self.0.read_at(&mut bytes, 0)?;
+        // The first line has the thread's name, which may be any bytes.
+        let text = bytes[..len].splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default();
+        let numbers = number_after(text, "se.nr_migrations").zip(number_after(text, "nr_voluntary_switches"));
+        numbers.map(|(migrations, waits)| Moves { migrations, waits }).ok_or_else(|| io::ErrorKind::InvalidData.into())
     }
 
     /// Of the file `syscall`; `None` if the thread is running, or about to.

@@ -3,9 +3,11 @@
 //! Both fire only on a thread's way back to user mode, so neither interrupts a system call.
 
 use std::io;
+use std::time::Duration;
 
 use super::cpu::syscall;
 use super::descriptor::Descriptor;
+use super::process::timespec;
 use super::{procfs, sandbox};
 
 /// Tells our timers' signals from others.
@@ -26,9 +28,13 @@ fn clock_id(tid: u32, clock: Clock) -> usize {
 }
 
 fn read_clock(tid: u32, clock: Clock) -> io::Result<u64> {
+    read_clock_by_id(clock_id(tid, clock))
+}
+
+fn read_clock_by_id(id: usize) -> io::Result<u64> {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable.
-    unsafe { syscall(libc::SYS_clock_gettime, [clock_id(tid, clock), &raw mut time as usize]) }?;
+    unsafe { syscall(libc::SYS_clock_gettime, [id, &raw mut time as usize]) }?;
     Ok(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
@@ -43,23 +49,19 @@ pub(crate) fn cpu_time(tid: u32) -> Option<u64> {
     read_clock(tid, Clock::Exact).ok()
 }
 
-/// The part of it that was spent in the kernel, to within a tick.
+/// That of all threads, also those that have ended.
+pub(crate) fn process_cpu_time() -> Option<u64> {
+    read_clock_by_id(libc::CLOCK_PROCESS_CPUTIME_ID as usize).ok()
+}
+
+/// The part of a thread's that was spent in the kernel, to within a tick.
 pub(crate) fn system_time(tid: u32) -> Option<u64> {
     // In this order, a tick between the two cannot pass for system time.
     let [all, user] = [Clock::Ticked, Clock::User].map(|clock| read_clock(tid, clock).ok());
     Some(all?.saturating_sub(user?))
 }
 
-/// The time between the kernel's ticks, which is as often as a [`CpuTimer`] can fire. Not for the recording path.
-pub(crate) fn tick() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // The vDSO answers, so no sandbox has a say.
-    // SAFETY: `time` is writable.
-    unsafe { libc::clock_getres(libc::CLOCK_MONOTONIC_COARSE, &mut time) };
-    if time.tv_nsec > 0 { time.tv_nsec as u64 } else { 4_000_000 }
-}
-
-/// Fires after each interval of a thread's CPU time, in user mode or in the kernel.
+/// Fires on the first tick that finds a thread running, in user mode or in the kernel, once it has used enough CPU time.
 pub(crate) struct CpuTimer(libc::c_int);
 
 impl CpuTimer {
@@ -87,15 +89,15 @@ impl CpuTimer {
         Self(id as libc::c_int)
     }
 
-    pub(crate) fn start(tid: u32, signal: libc::c_int, interval: u64) -> io::Result<Self> {
+    /// It is due after `first`, and then after each `interval` unless that is 0.
+    pub(crate) fn start(tid: u32, signal: libc::c_int, first: u64, interval: u64) -> io::Result<Self> {
         // SAFETY: zeros are a valid `sigevent`.
         let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
         event.sigev_value.sival_ptr = TIMER_TAG as *mut _;
         (event.sigev_notify, event.sigev_signo, event.sigev_notify_thread_id) =
             (libc::SIGEV_THREAD_ID, signal, tid as _);
-        let every =
-            libc::timespec { tv_sec: (interval / 1_000_000_000) as _, tv_nsec: (interval % 1_000_000_000) as _ };
-        let (times, mut id) = (libc::itimerspec { it_interval: every, it_value: every }, 0);
+        let [it_value, it_interval] = [first, interval].map(|time| timespec(Duration::from_nanos(time)));
+        let (times, mut id) = (libc::itimerspec { it_interval, it_value }, 0);
         // SAFETY: all pointers are to live values of the kernel's types.
         unsafe {
             syscall(

@@ -10,7 +10,7 @@ use super::{Notice, Report, function_table, notices};
 use crate::document::{Document, Frame};
 use crate::markers::{self, Statistics};
 use crate::names::is_standard;
-use crate::samples::{BLOCKED, CallTree, FunctionTime, Time, Weights, off_cpu_label};
+use crate::samples::{BLOCKED, CallTree, FunctionTime, STOPPED, Time, Weights, off_cpu_label};
 use crate::terminal::{Page, Show, duration, percent};
 
 /// Deeper branches stop moving right.
@@ -28,6 +28,7 @@ pub struct Summary<'a> {
     cpu_ms: f64,
     blocked_ms: f64,
     waiting_for_cpu_ms: f64,
+    stopped_ms: f64,
     /// What the functions and the tree count, and its sum.
     time: Time,
     total_ms: f64,
@@ -58,11 +59,12 @@ struct TreeRow<'a> {
 }
 
 pub fn summarize<'a>(document: &'a Document, options: &Report) -> Result<Summary<'a>> {
-    let (mut cpu_ms, mut blocked_ms, mut waiting_for_cpu_ms) = (0.0, 0.0, 0.0);
+    let (mut cpu_ms, mut blocked_ms, mut waiting_for_cpu_ms, mut stopped_ms) = (0.0, 0.0, 0.0, 0.0);
     for (stack, ms) in Weights::of_document(document, Time::Wall).0 {
         match off_cpu_label(&document.shared, stack) {
             None => cpu_ms += ms,
             Some(BLOCKED) => blocked_ms += ms,
+            Some(STOPPED) => stopped_ms += ms,
             Some(_) => waiting_for_cpu_ms += ms,
         }
     }
@@ -84,10 +86,11 @@ pub fn summarize<'a>(document: &'a Document, options: &Report) -> Result<Summary
         failures,
         omitted_failures,
         threads: document.threads.len(),
-        samples: document.threads.iter().map(|thread| thread.samples.length).sum(),
+        samples: samples_taken(document),
         cpu_ms,
         blocked_ms,
         waiting_for_cpu_ms,
+        stopped_ms,
         time: options.time,
         total_ms: weights.total(),
         omitted_functions: options.select(&mut functions),
@@ -100,6 +103,14 @@ pub fn summarize<'a>(document: &'a Document, options: &Report) -> Result<Summary
         cut_stacks_ms,
         losses: notices(document),
     })
+}
+
+/// A long wait is one sample, but many rows. Only a profile that does not count its samples goes by its rows.
+fn samples_taken(document: &Document) -> usize {
+    let entries = document.meta.extra.iter().flat_map(|section| &section.entries);
+    let counts = entries.filter(|entry| entry.label == "Samples kept").filter_map(|entry| entry.value.as_u64());
+    let rows = document.threads.iter().map(|thread| thread.samples.length).sum();
+    counts.reduce(u64::saturating_add).map_or(rows, |count| count as usize)
 }
 
 fn tree_rows<'a>(tree: &CallTree<'a>, least_ms: f64) -> Vec<TreeRow<'a>> {
@@ -124,6 +135,9 @@ impl Show for Summary<'_> {
         if *samples > 0 {
             let [cpu, blocked, waiting] = [self.cpu_ms, self.blocked_ms, self.waiting_for_cpu_ms].map(duration);
             page.line(format_args!("On a CPU: {cpu}, blocked: {blocked}, waiting for a CPU: {waiting}"));
+        }
+        if self.stopped_ms > 0.0 {
+            page.line(format_args!("The process was stopped, which cost its threads {}.", duration(self.stopped_ms)));
         }
         if self.time == Time::Cpu && self.blocked_ms + self.waiting_for_cpu_ms > self.cpu_ms {
             page.line("Most of the time was spent off the CPU; `--time off-cpu` shows where.");

@@ -6,8 +6,10 @@ use serde::Serialize;
 
 use crate::document::{Document, Thread};
 use crate::names::{is_standard, last_segment};
-use crate::samples::{self, BLOCKED, Time, off_cpu_label};
+use crate::samples::{self, BLOCKED, Time, UNSEEN_WAIT, off_cpu_label};
 use crate::terminal::{Page, duration};
+
+const OUR_SAMPLER: &str = "profiler::sampler::";
 
 #[derive(Serialize)]
 pub struct Wait<'a> {
@@ -32,7 +34,8 @@ pub fn longest<'a>(document: &'a Document, limit: usize) -> Vec<Wait<'a>> {
     let mut by_place = BTreeMap::new();
     for thread in &document.threads {
         for run in runs(document, thread) {
-            let longest = by_place.entry(place(document, run.stack)).or_insert((thread, run));
+            let Some(place) = place(document, run.stack) else { continue };
+            let longest = by_place.entry(place).or_insert((thread, run));
             if run.ms > longest.1.ms {
                 *longest = (thread, run);
             }
@@ -65,14 +68,17 @@ fn runs(document: &Document, thread: &Thread) -> Vec<Run> {
     runs
 }
 
-fn place<'a>(document: &'a Document, stack: u32) -> (&'a str, Option<&'a str>) {
+/// `None` for time that is not known to be one wait, and for the profiler's own waits as it starts, stops or copies.
+fn place<'a>(document: &'a Document, stack: u32) -> Option<(&'a str, Option<&'a str>)> {
     let code = || document.shared.walk(stack).filter(|frame| frame.address.is_some());
     match code().find(|frame| !is_standard(document, frame)) {
+        Some(_) if code().any(|frame| frame.function.contains(OUR_SAMPLER)) => None,
         Some(own) => {
             let call = code().take_while(|frame| is_standard(document, frame)).last();
-            (own.function, call.map(|call| call.function))
+            Some((own.function, call.map(|call| call.function)))
         }
-        None => (code().next().map_or(samples::NO_STACK, |leaf| leaf.function), None),
+        None if document.shared.walk(stack).any(|frame| frame.function == UNSEEN_WAIT) => None,
+        None => Some((code().next().map_or(samples::NO_STACK, |leaf| leaf.function), None)),
     }
 }
 

@@ -1,0 +1,69 @@
+//! What the sampler's thread sleeps on, and how a thread that it has left alone tells it that it runs again.
+//!
+//! # Protocol
+//!
+//! The sampler [lets a thread doze](Slot::let_doze): it sets `is_dozing`, and sends the thread's next event the slow
+//! way. That event, or a sample, swaps the flag away, notes the time and rings. Ringing swaps `RUNG` into the bell, and
+//! makes a system call only if the sampler had said that it is in a long sleep. A ring that is lost to a race only
+//! delays a look.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::time::Duration;
+
+use super::Entry;
+use crate::os::clock;
+use crate::os::process::{wait, wake};
+use crate::sync::MAIN_LANE;
+use crate::thread::{Slot, lease};
+
+const QUIET: u32 = 0;
+const LONG_SLEEP: u32 = 1;
+const RUNG: u32 = 2;
+const ORDERED: u32 = 4;
+
+#[derive(Default)]
+pub(crate) struct Bell(AtomicU32);
+
+impl Bell {
+    /// Ends the sampler's sleep, or its next. It then sees what the caller has written.
+    pub(crate) fn ring_for_order(&self) {
+        self.0.fetch_or(ORDERED, AcqRel);
+        wake(&self.0);
+    }
+
+    /// Sleeps for at most `limit`. A thread that wakes cuts the sleep short only if it `is_long`. Returns whether any
+    /// has woken since the last call.
+    pub(crate) fn sleep(&self, limit: Duration, is_long: bool) -> bool {
+        let state = if is_long { self.0.fetch_or(LONG_SLEEP, AcqRel) | LONG_SLEEP } else { self.0.load(Acquire) };
+        if state & ORDERED == 0 && state != LONG_SLEEP | RUNG {
+            wait(&self.0, state, limit);
+        }
+        self.0.swap(QUIET, AcqRel) & RUNG != 0
+    }
+
+    fn ring(&self) {
+        if self.0.fetch_or(RUNG, Relaxed) == LONG_SLEEP {
+            wake(&self.0);
+        }
+    }
+}
+
+impl Slot {
+    pub(crate) fn let_doze(&self) {
+        if !self.sampling.is_dozing.swap(true, Relaxed) {
+            self.lanes[MAIN_LANE].lease.fetch_or(lease::SLOW, Relaxed);
+        }
+    }
+}
+
+impl Entry {
+    /// Call as the thread records, in a lane that is attached.
+    pub(crate) fn end_doze(&self) {
+        let state = &self.slot.sampling;
+        if state.is_dozing.load(Relaxed) && state.is_dozing.swap(false, Relaxed) {
+            state.woke.store(clock::monotonic_ns(), Relaxed);
+            self.session().bell.ring();
+        }
+    }
+}

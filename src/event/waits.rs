@@ -1,0 +1,74 @@
+//! Keeps the stack of a wait in cells for as long as it lasts, so that every window of the recording has it.
+//!
+//! The slice that opens a wait may be overwritten long before the wait ends. So its stack is also a blob, which is put
+//! back in the ring beside the slice that ends the wait. Only the sampler's thread writes either.
+
+use super::entry::Entry;
+use super::record::{HEAD, Record};
+use super::sample::Place;
+use crate::buffer::Counts;
+use crate::buffer::cells::{Cell, blob};
+use crate::buffer::layout::Word;
+use crate::buffer::wire::{Identity, note};
+use crate::sync::atomic::Ordering::{Relaxed, Release};
+use crate::sync::atomic::fence;
+
+/// A blob, which its holder must [forget](Entry::forget_wait), once.
+pub(crate) struct KeptWait {
+    session: u32,
+    first: u32,
+}
+
+impl Entry {
+    /// Readers see it only once it is [shown](Self::show_wait).
+    pub(crate) fn keep_wait(&self, who: &Identity, place: &Place) -> Option<KeptWait> {
+        let (session, pool) = (self.session(), &self.session().pool);
+        let mut draft = Record::draft(self, HEAD);
+        draft.thread(who)?;
+        draft.place(place)?;
+        if place.is_cut() {
+            // The slice with the same stack counts it.
+            pool.header(Word::CutStacks).fetch_sub(1, Relaxed);
+        }
+        let first = pool.take_cells(1, false)?;
+        let cell = pool.cell(first)?;
+        cell.describe(blob::WAIT, 0);
+        cell.thread.store(who.serial, Relaxed);
+        if pool.append_blob(cell, draft.bytes(), || pool.take_cells(1, false)).is_none() {
+            pool.free_blob(first);
+            return None;
+        }
+        Some(KeptWait { session: session.id, first })
+    }
+
+    /// `since` is the time of the slice that opened it.
+    pub(crate) fn show_wait(&self, wait: &KeptWait, since: u64) {
+        if let Some(cell) = self.cell_of(wait) {
+            cell.stamp.store(since, Release);
+        }
+    }
+
+    /// `until` is the time of the slice that ends it.
+    pub(crate) fn recall_wait(&self, wait: &KeptWait, until: u64) {
+        let Some(cell) = self.cell_of(wait) else { return };
+        let len = cell.len.load(Relaxed) as usize;
+        self.write(until, note::WAS_BLOCKED, Counts::Nothing, |record| {
+            let len = self.session().pool.read_blob(cell, record.reserve(len)?);
+            record.add(len);
+            Some(())
+        });
+    }
+
+    pub(crate) fn forget_wait(&self, wait: &KeptWait) {
+        if let Some(cell) = self.cell_of(wait) {
+            cell.stamp.store(0, Relaxed);
+            fence(Release);
+            self.session().pool.free_blob(wait.first);
+        }
+    }
+
+    /// A sampler that `stop` has given up on may wake in a later recording.
+    fn cell_of(&self, wait: &KeptWait) -> Option<&Cell> {
+        self.session().pool.cell(wait.first).filter(|_| self.session().id == wait.session)
+    }
+}

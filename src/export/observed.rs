@@ -1,0 +1,127 @@
+//! What the sampler has recorded of one thread, cut to the profile's stretch of time.
+
+use std::ops::Range;
+
+use super::stacks::Node;
+use crate::buffer::budget::Budget;
+use crate::buffer::wire::{Sample, Slice};
+use crate::profile::Ns;
+
+#[derive(Clone, Copy)]
+pub(super) struct Running {
+    pub(super) time: Ns,
+    pub(super) weight: Ns,
+    pub(super) short_weight: Ns,
+    pub(super) cpu: u64,
+    pub(super) is_tick: bool,
+    /// The thousandths of its weight that may have been spent elsewhere.
+    pub(super) doubt: u16,
+    pub(super) stack: Node,
+}
+
+impl Running {
+    pub(super) fn new(time: Ns, sample: Sample, stack: Node) -> Self {
+        let Sample { cpu, weight, short_weight, is_tick } = sample;
+        Self { time, weight: weight as Ns, short_weight: short_weight as Ns, cpu, is_tick, doubt: 0, stack }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Account {
+    pub(super) end: Ns,
+    pub(super) slice: Slice,
+    /// The thread's stack, if it was blocked at the end.
+    pub(super) blocked_in: Node,
+    /// The part of its CPU time that no sample can stand for.
+    pub(super) unreachable: u64,
+}
+
+impl Account {
+    pub(super) fn new(end: Ns, slice: Slice, blocked_in: Node) -> Self {
+        Self { end, slice, blocked_in, unreachable: 0 }
+    }
+
+    pub(super) fn start(&self) -> Ns {
+        self.end - self.slice.wall as Ns
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Observed {
+    pub(super) running: Vec<Running>,
+    pub(super) accounts: Vec<Account>,
+    /// The last that is known of it from before the profile's start: when, and where it was blocked if it was.
+    pub(super) earlier: Option<(Ns, Node)>,
+    /// The first account that says which wait it began in: its end, and that wait.
+    pub(super) recalled: Option<(Ns, Node)>,
+    /// Stretches of time in which it kept step with the ticks, each with the doubt that this casts on its samples.
+    pub(super) doubts: Vec<(Range<Ns>, u16)>,
+    /// It has ended with little CPU time.
+    pub(super) is_short: bool,
+    /// Its CPU time is shown with that of the other short threads.
+    pub(super) is_pooled: bool,
+    /// It is no thread, but all those short ones together.
+    pub(super) is_pool: bool,
+}
+
+impl Observed {
+    /// Sorts what was gathered, and cuts it to `start..end`. A thread that was last seen blocked stayed so to the end.
+    pub(super) fn settle(&mut self, start: Ns, end: Ns, budget: &Budget) {
+        budget.sort_by_key(&mut self.running, |sample| sample.time);
+        budget.sort_by_key(&mut self.accounts, |account| account.end);
+        self.cast_doubts(budget);
+        self.begin_at(start, budget);
+        if let Some(&last) = self.accounts.last().filter(|last| last.blocked_in.is_some() && last.end < end) {
+            let woke =
+                self.running.iter().find(|sample| sample.time > last.end).map(|sample| sample.time - sample.weight);
+            let wall = (woke.unwrap_or(end) - last.end).max(0);
+            let slice = Slice { wall: wall as u64, still: wall as u64, ..Slice::default() };
+            budget.push(&mut self.accounts, Account { end: last.end + wall, slice, ..last });
+        }
+    }
+
+    /// Cuts the first account, and puts an empty one before it for a wait that began earlier.
+    fn begin_at(&mut self, start: Ns, budget: &Budget) {
+        let first = self.accounts.first_mut().map(|first| {
+            first.slice = without_first((start - first.start()).max(0) as u64, first.slice);
+            *first
+        });
+        let recalled = self.recalled.filter(|(time, _)| first.is_some_and(|first| first.end == *time));
+        if let Some((_, blocked_in @ Some(_))) = recalled.or(self.earlier) {
+            let end = first.map_or(start, |first| first.start());
+            budget.push(&mut self.accounts, Account::new(end, Slice::default(), blocked_in));
+            let pushed = self.accounts.len().min(1);
+            self.accounts.rotate_right(pushed);
+        }
+    }
+
+    fn cast_doubts(&mut self, budget: &Budget) {
+        // Of the verdicts with one start, the last counts.
+        budget.sort_by_key(&mut self.doubts, |(range, _)| (range.start, -range.end));
+        self.doubts.dedup_by_key(|(range, _)| range.start);
+        for (range, doubt) in &self.doubts {
+            let first = self.running.partition_point(|sample| sample.time <= range.start);
+            for sample in self.running[first..].iter_mut().take_while(|sample| sample.time <= range.end) {
+                sample.doubt = sample.doubt.max(*doubt);
+            }
+        }
+    }
+
+    pub(super) fn has_blocked(&self) -> bool {
+        self.accounts.iter().any(|account| account.blocked_in.is_some())
+    }
+
+    pub(super) fn on_cpu(&self) -> Ns {
+        self.accounts.iter().fold(0, |sum: Ns, account| sum.saturating_add(account.slice.on_cpu as Ns))
+    }
+}
+
+/// A slice opens with the time for which it stayed still. The order of the rest is not known.
+fn without_first(time: u64, slice: Slice) -> Slice {
+    let wall = slice.wall.saturating_sub(time);
+    if time <= slice.still {
+        return Slice { wall, still: slice.still - time, ..slice };
+    }
+    let kept = wall as f64 / slice.wall.saturating_sub(slice.still).max(1) as f64;
+    Slice { wall, still: 0, ..Slice::from_numbers(slice.numbers().map(|number| (number as f64 * kept) as u64)) }
+}

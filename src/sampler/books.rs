@@ -1,0 +1,61 @@
+//! Sets the process's CPU clock against the clocks of the threads that the sampler has looked at.
+//!
+//! What is left over was used by threads that ended before they were watched, and by others after their last look.
+
+use super::sources::Sources;
+use crate::buffer::wire::{Balance, note};
+use crate::event::{Entry, Purpose};
+use crate::os::{thread, timers};
+
+/// CPU clocks at their last look, summed.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Clocks {
+    pub(super) all: u64,
+    /// Those of the profiler's other threads among them.
+    pub(super) ours: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Books {
+    /// `None` before the first reading, and in a pause.
+    last: Option<Reading>,
+    /// What has been left over in this recording. It falls when a look finds that a thread has used some of it.
+    unseen: i64,
+}
+
+#[derive(Clone, Copy)]
+struct Reading {
+    time: u64,
+    left_over: i64,
+    ours: u64,
+}
+
+impl Books {
+    /// `deaf` is as in a [`Balance`].
+    pub(super) fn balance(&mut self, now: u64, threads: Clocks, deaf: u64, sources: &Sources) {
+        // With a filter, there is no telling whether an unseen thread was wanted.
+        if !sources.session.threads.is_open() {
+            return;
+        }
+        let Some((own, process)) = timers::cpu_time(thread::tid()).zip(timers::process_cpu_time()) else { return };
+        let left_over = process.wrapping_sub(threads.all + own) as i64;
+        let reading = Reading { time: now, left_over, ours: threads.ours + own };
+        let Some(last) = self.last.replace(reading) else { return };
+        let before = self.unseen;
+        self.unseen += left_over - last.left_over;
+        let balance = Balance {
+            wall: now.saturating_sub(last.time),
+            unseen_before: before.max(0) as u64,
+            unseen: self.unseen.max(0) as u64,
+            ours: reading.ours.saturating_sub(last.ours),
+            deaf,
+        };
+        if let Ok(entry) = Entry::enter(Purpose::Upkeep) {
+            entry.write_numbers(note::BALANCE, None, balance.numbers());
+        }
+    }
+
+    pub(super) fn pause(&mut self) {
+        self.last = None;
+    }
+}

@@ -1,0 +1,134 @@
+//! Finds out whether a thread that only the ticks sample keeps step with them, as a loop that is paced by the clock may.
+//!
+//! Its samples then always fall in the same part of the loop. No other source can signal it without the risk of `EINTR`,
+//! but its stack can be read from outside at any time. A [`Probe`] notes the return addresses on it, and counts how often
+//! each is in its place at a tick, and how often in between. Chance aside, the two differ only for such a loop, and by
+//! the share of its time that the samples have wrong. A [`Pace`] sees another sign: a thread that sleeps in its loop
+//! meets far more ticks than its CPU time would have it, or far fewer.
+//!
+//! Shares are in thousandths.
+
+use crate::stack::{Memory, RemoteStack, modules};
+
+/// How much of a stack is looked at, and how many of the addresses there.
+const WINDOW: usize = 8 << 10;
+const WORDS: usize = 64;
+/// A probe is done after this many readings of each kind.
+const ENOUGH: u32 = 256;
+/// The square of how many standard errors apart two counts must be. Each probe tries many words, several times.
+const SIGNIFICANT: f64 = 25.0;
+
+#[derive(Clone, Copy)]
+struct Word {
+    offset: usize,
+    value: u64,
+    /// How often it was in its place: between ticks, and at them.
+    matches: [u32; 2],
+}
+
+pub(super) struct Probe {
+    start: u64,
+    words: [Word; WORDS],
+    len: usize,
+    /// Between ticks, and at them.
+    readings: [u32; 2],
+}
+
+impl Probe {
+    /// Takes the addresses that are on a stack now, from `sp` up.
+    pub(super) fn new(sp: u64, memory: &mut RemoteStack) -> Option<Self> {
+        let mut probe = Self {
+            start: sp & !7,
+            words: [Word { offset: 0, value: 0, matches: [0; 2] }; _],
+            len: 0,
+            readings: [0; 2],
+        };
+        memory.forget_stack();
+        let stack =
+            (0..WINDOW).step_by(8).map_while(|offset| Some((offset, memory.word(probe.start + offset as u64)?)));
+        for (word, (offset, value)) in probe.words.iter_mut().zip(stack.filter(|word| modules::is_in_any(word.1))) {
+            (word.offset, word.value) = (offset, value);
+            probe.len += 1;
+        }
+        (probe.len != 0).then_some(probe)
+    }
+
+    /// Reads the stack again. The reading counts if `is_valid` says afterwards that the thread was running.
+    pub(super) fn read(&mut self, is_at_tick: bool, memory: &mut RemoteStack, is_valid: impl FnOnce() -> bool) {
+        let (mut bytes, words) = ([0; WINDOW], &mut self.words[..self.len]);
+        let bytes = &mut bytes[..words[words.len() - 1].offset + 8];
+        if memory.copy(self.start, bytes) && is_valid() {
+            self.readings[usize::from(is_at_tick)] += 1;
+            for word in words {
+                word.matches[usize::from(is_at_tick)] +=
+                    u32::from(bytes[word.offset..][..8] == word.value.to_ne_bytes());
+            }
+        }
+    }
+
+    /// The readings of the rarer kind.
+    pub(super) fn progress(&self) -> u32 {
+        self.readings[0].min(self.readings[1])
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.progress() >= ENOUGH
+    }
+
+    /// The share of the thread's time that the ticks are sure to have wrong.
+    pub(super) fn doubt(&self) -> u64 {
+        self.words[..self.len].iter().map(|word| difference(word.matches, self.readings)).max().unwrap_or(0)
+    }
+}
+
+/// Between two shares, each given as a count out of a number of readings; 0 if chance could explain it.
+fn difference(matches: [u32; 2], readings: [u32; 2]) -> u64 {
+    // With fewer, the counts are too far from a normal distribution.
+    if readings.iter().any(|readings| *readings < 16) {
+        return 0;
+    }
+    let ([between, at], [all_between, all_at]) = (matches.map(f64::from), readings.map(f64::from));
+    let (difference, mean) = (at / all_at - between / all_between, (at + between) / (all_at + all_between));
+    let variance = mean * (1.0 - mean) * (1.0 / all_at + 1.0 / all_between);
+    if difference * difference > SIGNIFICANT * variance { (difference.abs() * 1000.0) as u64 } else { 0 }
+}
+
+/// A thread's samples and CPU time at some moment, to set the later ones against.
+#[derive(Clone, Copy)]
+pub(super) struct Pace {
+    /// In the clock's ticks.
+    pub(super) since: u64,
+    pub(super) samples: u64,
+    pub(super) cpu: u64,
+}
+
+impl Pace {
+    /// A verdict is final once the CPU time should have given this many samples.
+    pub(super) const ENOUGH: u64 = 100;
+
+    /// The share of the thread's time that the ticks cannot vouch for, given how many of them it should have met.
+    pub(super) fn doubt(expected: u64, samples: u64) -> u64 {
+        let (less, more) = (expected.min(samples), expected.max(samples));
+        // A crowded CPU alone moves the count by less than this.
+        let is_far = samples > 2 * expected || 3 * samples < expected;
+        if is_far && samples != 0 && (more - less).pow(2) > SIGNIFICANT as u64 * (more + less) {
+            1000 - 1000 * less / more
+        } else {
+            0
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chance_is_not_taken_for_lockstep() {
+        assert_eq!(difference([50, 70], [128, 128]), 0);
+        assert_eq!(difference([0, 8], [8, 8]), 0);
+        assert_eq!(difference([64, 128], [128, 128]), 500);
+        assert_eq!([(100, 140), (100, 60), (4, 12)].map(|(expected, met)| Pace::doubt(expected, met)), [0; 3]);
+        assert_eq!([(100, 250), (100, 10)].map(|(expected, met)| Pace::doubt(expected, met)), [600, 900]);
+    }
+}

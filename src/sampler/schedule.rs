@@ -1,0 +1,95 @@
+//! Decides when the sampler's next round is.
+//!
+//! Rounds come at random, so that no loop of the program's can keep step with them. On request, some come just before
+//! one of the kernel's ticks instead: what they arm, or see, is then what that tick finds.
+
+use crate::os::ticks::Ticks;
+
+const MICROSECOND: u64 = 1000;
+/// A thread is still where a tick will find it, if that comes within this time.
+const NEAR: u64 = 150 * MICROSECOND;
+/// Finding the ticks takes a spin, so a failure is not tried again at once.
+const RETRY: u64 = 100_000_000;
+
+pub(super) struct Random(u64);
+
+impl Random {
+    pub(super) fn new(seed: u64) -> Self {
+        Self(seed)
+    }
+
+    /// It only has to be unrelated to what the program does.
+    pub(super) fn below(&mut self, limit: u64) -> u64 {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        ((u128::from(self.0) * u128::from(limit)) >> 64) as u64
+    }
+}
+
+/// The tick that a round comes before.
+#[derive(Clone, Copy)]
+pub(super) struct Tick {
+    pub(super) time: u64,
+}
+
+impl Tick {
+    pub(super) fn is_near(self, now: u64) -> bool {
+        self.time.abs_diff(now) < NEAR
+    }
+}
+
+pub(super) struct Schedule {
+    random: Random,
+    /// `None` if no timer follows the ticks.
+    tick_period: Option<u64>,
+    ticks: Option<Ticks>,
+    next_search: u64,
+    /// How long before a tick to wake. It follows how long waking and arming take on this machine.
+    lead: u64,
+    /// The last tick that was aimed at, and whether the coming round is for it.
+    aim: (u64, bool),
+}
+
+impl Schedule {
+    pub(super) fn new(tick_period: Option<u64>, now: u64) -> Self {
+        Self { random: Random::new(now), tick_period, ticks: None, next_search: 0, lead: NEAR, aim: (0, false) }
+    }
+
+    /// Measures when the ticks come, if that is not known yet.
+    pub(super) fn find_ticks(&mut self, now: u64) {
+        if self.ticks.is_none() && now >= self.next_search {
+            (self.ticks, self.next_search) = (self.tick_period.and_then(Ticks::find), now + RETRY);
+        }
+    }
+
+    /// Returns how long to sleep, which is `wanted` on average, or less for a round before every `spacing` ticks.
+    pub(super) fn plan(&mut self, now: u64, wanted: u64, spacing: Option<u64>) -> u64 {
+        self.aim.1 = false;
+        if let Some((ticks, spacing)) = self.ticks.zip(spacing) {
+            let mut tick = now + ticks.until_next();
+            while tick < now + self.lead || tick + ticks.period / 2 < self.aim.0 + spacing * ticks.period {
+                tick += ticks.period;
+            }
+            if tick - self.lead - now <= wanted + wanted / 2 {
+                self.aim = (tick, true);
+                return tick - self.lead - now;
+            }
+        }
+        wanted / 2 + self.random.below(wanted)
+    }
+
+    /// The tick that this round is for, unless something else has woken the sampler early.
+    pub(super) fn tick(&self, now: u64) -> Option<Tick> {
+        (self.aim.1 && now + self.lead >= self.aim.0).then_some(Tick { time: self.aim.0 })
+    }
+
+    /// Call when the work that had to come before `tick` is done. About one round in eight is then late.
+    pub(super) fn adapt(&mut self, tick: Tick, now: u64) {
+        if now < tick.time {
+            self.lead -= MICROSECOND;
+        } else if now - tick.time < NEAR {
+            // Any later, and the sampler has waited for a CPU, which no lead would help.
+            self.lead += 7 * MICROSECOND;
+        }
+        self.lead = self.lead.clamp(20 * MICROSECOND, 600 * MICROSECOND);
+    }
+}

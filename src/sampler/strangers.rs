@@ -1,0 +1,158 @@
+//! Samples threads that end too soon to be worth a [`Watch`](super::watch::Watch).
+//!
+//! A CPU timer fires only on a tick, so it need only exist during one. While threads die young, the sampler lists them
+//! just before each tick, and gives some of the new ones a timer that fires once. Each such sample stands for a tick's
+//! worth of all their time. The threads themselves do nothing, so starting one costs what it did, and none makes a call
+//! that its sandbox may forbid.
+
+use super::BIRTH;
+use super::schedule::Tick;
+use super::sources::{Rationed, Sources};
+use super::timer::SlotTimer;
+use crate::os::mapped_vec::MappedVec;
+use crate::os::procfs::TaskFile;
+use crate::os::{signal, thread, timers};
+use crate::thread::{Slot, registry};
+
+/// A thread that ends within this time of being found has died young.
+const YOUNG: u64 = 8_000_000;
+/// For how long after that more are expected to.
+const CHURN: u64 = 2_000_000_000;
+/// How many get a timer for one tick. Each takes some 20 µs, and the tick does not wait.
+const MOST_ARMED: usize = 4;
+/// How many ticks that the sampler has missed a sample may stand for, beside its own.
+const MOST_MISSED: u64 = 3;
+/// What each new finding leaves of the earlier ones.
+const FADING: f64 = 0.98;
+
+#[derive(Clone, Copy)]
+pub(super) struct Stranger {
+    pub(super) tid: u32,
+    pub(super) found: u64,
+    /// When it was last known not to exist, unless it is older than the recording.
+    pub(super) unseen_since: Option<u64>,
+    is_listed: bool,
+}
+
+struct Armed<'a> {
+    slot: &'static Slot,
+    serial: u32,
+    _timer: Rationed<'a, SlotTimer>,
+}
+
+/// The threads that have been listed, and have no watch.
+#[derive(Default)]
+pub(super) struct Strangers<'a> {
+    /// In order of tid, but for those that the present listing has added.
+    all: MappedVec<Stranger>,
+    sorted: usize,
+    churn_until: u64,
+    armed: [Option<Armed<'a>>; MOST_ARMED],
+    /// The time of the last tick that they were armed for.
+    covered: u64,
+    /// How many have lately been found to take our signal, and to block it.
+    tried: [f64; 2],
+}
+
+impl<'a> Strangers<'a> {
+    /// Returns false if there is no memory for it.
+    pub(super) fn list(&mut self, tid: u32, now: u64, unseen_since: Option<u64>) -> bool {
+        match self.all[..self.sorted].binary_search_by_key(&tid, |stranger| stranger.tid) {
+            Ok(known) => self.all[known].is_listed = true,
+            Err(_) => return self.all.push(Stranger { tid, found: now, unseen_since, is_listed: true }),
+        }
+        true
+    }
+
+    /// Forgets those that have not been listed since the last call.
+    pub(super) fn end_listing(&mut self) {
+        self.all.retain_mut(|stranger| std::mem::take(&mut stranger.is_listed));
+        self.all.sort_unstable_by_key(|stranger| stranger.tid);
+        self.sorted = self.all.len();
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    /// A thread that was found at `found` has ended, or was already ending.
+    pub(super) fn note_end(&mut self, found: u64, now: u64) {
+        if now.saturating_sub(found) < YOUNG {
+            self.churn_until = now + CHURN;
+        }
+    }
+
+    pub(super) fn are_dying_young(&self, now: u64) -> bool {
+        now < self.churn_until
+    }
+
+    /// Passes on those that should get a watch: all, or while threads die young, those that have lasted for `probation`.
+    pub(super) fn hand_over(&mut self, now: u64, probation: u64, mut adopt: impl FnMut(Stranger) -> bool) {
+        let (probation, mut is_any_gone) = (if self.are_dying_young(now) { probation } else { 0 }, false);
+        self.all.retain_mut(|stranger| {
+            let is_ready = now - stranger.found >= probation;
+            is_any_gone |= is_ready && !adopt(*stranger);
+            !is_ready
+        });
+        self.sorted = self.all.len();
+        // Those that are left will mostly be gone by the next listing.
+        if is_any_gone || self.sorted != 0 {
+            self.note_end(now, now);
+        }
+    }
+
+    /// Has `tick` sample some of them. Call right after a listing.
+    pub(super) fn arm(&mut self, tick: Tick, sources: &'a Sources) {
+        self.disarm(sources);
+        let Some(ours) = sources.signal.get() else { return };
+        let count = self.all.len();
+        let (first, chosen) = (sources.random_below(count as u64) as usize, count.min(MOST_ARMED));
+        let time = tick.time.saturating_sub(self.covered).min((1 + MOST_MISSED) * sources.timer_spacing());
+        if sources.stops.now() >= tick.time {
+            return;
+        }
+        for (armed, stranger) in self.armed.iter_mut().zip(self.all.iter().cycle().skip(first).take(chosen)) {
+            let Ok(stat) = TaskFile::open(stranger.tid, "stat").and_then(|file| file.stat()) else { continue };
+            if !stat.is_runnable || stat.is_exiting || stat.name.starts_with(thread::OUR_PREFIX.as_bytes()) {
+                continue;
+            }
+            // Our signal would wait for such a thread to let it into a `ppoll`. Every thread is born so.
+            let is_deaf = stat.blocked_signals & signal::bit(ours) != 0;
+            if !is_deaf || timers::cpu_time(stranger.tid).is_some_and(|cpu| cpu > BIRTH) {
+                self.tried = self.tried.map(|count| count * FADING);
+                self.tried[usize::from(is_deaf)] += 1.0;
+            }
+            if is_deaf {
+                continue;
+            }
+            let Some(slot) = registry::watch(stranger.tid) else { continue };
+            let serial = slot.serial();
+            *armed = sources.arm_once(slot, time * count as u64 / chosen as u64).map(|_timer| Armed {
+                slot,
+                serial,
+                _timer,
+            });
+        }
+        if sources.stops.now() < tick.time {
+            self.covered = tick.time;
+        }
+    }
+
+    /// In thousandths.
+    pub(super) fn deaf_share(&self) -> u64 {
+        (1000.0 * self.tried[1] / (self.tried[0] + self.tried[1]).max(1.0)) as u64
+    }
+
+    pub(super) fn disarm(&mut self, sources: &Sources) {
+        for armed in self.armed.iter_mut().filter_map(Option::take) {
+            sources.survey_sandbox();
+            registry::unwatch(armed.slot, armed.serial);
+        }
+    }
+
+    pub(super) fn clear(&mut self, sources: &Sources) {
+        self.disarm(sources);
+        self.all.clear();
+        self.sorted = 0;
+    }
+}

@@ -1,0 +1,121 @@
+//! Reads what changes seldom about a thread, and decides whether and how it is sampled.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Gone, MS, Watch};
+use crate::event::lifecycle;
+use crate::os::procfs::{Stat, TaskFile};
+use crate::os::{signal, thread};
+use crate::sampler::BIRTH;
+use crate::sampler::ledger::{Ledger, Seen, Totals};
+use crate::sampler::report::Warning;
+use crate::sampler::sources::Sources;
+
+/// How often an active thread's name, signal mask and migrations are read.
+const REVIEW: u64 = 128 * MS;
+/// The perf clock adds some 9 µs to each context switch, so above this many a second a thread does without.
+const MOST_SWITCHES: u64 = 2500;
+
+impl<'a> Watch<'a> {
+    pub(super) fn review(&mut self, sources: &'a Sources) -> Result<(), Gone> {
+        let Some(Stat { name, blocked_signals, is_zombie, .. }) = self.read("stat", TaskFile::stat)? else {
+            self.reviewed.time = self.looked.0;
+            return Ok(());
+        };
+        self.rename(&name)?;
+        let before = self.reviewed;
+        if before.cpu == self.cpu && before.time != self.looked.0 && self.ledger.is_some() && self.doubts == 0 {
+            self.reviewed.time = self.looked.0;
+        } else {
+            self.reviewed = self.totals(sources)?;
+            if let Some(moves) = self.read("sched", TaskFile::moves)? {
+                (self.reviewed.migrations, self.known_waits) = (moves.migrations, moves.waits);
+            }
+            self.review_in = (self.review_in * 2).min(REVIEW);
+        }
+        if is_zombie || self.is_ours || !sources.session.threads.admits_thread(&self.identity) {
+            self.close_ledger(sources);
+            self.drop_sources(sources);
+            return Ok(());
+        }
+        if self.ledger.is_none() {
+            // If it is only now admitted, it has been where it is since it last ran.
+            self.ledger = Some(Ledger::open(Totals { time: self.active, ..self.reviewed }));
+            self.seen = if sources.settings.is_wall { Seen::OnCpu } else { Seen::NotAsked };
+        }
+        self.choose_sources(before, blocked_signals, sources)
+    }
+
+    /// `name` is the kernel's.
+    fn rename(&mut self, name: &[u8]) -> Result<(), Gone> {
+        let identity = self.slot.identity_or_named(name);
+        if identity.serial != self.identity.serial {
+            return Err(Gone);
+        }
+        // It may have no further slice to carry its new name.
+        if self.ledger.is_some() && identity.name() != self.identity.name() {
+            lifecycle::note_name(&identity);
+        }
+        (self.identity, self.is_ours) = (identity, name.starts_with(thread::OUR_PREFIX.as_bytes()));
+        Ok(())
+    }
+
+    fn choose_sources(&mut self, before: Totals, blocked_signals: u64, sources: &'a Sources) -> Result<(), Gone> {
+        let now = self.reviewed;
+        let switches = now.scheduling.switches.saturating_sub(before.scheduling.switches);
+        let is_calm = switches <= 8 || switches * 1000 * MS < MOST_SWITCHES / 2 * (now.time - before.time);
+        self.is_switching &= !is_calm;
+        self.shed_perf_if_switching(before, now, sources);
+        if let Some(armed) = &self.armed {
+            if armed.perf.is_none() && is_calm && self.review_in == REVIEW && sources.uses_perf.get() {
+                self.rearm(sources, true);
+            }
+        } else if sources.signal.get().is_some_and(|ours| blocked_signals & signal::bit(ours) != 0) || self.listens()? {
+            self.doubts = if now.cpu > BIRTH { 8 } else { 0 };
+            if now.cpu - before.cpu > 10 * MS {
+                sources.warn(Warning::SignalBlocked);
+            }
+        } else if self.doubts != 0 {
+            // On its way out of `ppoll`, a thread still has that call's mask, and the kernel no longer names the call.
+            (self.doubts, self.review_in) = (self.doubts - 1, 2 * MS);
+        } else {
+            self.rearm(sources, is_calm);
+        }
+        Ok(())
+    }
+
+    pub(super) fn shed_perf_if_switching(&mut self, before: Totals, now: Totals, sources: &'a Sources) {
+        let switches = now.scheduling.switches.saturating_sub(before.scheduling.switches);
+        self.is_switching |= switches > 32 && switches * 1000 * MS > MOST_SWITCHES * (now.time - before.time);
+        if self.is_switching && self.armed.as_ref().is_some_and(|armed| armed.perf.is_some()) {
+            self.rearm(sources, false);
+        }
+    }
+
+    /// Whether the thread has been seen to wait in a way that our signal would disturb.
+    fn listens(&self) -> Result<bool, Gone> {
+        let listens = self.read("syscall", TaskFile::blocked)?.flatten().is_some_and(|blocked| blocked.listens());
+        Ok(self.slot.sampling.listens.fetch_or(listens, Relaxed) || listens)
+    }
+
+    fn rearm(&mut self, sources: &'a Sources, wants_perf: bool) {
+        self.check_pace(true, sources);
+        self.drop_sources(sources);
+        self.armed = sources.arm(self.slot, wants_perf);
+        self.restart_pace();
+        self.end_probe();
+    }
+
+    pub(super) fn drop_sources(&mut self, sources: &Sources) {
+        if self.armed.is_some() {
+            sources.survey_sandbox();
+            self.armed = None;
+        }
+    }
+
+    /// Has the thread armed anew at its next look.
+    pub(in crate::sampler) fn disarm(&mut self, sources: &Sources) {
+        self.drop_sources(sources);
+        self.review_in = MS / 2;
+    }
+}

@@ -1,0 +1,56 @@
+//! Records how much of a thread's time its samples cannot vouch for, where it [keeps step](crate::sampler::lockstep)
+//! with the ticks.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{MS, Watch};
+use crate::event::{Entry, Purpose};
+use crate::sampler::lockstep::Pace;
+use crate::sampler::report::Warning;
+use crate::sampler::sources::Sources;
+
+impl Watch<'_> {
+    fn has_ticks_alone(&self) -> bool {
+        self.is_same_thread() && self.armed.as_ref().is_some_and(|armed| armed.perf.is_none())
+    }
+
+    pub(in crate::sampler) fn is_busy_on_ticks_alone(&self, now: u64) -> bool {
+        self.has_ticks_alone() && now.saturating_sub(self.active) < 100 * MS && self.samples() >= 8
+    }
+
+    pub(in crate::sampler) fn last_sp(&self) -> u64 {
+        self.slot.sampling.sp.load(Relaxed)
+    }
+
+    pub(in crate::sampler) fn end_probe(&mut self) {
+        // A verdict is known by its start, which must not be that of the pace's.
+        self.probed = self.looked.1 - 1;
+    }
+
+    pub(super) fn restart_pace(&mut self) {
+        self.pace = Pace { since: self.looked.1, samples: self.slot.sampling.samples.load(Relaxed), cpu: self.cpu };
+    }
+
+    /// With `is_urgent`, it gives a verdict on as much as there is.
+    pub(super) fn check_pace(&mut self, is_urgent: bool, sources: &Sources) {
+        let expected = (self.cpu - self.pace.cpu) / sources.timer_spacing();
+        if !self.has_ticks_alone() || (expected < Pace::ENOUGH && !is_urgent) {
+            return;
+        }
+        let samples = self.slot.sampling.samples.load(Relaxed).saturating_sub(self.pace.samples);
+        self.doubt_samples(self.pace.since, Pace::doubt(expected, samples), sources);
+        if expected >= Pace::ENOUGH {
+            self.restart_pace();
+        }
+    }
+
+    /// `since` is in the clock's ticks, and `share` in thousandths.
+    pub(in crate::sampler) fn doubt_samples(&self, since: u64, share: u64, sources: &Sources) {
+        if share != 0
+            && let Ok(entry) = Entry::enter(Purpose::Upkeep)
+        {
+            entry.write_doubt(&self.identity, since, share);
+            sources.warn(Warning::InStep);
+        }
+    }
+}
