@@ -84,7 +84,8 @@ impl<'a> Roster<'a> {
         }
         // A thread that has ended unnoticed hides a new one from the count, but only until its next look.
         let is_unchanged = self.strangers.count() == 0 && self.tasks.count() == Some(self.watches.len() + 1);
-        let is_listed = is_unchanged || now >= self.next_listing;
+        // A tick does not come again, so its listing may be paid for afterwards.
+        let is_listed = is_unchanged || now + if tick.is_some() { 4 * MS } else { 0 } >= self.next_listing;
         if is_unchanged {
             self.listed = self.listed.map(|_| now);
         } else if is_listed {
@@ -155,7 +156,7 @@ impl<'a> Roster<'a> {
         });
         self.strangers.end_listing();
         // Listing takes long with many threads, and gets at most a twentieth of our time.
-        self.next_listing = now + spent().saturating_sub(before).min(SECOND / 500) * 20;
+        self.next_listing = self.next_listing.max(now) + spent().saturating_sub(before).min(SECOND / 500) * 20;
         self.listed = Some(now);
         if listing.is_err() {
             self.sources.warn(Warning::Unlisted);
