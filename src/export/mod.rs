@@ -13,6 +13,7 @@ mod file;
 mod frames;
 mod gather;
 mod graphs;
+mod interruptions;
 mod json;
 mod markers;
 mod meta;

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 
+use super::interruptions;
 use super::observed::{Account, Observed, Running};
 use super::stacks::Node;
 use crate::buffer::budget::Budget;
@@ -56,7 +57,7 @@ impl Observed {
         let grain = Grain { is_wall: grain.is_wall && !self.is_pool, ..grain };
         let mut layout = Layout { thread: self, budget, grain, rows, last_blocked, blocked_in };
         let (mut accounts, mut running) = (&self.accounts[..], &self.running[..]);
-        let scaled_over = if self.is_pool { 4 * SCALED_OVER } else { SCALED_OVER };
+        let scaled_over = if self.is_pool { 10 * SCALED_OVER } else { SCALED_OVER };
         while !accounts.is_empty() && !budget.is_exhausted() {
             let mut on_cpu = 0;
             let len = accounts.iter().position(|account| {
@@ -68,7 +69,9 @@ impl Observed {
             layout.add_group(group, take_until(&mut running, group[group.len() - 1].end));
         }
         running.iter().for_each(|sample| layout.add_running(sample, 1.0));
-        place_interruptions(&layout.rows, grain, budget)
+        interruptions::place(&mut layout.rows, grain);
+        layout.rows.retain(|row| row.weight != 0);
+        layout.rows
     }
 }
 
@@ -110,8 +113,13 @@ impl Layout<'_> {
 
     /// A thread's samples fall short of its time by chance alone, and any more was not really sampled. Short threads on
     /// a crowded machine mostly run between ticks, and the sampler misses many, but what it gets is still a fair draw.
+    /// The fewer those are, the less each may stand for.
     fn most_scale(&self, samples: usize) -> f64 {
-        if self.thread.is_pool { 10.0 } else { 1.0 + (2.0 / (samples as f64).sqrt()).clamp(0.1, 0.5) }
+        if self.thread.is_pool {
+            1.0 + 2.0 * samples as f64
+        } else {
+            1.0 + (2.0 / (samples as f64).sqrt()).clamp(0.1, 0.5)
+        }
     }
 
     /// An account's time between its samples, in its likeliest order.
@@ -203,34 +211,4 @@ impl Layout<'_> {
         row.end = row.end.max(self.rows.last().map_or(Ns::MIN, |last| last.end));
         self.budget.push(&mut self.rows, row);
     }
-}
-
-/// Gives a stack to the time for which a running thread was preempted or stopped, and drops the rows without weight.
-///
-/// A tick that preempts a thread samples it when it runs again, so that sample is the very place. Otherwise the place
-/// lies between the samples on either side, which share the time.
-fn place_interruptions(rows: &[Row], grain: Grain, budget: &Budget) -> Vec<Row> {
-    let is_open = |row: &Row| matches!(row.state, State::Waiting | State::Stopped) && row.stack.is_none();
-    // A moment that no sample has reached does not keep the time from the samples around it.
-    let is_between = |row: &Row| is_open(row) || (row.state == State::Unsampled && row.weight <= grain.row_length);
-    let running = |row: Option<&Row>| row.filter(|row| row.state == State::Running).copied();
-    let (mut placed, mut first) = (Vec::new(), 0);
-    for run in rows.chunk_by(|one, next| is_between(one) && is_between(next)) {
-        let (before, after) = (running(rows[..first].last()), running(rows.get(first + run.len())));
-        first += run.len();
-        for &row in run.iter().filter(|row| row.weight != 0) {
-            let (early, late) = match (before, after) {
-                _ if !is_open(&row) => (row.stack, row.stack),
-                (Some(before), Some(after)) if !after.is_tick => (before.stack, after.stack),
-                _ => [after.or(before).and_then(|sample| sample.stack); 2].into(),
-            };
-            let late_weight = if early == late { row.weight } else { row.weight / 2 };
-            if late_weight != row.weight {
-                let end = (row.end - late_weight).max(placed.last().map_or(Ns::MIN, |last: &Row| last.end));
-                budget.push(&mut placed, Row { end, weight: row.weight - late_weight, stack: early, ..row });
-            }
-            budget.push(&mut placed, Row { weight: late_weight, stack: late, ..row });
-        }
-    }
-    placed
 }

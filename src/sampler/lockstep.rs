@@ -53,11 +53,10 @@ impl Probe {
         (probe.len != 0).then_some(probe)
     }
 
-    /// Reads the stack again. The reading counts if `is_valid` says afterwards that the thread was running.
-    pub(super) fn read(&mut self, is_at_tick: bool, memory: &mut RemoteStack, is_valid: impl FnOnce() -> bool) {
+    pub(super) fn read(&mut self, is_at_tick: bool, memory: &mut RemoteStack) {
         let (mut bytes, words) = ([0; WINDOW], &mut self.words[..self.len]);
         let bytes = &mut bytes[..words[words.len() - 1].offset + 8];
-        if memory.copy(self.start, bytes) && is_valid() {
+        if memory.copy(self.start, bytes) {
             self.readings[usize::from(is_at_tick)] += 1;
             for word in words {
                 word.matches[usize::from(is_at_tick)] +=

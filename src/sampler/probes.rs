@@ -7,9 +7,12 @@ use super::watch::Watch;
 use crate::os::timers;
 use crate::stack::RemoteStack;
 
-const PROBES: usize = 4;
+const PROBES: usize = 16;
+/// In one round, how many are tried, and how many of those may find their thread running.
+const MOST_TRIED: usize = 8;
+const MOST_READ: usize = 4;
 /// A probe moves on after this long, even if its thread has run too little for a verdict.
-const LONGEST: u64 = 10_000_000_000;
+const LONGEST: u64 = 60_000_000_000;
 
 struct Assigned {
     tid: u32,
@@ -46,15 +49,17 @@ impl Probes {
         stack: &mut RemoteStack,
         sources: &Sources,
     ) {
-        for place in &mut self.0 {
+        let (later, earlier) = self.0.split_at_mut(sources.random_below(PROBES as u64) as usize);
+        let mut read = 0;
+        for place in earlier.iter_mut().chain(later).filter(|place| place.is_some()).take(MOST_TRIED) {
             let Some(assigned) = place else { continue };
             let Ok(index) = watches.binary_search_by_key(&assigned.tid, |watch| watch.tid) else {
                 *place = None;
                 continue;
             };
             let (watch, now) = (&mut watches[index], sources.stops.now());
-            if tick.is_none_or(|tick| tick.is_near(now)) {
-                assigned.read(tick.is_some(), watch, stack);
+            if read < MOST_READ && tick.is_none_or(|tick| tick.is_near(now)) {
+                read += usize::from(assigned.read(tick.is_some(), watch, stack));
             }
             let is_done = assigned.probe.as_ref().is_some_and(Probe::is_done)
                 || now - assigned.since > LONGEST
@@ -77,14 +82,16 @@ impl Probes {
 }
 
 impl Assigned {
-    fn read(&mut self, is_at_tick: bool, watch: &Watch, stack: &mut RemoteStack) {
-        let cpu = timers::cpu_time(self.tid);
-        let is_running = || timers::cpu_time(self.tid) != cpu;
+    /// Only time on a CPU is in question, so it returns false unless the thread is on one now.
+    fn read(&mut self, is_at_tick: bool, watch: &Watch, stack: &mut RemoteStack) -> bool {
+        let [cpu, later] = [(); 2].map(|()| timers::cpu_time(self.tid));
         match &mut self.probe {
-            Some(probe) => probe.read(is_at_tick, stack, is_running),
-            None if is_at_tick => self.probe = Probe::new(watch.last_sp(), stack).filter(|_| is_running()),
+            _ if cpu == later => return false,
+            Some(probe) => probe.read(is_at_tick, stack),
+            None if is_at_tick => self.probe = Probe::new(watch.last_sp(), stack),
             None => {}
         }
+        true
     }
 
     fn tell(&mut self, watch: &Watch, sources: &Sources) {

@@ -48,6 +48,8 @@ pub(super) struct Roster<'a> {
     next_listing: u64,
     /// When the number of threads last changed.
     changed: u64,
+    /// When the last round began.
+    glanced: u64,
     past: Past,
     /// When the source and its rate were last worked out, and what was last said of them.
     reported: (u64, Option<Source>, f64),
@@ -70,6 +72,7 @@ impl<'a> Roster<'a> {
             listed: None,
             next_listing: 0,
             changed: 0,
+            glanced: 0,
             past: Past::default(),
             reported: (0, None, 0.0),
         }
@@ -96,7 +99,11 @@ impl<'a> Roster<'a> {
             None if !self.strangers.are_dying_young(now) => self.strangers.disarm(self.sources),
             None => {}
         }
-        self.probes.read(tick, &mut self.watches, &mut self.stack, self.sources);
+        // However many rounds there are between ticks, the probes need only about as many as at them.
+        let since_last = now - std::mem::replace(&mut self.glanced, now);
+        if tick.is_some() || self.sources.random_below(self.sources.timer_spacing()) < since_last {
+            self.probes.read(tick, &mut self.watches, &mut self.stack, self.sources);
+        }
     }
 
     /// The rest of a round. Returns when the next is needed.
@@ -185,7 +192,7 @@ impl<'a> Roster<'a> {
     }
 
     /// Books every thread's time, and releases all timers and descriptors.
-    pub(super) fn dismiss(&mut self) {
+    pub(super) fn dismiss(&mut self, is_for_good: bool) {
         let now = self.sources.stops.now();
         if self.listed.is_some() {
             self.next_listing = 0;
@@ -193,6 +200,9 @@ impl<'a> Roster<'a> {
             self.look(Round { now, slack: 0, someone_woke: false, is_thorough: true });
         }
         self.strangers.clear(self.sources);
+        if is_for_good {
+            self.watches.iter_mut().for_each(Watch::leave_waiting);
+        }
         self.watches.iter_mut().for_each(|watch| self.past.retire(watch, self.sources));
         self.watches.clear();
         self.books.pause();

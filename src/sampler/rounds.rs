@@ -41,7 +41,7 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
         let now = sources.stops.now();
         health::note_round(now);
         let sleep = if session.pool.header(Word::PauseTicks).load(Relaxed) != 0 {
-            roster.dismiss();
+            roster.dismiss(false);
             u64::MAX
         } else {
             let tick = schedule.tick(now);
@@ -70,6 +70,6 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
         someone_woke = session.bell.sleep(Duration::from_nanos(sleep), wanted > period && sleep != u64::MAX);
     }
     if !orders.is_abandoned() {
-        roster.dismiss();
+        roster.dismiss(true);
     }
 }

@@ -8,8 +8,8 @@ use crate::os::ticks::Ticks;
 const MICROSECOND: u64 = 1000;
 /// A thread is still where a tick will find it, if that comes within this time.
 const NEAR: u64 = 150 * MICROSECOND;
-/// Finding the ticks takes a spin, so a failure is not tried again at once.
-const RETRY: u64 = 100_000_000;
+/// Finding the ticks takes a spin, so each try waits this much longer than the last.
+const BACK_OFF: u64 = 5_000_000;
 
 pub(super) struct Random(u64);
 
@@ -42,7 +42,8 @@ pub(super) struct Schedule {
     /// `None` if no timer follows the ticks.
     tick_period: Option<u64>,
     ticks: Option<Ticks>,
-    next_search: u64,
+    /// When to try next, and how many tries there have been.
+    search: (u64, u64),
     /// How long before a tick to wake. It follows how long waking and arming take on this machine.
     lead: u64,
     /// The last tick that was aimed at, and whether the coming round is for it.
@@ -51,13 +52,14 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub(super) fn new(tick_period: Option<u64>, now: u64) -> Self {
-        Self { random: Random::new(now), tick_period, ticks: None, next_search: 0, lead: NEAR, aim: (0, false) }
+        Self { random: Random::new(now), tick_period, ticks: None, search: (0, 0), lead: NEAR, aim: (0, false) }
     }
 
     /// Measures when the ticks come, if that is not known yet.
     pub(super) fn find_ticks(&mut self, now: u64) {
-        if self.ticks.is_none() && now >= self.next_search {
-            (self.ticks, self.next_search) = (self.tick_period.and_then(Ticks::find), now + RETRY);
+        if self.ticks.is_none() && now >= self.search.0 {
+            self.ticks = self.tick_period.and_then(Ticks::find);
+            self.search = (now + self.search.1 * BACK_OFF, self.search.1 + 1);
         }
     }
 

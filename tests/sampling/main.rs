@@ -2,7 +2,9 @@
 //!
 //! They hold on a loaded machine: work is measured in CPU time, and shares are compared with clocks read in the same run.
 
+mod accuracy;
 mod blocked;
+mod books;
 mod control;
 mod cpus;
 mod harm;
@@ -14,10 +16,13 @@ mod shares;
 mod stacks;
 mod threads;
 mod tools;
+mod windows;
 
 fn main() -> std::process::ExitCode {
     support::main([
+        accuracy::tests(),
         blocked::tests(),
+        books::tests(),
         control::tests(),
         cpus::tests(),
         harm::tests(),
@@ -28,5 +33,6 @@ fn main() -> std::process::ExitCode {
         shares::tests(),
         stacks::tests(),
         threads::tests(),
+        windows::tests(),
     ])
 }

@@ -12,6 +12,7 @@ use support::{ProfileFile, Sample, Stack, Thread};
 
 pub const BLOCKED: &str = "[blocked]";
 pub const WAITING: &str = "[waiting for a CPU]";
+pub const STOPPED: &str = "[process stopped]";
 pub const UNSAMPLED: &str = "[running, not sampled]";
 pub const WITH_PERF: &str = "perf clock and CPU timer";
 
@@ -50,6 +51,10 @@ pub fn refuse_perf() {
 
 pub fn cpu_time() -> f64 {
     clock(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+pub fn process_cpu_time() -> f64 {
+    clock(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
 /// This thread's CPU time as the kernel's ticks have counted it.
@@ -106,7 +111,7 @@ pub fn spin(time: f64) -> f64 {
 }
 
 pub fn is_running(stack: &Stack) -> bool {
-    ![BLOCKED, WAITING, UNSAMPLED].contains(&stack[0].function.as_str())
+    ![BLOCKED, WAITING, STOPPED, UNSAMPLED].contains(&stack[0].function.as_str())
 }
 
 pub fn is_on_cpu(stack: &Stack) -> bool {
@@ -115,6 +120,10 @@ pub fn is_on_cpu(stack: &Stack) -> bool {
 
 pub fn weight(thread: &Thread, counts: impl Fn(&Stack) -> bool) -> f64 {
     thread.samples.iter().filter(|sample| counts(&sample.stack)).map(|sample| sample.weight).sum()
+}
+
+pub fn weight_in(file: &ProfileFile, counts: impl Fn(&Stack) -> bool) -> f64 {
+    file.threads.iter().map(|thread| weight(thread, &counts)).sum()
 }
 
 /// The samples that the thread took of itself within `function`; at least five.
@@ -218,10 +227,14 @@ pub fn allowed_cpus() -> Vec<usize> {
 }
 
 pub fn pin(cpu: usize) {
+    pin_to(&[cpu]);
+}
+
+pub fn pin_to(cpus: &[usize]) {
     // SAFETY: zeros are an empty set, which is as large as we say.
     unsafe {
         let mut set = mem::zeroed();
-        libc::CPU_SET(cpu, &mut set);
+        cpus.iter().for_each(|&cpu| libc::CPU_SET(cpu, &mut set));
         assert_eq!(libc::sched_setaffinity(0, size_of_val(&set), &set), 0);
     }
 }

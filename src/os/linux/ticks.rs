@@ -5,9 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// Where in its period a tick comes, plus one; 0 until that has been measured. Ticks keep their place on
 /// `CLOCK_MONOTONIC` until the machine restarts.
 static PHASE: AtomicU64 = AtomicU64::new(0);
+/// The same for the last try.
+static GUESS: AtomicU64 = AtomicU64::new(0);
 
-/// Two readings that are further apart than this had more than a tick's interrupt between them.
-const LONGEST_INTERRUPT: u64 = 60_000;
+/// A try that was preempted, or that met a late tick, is unlikely to come this close to another.
+const AGREEMENT: u64 = 20_000;
 
 /// The vDSO answers these calls, so no sandbox has a say.
 fn ask(call: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> libc::c_int, clock: libc::clockid_t) -> u64 {
@@ -33,7 +35,8 @@ pub(crate) struct Ticks {
 }
 
 impl Ticks {
-    /// The first success in a process spins until the coarse clock moves. `None` if the thread was preempted just then.
+    /// Each try spins until the coarse clock moves, and gives `None` unless the one before agrees with it. After that the
+    /// process has no need to try again.
     pub(crate) fn find(period: u64) -> Option<Self> {
         if PHASE.load(Relaxed) == 0 {
             let (start, coarse) = (read(libc::CLOCK_MONOTONIC), read(libc::CLOCK_MONOTONIC_COARSE));
@@ -42,8 +45,9 @@ impl Ticks {
                 before = std::mem::replace(&mut latest, read(libc::CLOCK_MONOTONIC));
                 (latest - start < 2 * period).then_some(())?;
             }
-            (read(libc::CLOCK_MONOTONIC) - before < LONGEST_INTERRUPT).then_some(())?;
-            PHASE.store(before % period + 1, Relaxed);
+            let guess = before % period + 1;
+            let distance = Some(GUESS.swap(guess, Relaxed)).filter(|last| *last != 0)?.abs_diff(guess);
+            (distance.min(period - distance) < AGREEMENT).then(|| PHASE.store(guess, Relaxed))?;
         }
         Some(Self { period, phase: PHASE.load(Relaxed) - 1 })
     }

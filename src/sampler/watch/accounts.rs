@@ -131,6 +131,11 @@ impl<'a> Watch<'a> {
         entry.forget_wait(&wait.thing);
     }
 
+    /// For the end of the recording, to which a reader takes a wait to last if nothing ends it.
+    pub(in crate::sampler) fn leave_waiting(&mut self) {
+        self.ledger.take_if(|ledger| matches!(ledger.left, Seen::Blocked(_)) && ledger.booked.cpu == self.cpu);
+    }
+
     /// Books the time up to the last look or, if the thread has said when it left its wait, up to then.
     pub(super) fn close_ledger(&mut self, sources: &Sources) {
         let (Some(mut ledger), Ok(entry)) = (self.ledger.take(), Entry::enter(Purpose::Upkeep)) else { return };

@@ -15,7 +15,7 @@ impl Watch<'_> {
     }
 
     pub(in crate::sampler) fn is_busy_on_ticks_alone(&self, now: u64) -> bool {
-        self.has_ticks_alone() && now.saturating_sub(self.active) < 100 * MS && self.samples() >= 8
+        self.has_ticks_alone() && now.saturating_sub(self.active) < 1000 * MS && self.samples() >= 8
     }
 
     pub(in crate::sampler) fn last_sp(&self) -> u64 {

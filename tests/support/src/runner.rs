@@ -3,6 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 use std::process::{self, ExitCode};
+use std::sync::RwLock;
 use std::time::Duration;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -19,6 +20,7 @@ pub struct Test {
     name: String,
     body: fn(),
     limit: Duration,
+    is_alone: bool,
 }
 
 /// Lists test functions, named after their module. `name: 300` gives one a limit of 300 seconds instead of 120.
@@ -36,7 +38,7 @@ impl Test {
     pub fn new(module: &str, name: &str, body: fn()) -> Self {
         let name = module.split("::").skip(1).chain([name]).collect::<Vec<_>>().join("::");
         // Longer than the limit of the test's own children, so that the innermost hang is the one reported.
-        Self { name, body, limit: 2 * child::DEFAULT_LIMIT }
+        Self { name, body, limit: 2 * child::DEFAULT_LIMIT, is_alone: false }
     }
 
     /// Sets the time after which the test counts as hung.
@@ -44,8 +46,18 @@ impl Test {
         Self { limit: Duration::from_secs(seconds), ..self }
     }
 
-    fn run_in_child(&self) -> Result<Completion, Failed> {
+    /// Keeps the other tests of its binary from running beside it.
+    pub fn alone(self) -> Self {
+        Self { is_alone: true, ..self }
+    }
+
+    fn run_in_child(&self, shows_output: bool) -> Result<Completion, Failed> {
+        static MACHINE: RwLock<()> = RwLock::new(());
+        let _turn = if self.is_alone { (Some(MACHINE.write()), None) } else { (None, Some(MACHINE.read())) };
         let ending = Child::this_binary().env(TEST_VARIABLE, &self.name).limit(self.limit).spawn().wait_or_kill();
+        if shows_output {
+            ending.stdout.lines().for_each(|line| println!("{}: {line}", self.name));
+        }
         if ending.status.code() == Some(SKIPPED) {
             let reason = ending.stderr.lines().last().unwrap_or_default();
             eprintln!("\n*** SKIPPED {}: {reason} ***\n", self.name);
@@ -69,8 +81,10 @@ pub fn main(groups: impl IntoIterator<Item = Vec<Test>>) -> ExitCode {
         child::run_as_child(body);
         return ExitCode::SUCCESS;
     }
-    let trials = tests.map(|test| Trial::ignorable_test(test.name.clone(), move || test.run_in_child()));
-    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
+    let arguments = Arguments::from_args();
+    let shows_output = arguments.nocapture;
+    let trials = tests.map(|test| Trial::ignorable_test(test.name.clone(), move || test.run_in_child(shows_output)));
+    libtest_mimic::run(&arguments, trials.collect()).exit_code()
 }
 
 /// Ends the test as skipped, loudly. Under `CI=true` it fails instead: CI must have all that the tests need.

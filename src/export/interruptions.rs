@@ -1,0 +1,68 @@
+//! Gives a stack to the time for which a running thread was preempted or stopped.
+//!
+//! The place is next to the last sample before that time, but the kernel's time shows only in the sample after it. A
+//! tick that preempts a thread also samples it only when it runs again, in the very place where it has waited. So a
+//! tick's sample is taken from after the time, and any other from before.
+//!
+//! Where only ticks sample a thread whose turns on a CPU are as short as a tick, many turns have no sample at all. The
+//! time is then shared among the samples around it.
+
+use super::timeline::{Grain, Row, State};
+
+/// How many samples share their waits.
+const SHARERS: usize = 16;
+
+fn is_open(row: &Row) -> bool {
+    matches!(row.state, State::Waiting | State::Stopped) && row.stack.is_none()
+}
+
+fn is_sample(row: &Row) -> bool {
+    row.state == State::Running
+}
+
+pub(super) fn place(rows: &mut [Row], grain: Grain) {
+    // Beyond a long time without samples, there is no telling where the thread was.
+    let is_blind = |row: &Row| row.state == State::Unsampled && row.weight > grain.row_length;
+    for rows in rows.split_mut(is_blind) {
+        let mut samples = 0;
+        let ends_group = |row: &Row| {
+            samples += usize::from(is_sample(row));
+            is_sample(row) && samples % SHARERS == 0
+        };
+        rows.split_inclusive_mut(ends_group).for_each(|group| share_if_turns_are_short(group, grain));
+        let mut before = None;
+        for rows in rows.split_inclusive_mut(is_sample) {
+            let after = rows.last().copied().filter(is_sample);
+            place_between(rows, before, after);
+            before = after;
+        }
+    }
+}
+
+fn place_between(rows: &mut [Row], before: Option<Row>, after: Option<Row>) {
+    let is_wait = |row: &Row| row.state == State::Blocked && row.stack.is_some();
+    let (first_wait, last_wait) = (rows.iter().position(is_wait), rows.iter().rposition(is_wait));
+    for (number, row) in rows.iter_mut().enumerate().filter(|(_, row)| is_open(row)) {
+        // A sample beyond a wait is of other work, and is the last choice.
+        let near_before = before.filter(|_| first_wait.is_none_or(|wait| wait > number));
+        let near_after = after.filter(|_| last_wait.is_none_or(|wait| wait < number));
+        let choices = [near_after.filter(|sample| sample.is_tick), near_before, near_after, after, before];
+        row.stack = choices.into_iter().flatten().next().and_then(|sample| sample.stack);
+    }
+}
+
+/// Deals the open rows out to the samples in order, so that each gets as much of their time.
+fn share_if_turns_are_short(rows: &mut [Row], grain: Grain) {
+    let samples = Vec::from_iter(rows.iter().copied().filter(is_sample));
+    let is_long_wait = |row: &Row| is_open(row) && row.weight > grain.row_length;
+    let turns = rows.split(is_sample).filter(|between| between.iter().any(is_long_wait)).count();
+    if turns <= SHARERS / 2 || !samples.iter().all(|sample| sample.is_tick) {
+        return;
+    }
+    let (all, mut dealt) = (rows.iter().filter(|row| is_open(row)).map(|row| row.weight as f64).sum::<f64>(), 0.0);
+    for row in rows.iter_mut().filter(|row| is_open(row)) {
+        let middle = (dealt + row.weight as f64 / 2.0) / all;
+        row.stack = samples.get((middle * samples.len() as f64) as usize).and_then(|sample| sample.stack);
+        dealt += row.weight as f64;
+    }
+}
