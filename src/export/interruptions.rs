@@ -4,13 +4,15 @@
 //! tick that preempts a thread also samples it only when it runs again, in the very place where it has waited. So a
 //! tick's sample is taken from after the time, and any other from before.
 //!
-//! Where only ticks sample a thread whose turns on a CPU are as short as a tick, many turns have no sample at all. The
-//! time is then shared among the samples around it.
+//! Where much of a thread's time is sampled only by ticks, and its turns on a CPU are as short as one, many turns have
+//! no sample at all. The time is then shared among the samples around it, by their weights.
 
 use super::timeline::{Grain, Row, State};
 
 /// How many samples share their waits.
-const SHARERS: usize = 16;
+const SHARERS: usize = 24;
+/// Two of the usual ticks.
+const SHORT_TURN: f64 = 8e6;
 
 fn is_open(row: &Row) -> bool {
     matches!(row.state, State::Waiting | State::Stopped) && row.stack.is_none()
@@ -51,18 +53,25 @@ fn place_between(rows: &mut [Row], before: Option<Row>, after: Option<Row>) {
     }
 }
 
-/// Deals the open rows out to the samples in order, so that each gets as much of their time.
+/// Deals the open rows out to the samples, in order.
 fn share_if_turns_are_short(rows: &mut [Row], grain: Grain) {
-    let samples = Vec::from_iter(rows.iter().copied().filter(is_sample));
+    let weight = |counts: fn(&Row) -> bool| rows.iter().filter(|row| counts(row)).map(|row| row.weight as f64).sum();
+    let [ran, on_ticks, waited]: [f64; 3] = [weight(is_sample), weight(|row| row.is_tick), weight(is_open)];
     let is_long_wait = |row: &Row| is_open(row) && row.weight > grain.row_length;
     let turns = rows.split(is_sample).filter(|between| between.iter().any(is_long_wait)).count();
-    if turns <= SHARERS / 2 || !samples.iter().all(|sample| sample.is_tick) {
+    if turns < 4 || ran > turns as f64 * SHORT_TURN || 4.0 * on_ticks <= ran {
         return;
     }
-    let (all, mut dealt) = (rows.iter().filter(|row| is_open(row)).map(|row| row.weight as f64).sum::<f64>(), 0.0);
+    let mut samples = Vec::from_iter(rows.iter().copied().filter(is_sample)).into_iter();
+    // Both are shares of the whole.
+    let (mut dealt, mut served, mut stack) = (0.0, 0.0, None);
     for row in rows.iter_mut().filter(|row| is_open(row)) {
-        let middle = (dealt + row.weight as f64 / 2.0) / all;
-        row.stack = samples.get((middle * samples.len() as f64) as usize).and_then(|sample| sample.stack);
-        dealt += row.weight as f64;
+        let share = row.weight as f64 / waited;
+        while served <= dealt + share / 2.0
+            && let Some(sample) = samples.next()
+        {
+            (served, stack) = (served + sample.weight as f64 / ran, sample.stack);
+        }
+        (row.stack, dealt) = (stack, dealt + share);
     }
 }

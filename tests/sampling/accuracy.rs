@@ -1,6 +1,6 @@
 //! Workloads that measure their own true shares, each with perf and without, on a quiet machine and a crowded one.
 //!
-//! `cargo test --test sampling -- accuracy --nocapture` prints the table of `docs/sampling.md`.
+//! `LENGTH=4 cargo test --test sampling -- accuracy --nocapture` prints the table of `docs/sampling.md`.
 
 use std::fs::File;
 use std::hint::black_box;
@@ -8,6 +8,7 @@ use std::io::Read;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use profiler::Profile;
 use support::process::with_background;
 use support::{ProfileFile, Stack, Test};
 
@@ -26,7 +27,7 @@ pub fn tests() -> Vec<Test> {
     }
     // Each with the number of spinning threads that share two CPUs with it.
     let all = in_every_setting![phases: 12, short_threads: 4, paced_busy_loop: 4, paced_sleeping_loop: 4];
-    all.map(|(name, body)| Test::new(module_path!(), name, body).alone()).into()
+    all.map(|(name, body)| Test::new(module_path!(), name, body).limit_seconds(300).alone()).into()
 }
 
 /// What a workload has measured of itself.
@@ -41,38 +42,39 @@ struct Truth {
     is_in_step: bool,
 }
 
-fn check(workload: fn() -> Truth, has_perf: bool, crowd: u64) {
+/// Chance shrinks as a run gets longer, and a fault does not. So a run that is off is followed by one twice as long.
+fn check(workload: fn(u32) -> Truth, has_perf: bool, crowd: u64) {
     if has_perf {
         need_perf()
     } else {
         refuse_perf()
     }
     pin_to(&allowed_cpus().into_iter().take(2).collect::<Vec<_>>());
-    let (truth, process, profile) = with_background(
-        crowd,
-        |_, _| count_down(100_000),
-        || {
-            start();
-            let (before, truth) = (process_cpu_time(), workload());
-            let process = process_cpu_time() - before;
-            (truth, process, profiler::stop().unwrap())
-        },
-    );
-    let file = read(&profile);
-    let all: f64 = truth.parts.iter().map(|part| part.1).sum();
-    let share = |counts: &dyn Fn(&Stack) -> bool| 100.0 * weight_in(&file, counts) / all;
-    let true_shares = truth.parts.iter().map(|part| 100.0 * part.1 / all).collect::<Vec<_>>();
-    let shown =
-        truth.parts.iter().map(|part| share(&|stack| stack.has(part.0) && (truth.counts)(stack))).collect::<Vec<_>>();
-    let unsampled = share(&|stack| stack.has(UNSAMPLED));
-    println!("true {true_shares:.0?}, shown {shown:.0?}, not sampled {:.0}", unsampled.abs());
+    let shortest = std::env::var("LENGTH").map_or(1, |length| length.parse().unwrap());
+    let is_right = |length| {
+        let (truth, process, profile) = with_background(crowd, |_, _| count_down(100_000), || record(workload, length));
+        let file = read(&profile);
+        assert_books_balance(&file, process);
+        has_the_true_shares(&file, &truth, has_perf)
+    };
+    assert!((0..5).map(|doublings| shortest << doublings).any(is_right));
+}
 
-    for ((function, _), (truth_of_it, shown)) in truth.parts.iter().zip(true_shares.iter().zip(&shown)) {
-        let may_lack = if truth.is_in_step && !has_perf { unsampled } else { 0.0 };
-        let allowed = truth_of_it - truth.tolerance - may_lack..=truth_of_it + truth.tolerance;
-        assert!(allowed.contains(shown), "{function}: {shown:.1}, not {allowed:.1?}{}", summary(file.main_thread()));
-    }
-    assert_books_balance(&file, process);
+/// Also returns the process's CPU time.
+fn record(workload: fn(u32) -> Truth, length: u32) -> (Truth, f64, Profile) {
+    start();
+    let (before, truth) = (process_cpu_time(), workload(length));
+    (truth, process_cpu_time() - before, profiler::stop().unwrap())
+}
+
+fn has_the_true_shares(file: &ProfileFile, truth: &Truth, has_perf: bool) -> bool {
+    let points = |time: f64| 100.0 * time.abs() / truth.parts.iter().map(|part| part.1).sum::<f64>();
+    let shown = |function| points(weight_in(file, |stack| stack.has(function) && (truth.counts)(stack)));
+    let shares: Vec<_> = truth.parts.iter().map(|&(function, time)| (points(time), shown(function))).collect();
+    let unsampled = points(weight_in(file, |stack| stack.has(UNSAMPLED)));
+    println!("true and shown: {shares:.0?}, not sampled: {unsampled:.0}");
+    let may_lack = if truth.is_in_step && !has_perf { unsampled } else { 0.0 };
+    shares.iter().all(|(share, shown)| (share - truth.tolerance - may_lack..=share + truth.tolerance).contains(shown))
 }
 
 /// `process` is measured inside the recording, which also has the crowd's time while it starts and stops.
@@ -95,7 +97,7 @@ fn repeat_until(end: Instant, mut work: impl FnMut()) {
 }
 
 /// Wall time, which on a crowded machine is mostly spent waiting for a CPU.
-fn phases() -> Truth {
+fn phases(length: u32) -> Truth {
     const PHASE: Duration = Duration::from_millis(30);
     #[inline(never)]
     fn compute() {
@@ -112,7 +114,7 @@ fn phases() -> Truth {
     }
     let (mut zeros, mut buffer) = (File::open("/dev/zero").unwrap(), vec![1; 4 << 20]);
     let mut parts = vec![("compute", 0.0), ("call_kernel", 0.0), ("nap", 0.0)];
-    for _ in 0..24 {
+    for _ in 0..12 * length {
         parts[0].1 += timed(compute);
         parts[1].1 += timed(|| call_kernel(&mut zeros, &mut buffer));
         parts[2].1 += timed(nap);
@@ -121,7 +123,7 @@ fn phases() -> Truth {
 }
 
 /// CPU time, half of it on threads that each run for half a millisecond.
-fn short_threads() -> Truth {
+fn short_threads(length: u32) -> Truth {
     #[inline(never)]
     fn on_main() -> f64 {
         repeat_for(0.5, || count_down(10_000))
@@ -131,7 +133,7 @@ fn short_threads() -> Truth {
         repeat_for(0.5, || count_down(20_000))
     }
     let mut parts = vec![("on_main", 0.0), ("on_worker", 0.0)];
-    for _ in 0..1000 {
+    for _ in 0..500 * length {
         parts[0].1 += on_main();
         parts[1].1 += thread::spawn(on_worker).join().unwrap();
     }
@@ -152,28 +154,23 @@ fn second(end: Instant) {
 fn paced_loop(part: Duration, cpu: f64, rest: impl Fn(Instant)) -> Truth {
     const PERIOD: Duration = Duration::from_millis(1);
     let (origin, mut parts) = (Instant::now(), vec![("first", 0.0), ("second", 0.0)]);
-    for goal in (1..=8).map(|times| f64::from(times) * cpu) {
-        while parts[0].1 + parts[1].1 < goal {
-            let (began, before) = (origin + PERIOD * origin.elapsed().as_millis() as u32, cpu_time());
-            first(began + part);
-            let between = cpu_time();
-            second(began + 2 * part);
-            (parts[0].1, parts[1].1) = (parts[0].1 + between - before, parts[1].1 + cpu_time() - between);
-            rest(began + PERIOD);
-        }
-        // The busier the machine, the longer it takes to tell that samples keep step, if there are any.
-        let status = profiler::status();
-        if status.sampler() == WITH_PERF || status.rate() < 25.0 || mentions(status.warnings(), "keeps step") != 0 {
-            break;
-        }
+    while parts[0].1 + parts[1].1 < cpu {
+        let (began, before) = (origin + PERIOD * origin.elapsed().as_millis() as u32, cpu_time());
+        first(began + part);
+        let between = cpu_time();
+        second(began + 2 * part);
+        (parts[0].1, parts[1].1) = (parts[0].1 + between - before, parts[1].1 + cpu_time() - between);
+        rest(began + PERIOD);
     }
-    Truth { parts, counts: is_running, tolerance: 15.0, is_in_step: true }
+    Truth { parts, counts: is_running, tolerance: 10.0, is_in_step: true }
 }
 
-fn paced_busy_loop() -> Truth {
-    paced_loop(Duration::from_micros(500), 800.0, |_| ())
+fn paced_busy_loop(length: u32) -> Truth {
+    paced_loop(Duration::from_micros(500), 600.0 * f64::from(length), |_| ())
 }
 
-fn paced_sleeping_loop() -> Truth {
-    paced_loop(Duration::from_micros(250), 400.0, |end| thread::sleep(end.saturating_duration_since(Instant::now())))
+fn paced_sleeping_loop(length: u32) -> Truth {
+    paced_loop(Duration::from_micros(250), 300.0 * f64::from(length), |end| {
+        thread::sleep(end.saturating_duration_since(Instant::now()))
+    })
 }
