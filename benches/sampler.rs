@@ -127,10 +127,42 @@ fn idle_threads(count: usize) {
     });
 }
 
+/// A lightly loaded service: what the sampler adds to threads that sleep for 20 ms at a time.
+fn napping_threads(count: usize) {
+    let share = |sampling| {
+        profiler::start(Config::default().sampling(sampling)).unwrap();
+        let start = (seconds(libc::CLOCK_PROCESS_CPUTIME_ID), Instant::now());
+        let nap = || (0..50).for_each(|_| thread::sleep(Duration::from_millis(20)));
+        thread::scope(|scope| (0..count).for_each(|_| drop(scope.spawn(nap))));
+        let share = (seconds(libc::CLOCK_PROCESS_CPUTIME_ID) - start.0) / start.1.elapsed().as_secs_f64();
+        (share, profiler::stop()).0
+    };
+    let added = |_| share(Sampling::Wall) - share(Sampling::Off);
+    show(&format!("{count} napping threads, share of one core"), (0..5).map(added));
+}
+
+/// The time for which the program waits for a thread that does nothing, with no recording and with one.
+fn thread_starts() {
+    let timed = |is_recording: bool| {
+        if is_recording {
+            profiler::start(Config::default()).unwrap();
+        }
+        let start = Instant::now();
+        (0..5000).for_each(|_| thread::spawn(|| ()).join().unwrap());
+        (start.elapsed().as_secs_f64(), profiler::stop()).0
+    };
+    show_ratio(
+        "Starting and joining a thread, Wall / none",
+        (0..2 * ROUNDS).map(|_| (timed(true), timed(false))).collect(),
+    );
+}
+
 fn main() {
+    thread_starts();
     compare("CPU-bound", cpu_bound);
     compare("ping-pong", ping_pong);
     idle_threads(10);
     idle_threads(1000);
+    napping_threads(50);
     floor();
 }

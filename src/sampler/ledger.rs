@@ -70,8 +70,8 @@ impl Ledger {
                 || now.time - last_blocked > NEVER_BLOCKS
                 || (switches == 0 && now.scheduling.switches != 0));
         let counted = now.scheduling.waited.saturating_sub(before.scheduling.waited);
-        // A stop wakes each thread that it concerns, and is never less than it has lost.
-        let (stop, lost) = (now.stopped - before.stopped, (wall - on_cpu).saturating_sub(self.still));
+        // A stop wakes each thread that it concerns, and each loses all of it.
+        let (stop, lost) = (now.stopped - before.stopped, (wall - on_cpu).saturating_sub(self.still + counted));
         let stopped = if on_cpu != 0 && lost >= stop - stop / 8 { stop.min(lost) } else { 0 };
         let off_cpu = wall - on_cpu - stopped;
         let waiting = if has_not_blocked { off_cpu } else { counted.min(off_cpu) };

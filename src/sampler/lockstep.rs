@@ -13,8 +13,6 @@ use crate::stack::{Memory, RemoteStack, modules};
 /// How much of a stack is looked at, and how many of the addresses there.
 const WINDOW: usize = 8 << 10;
 const WORDS: usize = 64;
-/// A probe is done after this many readings of each kind.
-const ENOUGH: u32 = 256;
 /// The square of how many standard errors apart two counts must be. Each probe tries many words, several times.
 const SIGNIFICANT: f64 = 25.0;
 
@@ -35,6 +33,9 @@ pub(super) struct Probe {
 }
 
 impl Probe {
+    /// It is done after this many readings of each kind.
+    pub(super) const ENOUGH: u32 = 256;
+
     /// Takes the addresses that are on a stack now, from `sp` up.
     pub(super) fn new(sp: u64, memory: &mut RemoteStack) -> Option<Self> {
         let mut probe = Self {
@@ -70,11 +71,7 @@ impl Probe {
         self.readings[0].min(self.readings[1])
     }
 
-    pub(super) fn is_done(&self) -> bool {
-        self.progress() >= ENOUGH
-    }
-
-    /// The share of the thread's time that the ticks are sure to have wrong.
+    /// The share of the thread's time that the ticks have wrong.
     pub(super) fn doubt(&self) -> u64 {
         self.words[..self.len].iter().map(|word| difference(word.matches, self.readings)).max().unwrap_or(0)
     }
@@ -89,7 +86,11 @@ fn difference(matches: [u32; 2], readings: [u32; 2]) -> u64 {
     let ([between, at], [all_between, all_at]) = (matches.map(f64::from), readings.map(f64::from));
     let (difference, mean) = (at / all_at - between / all_between, (at + between) / (all_at + all_between));
     let variance = mean * (1.0 - mean) * (1.0 / all_at + 1.0 / all_between);
-    if difference * difference > SIGNIFICANT * variance { (difference.abs() * 1000.0) as u64 } else { 0 }
+    if difference * difference <= SIGNIFICANT * variance {
+        return 0;
+    }
+    // No reading is quite at its tick, which hides some of the difference. It is better to doubt too much.
+    ((difference.abs() * 1100.0) as u64).min(1000)
 }
 
 /// A thread's samples and CPU time at some moment, to set the later ones against.
@@ -126,7 +127,7 @@ mod tests {
     fn chance_is_not_taken_for_lockstep() {
         assert_eq!(difference([50, 70], [128, 128]), 0);
         assert_eq!(difference([0, 8], [8, 8]), 0);
-        assert_eq!(difference([64, 128], [128, 128]), 500);
+        assert_eq!(difference([64, 128], [128, 128]), 550);
         assert_eq!([(100, 140), (100, 60), (4, 12)].map(|(expected, met)| Pace::doubt(expected, met)), [0; 3]);
         assert_eq!([(100, 250), (100, 10)].map(|(expected, met)| Pace::doubt(expected, met)), [600, 900]);
     }

@@ -48,8 +48,8 @@ pub(super) struct Roster<'a> {
     next_listing: u64,
     /// When the number of threads last changed.
     changed: u64,
-    /// When the last round began.
-    glanced: u64,
+    /// When the probes last had a chance to read.
+    probed: u64,
     past: Past,
     /// When the source and its rate were last worked out, and what was last said of them.
     reported: (u64, Option<Source>, f64),
@@ -72,7 +72,7 @@ impl<'a> Roster<'a> {
             listed: None,
             next_listing: 0,
             changed: 0,
-            glanced: 0,
+            probed: 0,
             past: Past::default(),
             reported: (0, None, 0.0),
         }
@@ -99,10 +99,14 @@ impl<'a> Roster<'a> {
             None if !self.strangers.are_dying_young(now) => self.strangers.disarm(self.sources),
             None => {}
         }
+    }
+
+    pub(super) fn probe(&mut self, now: u64, tick: Option<Tick>) {
         // However many rounds there are between ticks, the probes need only about as many as at them.
-        let since_last = now - std::mem::replace(&mut self.glanced, now);
-        if tick.is_some() || self.sources.random_below(self.sources.timer_spacing()) < since_last {
-            self.probes.read(tick, &mut self.watches, &mut self.stack, self.sources);
+        let since_last = now - std::mem::replace(&mut self.probed, now);
+        let is_chosen = || tick.is_some() || self.sources.random_below(self.sources.timer_spacing()) < since_last;
+        if self.probes.are_in_use() && is_chosen() {
+            self.probes.read(tick, &self.watches, &mut self.stack, self.sources);
         }
     }
 
@@ -133,7 +137,7 @@ impl<'a> Roster<'a> {
 
         if is_thorough || now - self.reported.0 >= SECOND / 10 {
             self.balance(now);
-            self.probes.assign(&self.watches, now);
+            self.probes.assign(&mut self.watches, now, self.sources);
             self.report(now, false);
             self.sources.shield_handlers();
             self.sources.survey_sandbox();

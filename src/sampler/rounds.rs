@@ -49,6 +49,9 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
             if let Some(tick) = tick {
                 schedule.adapt(tick, sources.stops.now());
             }
+            if tick.is_some() || schedule.is_on_time(now) {
+                roster.probe(now, tick);
+            }
             let needed = roster.look(Round { now, slack: wanted / 2, someone_woke, is_thorough: order != answered });
             process.tick(now);
             let ticks = clock::now();

@@ -48,11 +48,21 @@ pub(super) struct Schedule {
     lead: u64,
     /// The last tick that was aimed at, and whether the coming round is for it.
     aim: (u64, bool),
+    /// When the coming round is to be.
+    planned: u64,
 }
 
 impl Schedule {
     pub(super) fn new(tick_period: Option<u64>, now: u64) -> Self {
-        Self { random: Random::new(now), tick_period, ticks: None, search: (0, 0), lead: NEAR, aim: (0, false) }
+        Self {
+            random: Random::new(now),
+            tick_period,
+            ticks: None,
+            search: (0, 0),
+            lead: NEAR,
+            aim: (0, false),
+            planned: 0,
+        }
     }
 
     /// Measures when the ticks come, if that is not known yet.
@@ -65,18 +75,22 @@ impl Schedule {
 
     /// Returns how long to sleep, which is `wanted` on average, or less for a round before every `spacing` ticks.
     pub(super) fn plan(&mut self, now: u64, wanted: u64, spacing: Option<u64>) -> u64 {
-        self.aim.1 = false;
+        (self.aim.1, self.planned) = (false, now + wanted / 2 + self.random.below(wanted));
         if let Some((ticks, spacing)) = self.ticks.zip(spacing) {
             let mut tick = now + ticks.until_next();
             while tick < now + self.lead || tick + ticks.period / 2 < self.aim.0 + spacing * ticks.period {
                 tick += ticks.period;
             }
             if tick - self.lead - now <= wanted + wanted / 2 {
-                self.aim = (tick, true);
-                return tick - self.lead - now;
+                (self.aim, self.planned) = ((tick, true), tick - self.lead);
             }
         }
-        wanted / 2 + self.random.below(wanted)
+        self.planned - now
+    }
+
+    /// A round that has waited for a CPU mostly gets one at a tick, and so does not come at random.
+    pub(super) fn is_on_time(&self, now: u64) -> bool {
+        now.abs_diff(self.planned) < 2 * NEAR
     }
 
     /// The tick that this round is for, unless something else has woken the sampler early.

@@ -60,11 +60,13 @@ fn check(workload: fn(u32) -> Truth, has_perf: bool, crowd: u64) {
     assert!((0..5).map(|doublings| shortest << doublings).any(is_right));
 }
 
-/// Also returns the process's CPU time.
-fn record(workload: fn(u32) -> Truth, length: u32) -> (Truth, f64, Profile) {
+/// Also returns the least and the most CPU time that the process can have used in the recording.
+fn record(workload: fn(u32) -> Truth, length: u32) -> (Truth, [f64; 2], Profile) {
+    let before_start = process_cpu_time();
     start();
-    let (before, truth) = (process_cpu_time(), workload(length));
-    (truth, process_cpu_time() - before, profiler::stop().unwrap())
+    let (after_start, truth) = (process_cpu_time(), workload(length));
+    let (least, profile) = (process_cpu_time() - after_start, profiler::stop().unwrap());
+    (truth, [least, process_cpu_time() - before_start], profile)
 }
 
 fn has_the_true_shares(file: &ProfileFile, truth: &Truth, has_perf: bool) -> bool {
@@ -74,13 +76,17 @@ fn has_the_true_shares(file: &ProfileFile, truth: &Truth, has_perf: bool) -> boo
     let unsampled = points(weight_in(file, |stack| stack.has(UNSAMPLED)));
     println!("true and shown: {shares:.0?}, not sampled: {unsampled:.0}");
     let may_lack = if truth.is_in_step && !has_perf { unsampled } else { 0.0 };
-    shares.iter().all(|(share, shown)| (share - truth.tolerance - may_lack..=share + truth.tolerance).contains(shown))
+    // The ticks alone give so few samples that their standard error counts.
+    let samples = file.main_thread().samples.iter().filter(|sample| is_running(&sample.stack)).count();
+    let tolerance = truth.tolerance + if has_perf { 0.0 } else { 50.0 / (samples.max(25) as f64).sqrt() };
+    shares.iter().all(|(share, shown)| (share - tolerance - may_lack..=share + tolerance).contains(shown))
 }
 
-/// `process` is measured inside the recording, which also has the crowd's time while it starts and stops.
-fn assert_books_balance(file: &ProfileFile, process: f64) {
+fn assert_books_balance(file: &ProfileFile, [least, most]: [f64; 2]) {
     let ours = file.extra("Sampler", "CPU time of the profiler's threads").as_f64().unwrap();
-    assert_near("the process's CPU time", weight_in(file, is_on_cpu) + ours, process, 0.03 * process);
+    let booked = weight_in(file, is_on_cpu) + ours;
+    // Up to 10 ms that no thread's clock has shown get no track.
+    assert!((0.99 * least - 10.0..1.01 * most).contains(&booked), "{booked} for {least} to {most}");
 }
 
 fn timed(work: impl FnOnce()) -> f64 {
@@ -166,7 +172,7 @@ fn paced_loop(part: Duration, cpu: f64, rest: impl Fn(Instant)) -> Truth {
 }
 
 fn paced_busy_loop(length: u32) -> Truth {
-    paced_loop(Duration::from_micros(500), 600.0 * f64::from(length), |_| ())
+    paced_loop(Duration::from_micros(500), 800.0 * f64::from(length), |_| ())
 }
 
 fn paced_sleeping_loop(length: u32) -> Truth {

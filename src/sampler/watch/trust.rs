@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{MS, Watch};
 use crate::event::{Entry, Purpose};
+use crate::sampler::ledger::Seen;
 use crate::sampler::lockstep::Pace;
 use crate::sampler::report::Warning;
 use crate::sampler::sources::Sources;
@@ -16,6 +17,10 @@ impl Watch<'_> {
 
     pub(in crate::sampler) fn is_busy_on_ticks_alone(&self, now: u64) -> bool {
         self.has_ticks_alone() && now.saturating_sub(self.active) < 1000 * MS && self.samples() >= 8
+    }
+
+    pub(in crate::sampler) fn was_runnable(&self) -> bool {
+        matches!(self.seen, Seen::OnCpu | Seen::Waiting)
     }
 
     pub(in crate::sampler) fn last_sp(&self) -> u64 {
