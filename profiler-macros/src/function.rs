@@ -8,6 +8,7 @@ use syn::{Error, FnArg, ItemFn, LitStr, Pat, Result, ReturnType, Token, Type, pa
 
 use crate::arguments::{self, Argument};
 use crate::event::{Call, Name, SPAN_OPTIONS};
+use crate::returned_future;
 
 pub fn profile(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let mut function: ItemFn = syn::parse2(item).map_err(|error| {
@@ -20,7 +21,8 @@ pub fn profile(arguments: TokenStream, item: TokenStream) -> Result<TokenStream>
     let own_name = function.sig.ident.unraw().to_string();
     let name = name.unwrap_or(Name::Fixed(quote!(#own_name)));
     let is_async = function.sig.asyncness.is_some();
-    let kind = format_ident!("{}", if is_async { "Task" } else { "Span" });
+    let returns_future = !is_async && returned_future::wrap(&mut function, &quote!(__profiler_task));
+    let kind = format_ident!("{}", if is_async || returns_future { "Task" } else { "Span" });
     let event = Call { root: quote!(::profiler), kind, name, number: None, arguments }.expand();
     if is_async {
         let parameters: Vec<_> = function.sig.inputs.iter_mut().enumerate().filter_map(rebind).collect();
@@ -29,6 +31,8 @@ pub fn profile(arguments: TokenStream, item: TokenStream) -> Result<TokenStream>
             let __profiler_task = #event;
             __profiler_task.wrap(async move { #(#parameters)* #hint #(#body)* }).await
         };
+    } else if returns_future {
+        function.block.stmts.insert(0, parse_quote!(let __profiler_task = #event;));
     } else {
         function.block.stmts.insert(0, parse_quote!(let __profiler_span = #event;));
     }
@@ -58,20 +62,26 @@ fn rebind((index, parameter): (usize, &mut FnArg)) -> Option<TokenStream> {
 
 /// An `async` block has no declared type, so a `return` that never runs gives it one, for `?` and coercions.
 fn output_hint(output: &ReturnType) -> Option<TokenStream> {
-    fn is_nameable(tokens: TokenStream) -> bool {
-        tokens.into_iter().all(|token| match token {
-            TokenTree::Ident(name) => name != "impl",
-            TokenTree::Group(group) => is_nameable(group.stream()),
-            _ => true,
-        })
-    }
     let ReturnType::Type(_, output) = output else { return None };
-    (!matches!(**output, Type::Never(_)) && is_nameable(output.to_token_stream())).then(|| {
+    (!matches!(**output, Type::Never(_)) && is_nameable(output)).then(|| {
         quote! {
             if let ::core::option::Option::Some(__profiler_never) = ::core::option::Option::None::<#output> {
                 return __profiler_never;
             }
         }
+    })
+}
+
+/// Whether the type can be written inside the function.
+pub fn is_nameable(output: &Type) -> bool {
+    !has_keyword(output.to_token_stream(), "impl")
+}
+
+pub fn has_keyword(tokens: TokenStream, keyword: &str) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Ident(word) => word == keyword,
+        TokenTree::Group(group) => has_keyword(group.stream(), keyword),
+        _ => false,
     })
 }
 

@@ -6,6 +6,7 @@ mod entry_point;
 mod event;
 mod function;
 mod probe;
+mod returned_future;
 mod spelling;
 
 use proc_macro::TokenStream;
