@@ -27,12 +27,34 @@ pub enum State {
 
 type Callback = dyn Fn(State) + Send + Sync;
 
-pub(super) static CALLBACKS: ForkSafe<Vec<Weak<Callback>>> = ForkSafe::new();
+#[derive(Clone)]
+pub(super) struct Subscriber {
+    callback: Weak<Callback>,
+    /// It is called before the others when events begin to be taken, and after them when that ends.
+    is_outermost: bool,
+}
+
+pub(super) static CALLBACKS: ForkSafe<Vec<Subscriber>> = ForkSafe::new();
 
 /// Keeps a callback of [`on_state_change`] subscribed, until it is dropped.
 #[must_use = "the callback is unsubscribed when this is dropped"]
 pub struct Subscription {
     _callback: Arc<Callback>,
+}
+
+impl Subscription {
+    fn new(callback: Arc<Callback>, is_outermost: bool) -> Self {
+        let mut list = CALLBACKS.get().lock();
+        list.retain(|old| old.callback.strong_count() != 0);
+        list.push(Subscriber { callback: Arc::downgrade(&callback), is_outermost });
+        Self { _callback: callback }
+    }
+
+    /// For an integration that turns a source of events on and off, which the application's callbacks may use.
+    #[cfg(any(feature = "log", feature = "tracing"))]
+    pub(crate) fn outermost(callback: impl Fn(State) + Send + Sync + 'static) -> Self {
+        Self::new(Arc::new(callback), true)
+    }
 }
 
 impl fmt::Debug for Subscription {
@@ -50,18 +72,16 @@ impl fmt::Debug for Subscription {
 /// let _subscription = profiler::on_state_change(|state| profiler::marker!("profiler", stack: true, ?state));
 /// ```
 pub fn on_state_change(callback: impl Fn(State) + Send + Sync + 'static) -> Subscription {
-    let callback: Arc<Callback> = Arc::new(callback);
-    let mut list = CALLBACKS.get().lock();
-    list.retain(|old| old.strong_count() != 0);
-    list.push(Arc::downgrade(&callback));
-    Subscription { _callback: callback }
+    Subscription::new(Arc::new(callback), false)
 }
 
 /// Returns whether all callbacks came back without a panic.
 pub(super) fn notify(state: State) -> bool {
-    let list = CALLBACKS.get().lock().clone();
-    let call = |callback: &Weak<Callback>| {
+    let mut list = CALLBACKS.get().lock().clone();
+    let is_ending = matches!(state, State::Paused | State::Stopping);
+    list.sort_by_key(|subscriber| subscriber.is_outermost == is_ending);
+    let call = |Subscriber { callback, .. }: &Subscriber| {
         catch_unwind(AssertUnwindSafe(|| callback.upgrade().map(|call| call(state)))).is_ok()
     };
-    list.iter().filter(|callback| !call(callback)).count() == 0
+    list.iter().filter(|subscriber| !call(subscriber)).count() == 0
 }

@@ -1,4 +1,4 @@
-//! What the integrations need of the engine beyond the macros.
+//! What the integrations and the endings need of the engine beyond the macros.
 #![allow(dead_code, unused_imports, reason = "each integration uses a part")]
 
 use super::entry::{Entry, Purpose, in_main_lane};
@@ -32,6 +32,12 @@ fn write_marker(entry: &Entry, site: u32, fill: impl FnOnce(&mut Sink)) -> Optio
     record.commit(kind::MARKER, site, None, Counts::Event)
 }
 
+/// Whether events of that category are being recorded, on any thread.
+pub(crate) fn takes(category: &str) -> bool {
+    let is_admitted = |entry: Entry| entry.session().categories.admits_category(category);
+    session::is_on() && Entry::enter(Purpose::Upkeep).map_or(true, is_admitted)
+}
+
 fn short_id(id: u32) -> u16 {
     (id / (thread::lease::FLAGS + 1)) as u16
 }
@@ -58,6 +64,13 @@ pub(crate) fn closing_marker(site: &Site, recording: u16, values: &[Value]) {
 pub(crate) fn count_dropped() {
     if let Ok(entry) = Entry::enter(Purpose::Event) {
         entry.session().pool.count(Word::DroppedBufferFull);
+    }
+}
+
+/// Takes back the `Crash` markers so far.
+pub(crate) fn withdraw_crashes() {
+    if let Ok(entry) = Entry::enter(Purpose::Upkeep) {
+        entry.session().pool.header(Word::CrashesWithdrawn).store(clock::now(), Relaxed);
     }
 }
 

@@ -1,6 +1,7 @@
 //! A logger for the `log` crate.
 
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use log::{Level, LevelFilter, Log, Metadata, Record, SetLoggerError};
 
@@ -15,19 +16,25 @@ use log::{Level, LevelFilter, Log, Metadata, Record, SetLoggerError};
 /// #     fn log(&self, _: &log::Record) {}
 /// #     fn flush(&self) {}
 /// # }
-/// profiler::Logger::new(Console).stacks_from(log::Level::Warn).install(log::LevelFilter::Debug)?;
+/// let logger = profiler::Logger::new(Console).stacks_from(log::Level::Warn).records_from(log::Level::Debug);
+/// logger.install(log::LevelFilter::Info)?;
 /// # Ok::<(), log::SetLoggerError>(())
 /// ```
 #[derive(Debug)]
 pub struct Logger<L> {
     inner: L,
     stacks_from: LevelFilter,
+    records_from: LevelFilter,
 }
+
+/// The program's own maximum level, as a number, while a recording has raised that of `log`.
+static OWN_LEVEL: AtomicUsize = AtomicUsize::new(NOT_RAISED);
+const NOT_RAISED: usize = usize::MAX;
 
 impl<L: Log> Logger<L> {
     /// Wraps `inner`, and takes no stacks.
     pub const fn new(inner: L) -> Self {
-        Self { inner, stacks_from: LevelFilter::Off }
+        Self { inner, stacks_from: LevelFilter::Off, records_from: LevelFilter::Off }
     }
 
     /// Takes a stack for each line of this level or a more severe one.
@@ -36,22 +43,70 @@ impl<L: Log> Logger<L> {
         Self { stacks_from: level.to_level_filter(), ..self }
     }
 
-    /// Makes it the global logger, for lines up to `max_level`. Fails if there is one already.
+    /// Also records lines of this level or a more severe one that are beyond the maximum of
+    /// [`install`](Self::install). They are on only while a recording runs, and are not passed on.
+    #[must_use]
+    pub fn records_from(self, level: Level) -> Self {
+        Self { records_from: level.to_level_filter(), ..self }
+    }
+
+    /// Makes it the global logger. `max_level` is what the wrapped logger needs, as for [`log::set_max_level`]. Fails if
+    /// there is a logger already.
     pub fn install(self, max_level: LevelFilter) -> Result<(), SetLoggerError>
     where
         L: 'static,
     {
-        log::set_boxed_logger(Box::new(self)).map(|()| log::set_max_level(max_level))
+        let records_from = self.records_from;
+        log::set_boxed_logger(Box::new(self))?;
+        log::set_max_level(max_level);
+        if records_from != LevelFilter::Off {
+            raise_while_recording(records_from);
+        }
+        Ok(())
     }
+
+    fn passes_on(&self, line: &Metadata) -> bool {
+        let is_only_for_us = self.records_from != LevelFilter::Off
+            && line.level() as usize > OWN_LEVEL.load(SeqCst).min(log::max_level() as usize);
+        !is_only_for_us && self.inner.enabled(line)
+    }
+}
+
+#[cfg(not(engine))]
+fn raise_while_recording(_: LevelFilter) {}
+
+#[cfg(engine)]
+fn raise_while_recording(level: LevelFilter) {
+    use crate::event::bridge::takes;
+    use crate::{State, Subscription};
+
+    let raise = move || {
+        let own = log::max_level();
+        if own < level && takes("log") {
+            OWN_LEVEL.store(own as usize, SeqCst);
+            log::set_max_level(level);
+        }
+    };
+    // A global logger stays for good.
+    std::mem::forget(Subscription::outermost(move |state| match state {
+        State::Started | State::Resumed => raise(),
+        State::Paused | State::Stopping => {
+            // A level that the program has set meanwhile stays.
+            let own = LevelFilter::iter().nth(OWN_LEVEL.load(SeqCst));
+            own.filter(|_| log::max_level() == level).into_iter().for_each(log::set_max_level);
+            OWN_LEVEL.store(NOT_RAISED, SeqCst);
+        }
+    }));
+    raise();
 }
 
 impl<L: Log> Log for Logger<L> {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        crate::enabled!(category: "log") || self.inner.enabled(metadata)
+        crate::enabled!(category: "log") || self.passes_on(metadata)
     }
 
     fn log(&self, line: &Record) {
-        let (with_stack, is_passed_on) = (line.level() <= self.stacks_from, self.inner.enabled(line.metadata()));
+        let (with_stack, is_passed_on) = (line.level() <= self.stacks_from, self.passes_on(line.metadata()));
         if !is_passed_on {
             return record(line, with_stack);
         } else if !crate::enabled!(category: "log") {

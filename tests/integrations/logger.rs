@@ -6,10 +6,14 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 use profiler::Logger;
 use serde_json::json;
 
-use crate::tools::{allocations_in, record};
+use crate::tools::{allocations_in, read, record};
 
 pub fn tests() -> Vec<support::Test> {
-    support::tests![lines_become_markers_and_reach_the_wrapped_logger, a_returned_guard_shows_no_frames_of_ours]
+    support::tests![
+        lines_become_markers_and_reach_the_wrapped_logger,
+        a_level_for_the_recording_is_on_only_while_that_runs,
+        a_returned_guard_shows_no_frames_of_ours
+    ]
 }
 
 static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -59,6 +63,26 @@ fn lines_become_markers_and_reach_the_wrapped_logger() {
     assert_eq!((&disk.data, disk.category.as_str()), (&expected, "log"));
     assert_eq!(disk.stack.position("caller"), Some(0), "{:?}", disk.stack);
     assert!(file.marker("quiet").stack.is_empty());
+}
+
+fn a_level_for_the_recording_is_on_only_while_that_runs() {
+    Logger::new(Warnings).records_from(Level::Debug).install(LevelFilter::Error).unwrap();
+    assert_eq!(log::max_level(), LevelFilter::Error);
+    profiler::start(profiler::Config::default()).unwrap();
+    log::error!(target: "line", "for both");
+    log::warn!(target: "line", "beyond the program's maximum");
+    log::debug!(target: "line", "only recorded");
+    log::trace!(target: "line", "for nobody");
+    profiler::pause().unwrap();
+    assert_eq!(log::max_level(), LevelFilter::Error);
+    profiler::resume().unwrap();
+    assert_eq!(log::max_level(), LevelFilter::Debug);
+    assert_eq!(read(profiler::stop().unwrap()).markers("line").len(), 3);
+    assert_eq!(log::max_level(), LevelFilter::Error);
+
+    log::set_max_level(LevelFilter::Warn);
+    log::warn!("the program's new maximum");
+    assert_eq!(*LINES.lock().unwrap(), ["for both", "the program's new maximum"]);
 }
 
 fn a_returned_guard_shows_no_frames_of_ours() {

@@ -10,6 +10,7 @@ use serde_json::json;
 use support::{Marker, Phase};
 use tracing::{Instrument, Level, field, info, info_span, warn, warn_span};
 use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::layer::Identity;
 use tracing_subscriber::prelude::*;
 
 use crate::tools::{allocations_in, finish, on_thread, record, snapshot, start};
@@ -23,6 +24,7 @@ pub fn tests() -> Vec<support::Test> {
         threads_share_a_span,
         an_exit_leaves_alone_the_label_that_has_its_old_cell,
         another_thread_exits_a_span_and_records_nothing,
+        another_thread_exits_a_span_from_before_the_recording,
         a_field_that_is_recorded_again_takes_no_more_room,
         spans_of_an_earlier_recording_only_label,
         a_second_subscriber_is_refused_and_a_filter_is_obeyed,
@@ -140,6 +142,18 @@ fn another_thread_exits_a_span_and_records_nothing() {
     assert_eq!(file.marker("moved").data["entered"], 1);
 }
 
+fn another_thread_exits_a_span_from_before_the_recording() {
+    tracing_subscriber::registry().with(TracingLayer::new()).with(Identity::new()).init();
+    let span = info_span!("moved");
+    let file = record(|| {
+        let entered = span.enter();
+        marker!("inside", stack: true);
+        on_thread("other", || drop(entered));
+        marker!("after", stack: true);
+    });
+    assert_eq!(["inside", "after"].map(|name| labels(file.marker(name))), [vec!["moved"], vec![]]);
+}
+
 fn an_exit_leaves_alone_the_label_that_has_its_old_cell() {
     install();
     let file = record(|| {
@@ -211,7 +225,8 @@ fn a_field_that_is_recorded_again_takes_no_more_room() {
 }
 
 fn spans_of_an_earlier_recording_only_label() {
-    install();
+    // Between recordings, only another layer keeps spans on.
+    tracing_subscriber::registry().with(TracingLayer::new()).with(Identity::new()).init();
     let before = info_span!("before");
     start();
     let (entered, idle) = (info_span!("entered").entered(), info_span!("idle", n = 1));
@@ -280,7 +295,7 @@ fn the_layer_does_not_allocate() {
     let work = || warn_span!("span", n = 1).in_scope(|| warn!(target: "event", "{}", 1));
     install();
     // The registry allocates on first use.
-    work();
+    record(work);
     let file = record(|| assert_eq!(allocations_in(work), 0));
     assert_eq!(labels(file.marker("event")), ["span"]);
 }

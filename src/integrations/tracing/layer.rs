@@ -1,12 +1,13 @@
 //! Turns the subscriber's calls into events.
 
+use std::any::TypeId;
 use std::error::Error;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tracing_core::field::{Field, Visit};
 use tracing_core::span::{Attributes, Id, Record};
-use tracing_core::{Event, Interest, Metadata, Subscriber};
+use tracing_core::{Dispatch, Event, Interest, LevelFilter, Metadata, Subscriber};
 use tracing_subscriber::Layer;
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
@@ -33,6 +34,26 @@ fn label_key(id: &Id) -> u32 {
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
+    fn on_layer(&mut self, _: &mut S) {
+        self.demand.note_attached();
+    }
+
+    fn on_register_dispatch(&self, dispatch: &Dispatch) {
+        self.demand.subscribe(dispatch);
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        self.demand.is_idle::<S>().then_some(LevelFilter::OFF)
+    }
+
+    unsafe fn downcast_raw(&self, id: TypeId) -> Option<*const ()> {
+        self.downcast::<S>(id)
+    }
+
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        !self.demand.catches_probe(metadata)
+    }
+
     fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
         sites::of(metadata);
         Interest::always()
@@ -42,6 +63,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         if is_on() {
             let (metadata, here) = (event.metadata(), cpu::here());
             bridge::marker_with(sites::of(metadata), |sink| {
+                if sites::is_from_log(metadata) {
+                    event.record(&mut LogTarget(sink));
+                }
                 if metadata.is_event() {
                     sink.put(Value::Text(metadata.level().as_str()));
                 }
@@ -83,8 +107,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         if !is_on() {
             return;
         }
-        // A span from before the recording has no interval, but still labels stacks.
-        let span = self.spans.find(id.into_u64());
+        // A span from before the recording has no interval, but still labels stacks. Its place says where that label is.
+        let span = self.spans.find(id.into_u64()).or_else(|| self.spans.claim_late(id.into_u64()));
         if let Some(site) = span.and_then(Span::site).or_else(|| context.metadata(id).map(sites::of)) {
             // The id lies in the `tracing::Span`, and so in the frame of the function that owns that.
             let label = bridge::open_label(site, label_key(id), std::ptr::from_ref(id).addr() as u64);
@@ -112,6 +136,19 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
             span.close();
         }
     }
+}
+
+/// Names a line from `log` after its target.
+struct LogTarget<'a, 'b, 'c>(&'a mut Sink<'b, 'c>);
+
+impl Visit for LogTarget<'_, '_, '_> {
+    fn record_str(&mut self, field: &Field, text: &str) {
+        if field.name() == sites::LOG_TARGET {
+            self.0.put(Value::Name(text));
+        }
+    }
+
+    fn record_debug(&mut self, _: &Field, _: &dyn fmt::Debug) {}
 }
 
 /// A field that comes in its site's order needs no key.

@@ -21,6 +21,14 @@ struct Node {
 const BITS: u32 = 12;
 static BUCKETS: [AtomicPtr<Node>; 1 << BITS] = [const { AtomicPtr::new(null_mut()) }; 1 << BITS];
 
+pub(super) const LOG_TARGET: &str = "log.target";
+
+/// `tracing-log` has one call site for all the lines of a level, and gives their targets as a field.
+#[inline]
+pub(super) fn is_from_log(metadata: &Metadata) -> bool {
+    metadata.name() == "log event" && metadata.fields().field(LOG_TARGET).is_some()
+}
+
 /// Allocates only for a call site that the layer has not been told of.
 #[inline]
 pub(super) fn of(metadata: &'static Metadata<'static>) -> &'static Site {
@@ -41,10 +49,11 @@ fn add(bucket: &AtomicPtr<Node>, metadata: &'static Metadata<'static>) -> &'stat
     // An event's default name is "event file:line", which its schema shows anyway.
     let is_unnamed = metadata.is_event() && metadata.name().starts_with("event ");
     let name = if is_unnamed { metadata.target() } else { metadata.name() };
+    let name = (!is_from_log(metadata)).then_some(name);
     let level = metadata.is_event().then_some("level");
     let keys = level.into_iter().chain(metadata.fields().iter().map(|field| field.name())).map(Key::new);
     let place = (metadata.file().unwrap_or(""), metadata.line().unwrap_or(0));
-    let site = Site::new(SiteKind::Bridged, Some(name), "tracing", place, keys.collect::<Vec<_>>().leak());
+    let site = Site::new(SiteKind::Bridged, name, super::CATEGORY, place, keys.collect::<Vec<_>>().leak());
     let node = Box::into_raw(Box::new(Node { metadata, site, next: ptr::null() }));
     let _ = bucket.fetch_update(Release, Acquire, |first| {
         // SAFETY: nobody else sees the node until the exchange succeeds.

@@ -4,10 +4,11 @@
 //! # Protocol
 //!
 //! An id has a few places in a fixed table. A span's creator claims one by CAS and fills it before the id is known to
-//! anyone else; its closer, who is the last to know it, empties it with a release store.
+//! anyone else; its closer, who is the last to know it, empties it with a release store. A span from before the
+//! recording gets its place from whoever enters it, and has nothing to fill in.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, fence};
 
 use crate::buffer::wire::{Activity, Ending};
 use crate::event::Site;
@@ -63,6 +64,17 @@ impl Spans {
         self.places(id).find(|span| span.id.compare_exchange(0, id, Acquire, Relaxed).is_ok())
     }
 
+    /// For a span that other threads may be entering too. Of two that claim it at once, at least one gives way.
+    #[cold]
+    pub(super) fn claim_late(&self, id: u64) -> Option<&Span> {
+        let claimed = self.claim(id)?;
+        fence(SeqCst);
+        if self.places(id).any(|span| !std::ptr::eq(span, claimed) && span.id.load(Relaxed) == id) {
+            claimed.close();
+        }
+        self.find(id)
+    }
+
     #[inline]
     pub(super) fn find(&self, id: u64) -> Option<&Span> {
         self.places(id).find(|span| span.id.load(Relaxed) == id)
@@ -112,6 +124,7 @@ impl Span {
         }
         self.interval().end(Some(activity));
         self.interval.store(0, Relaxed);
+        self.site.store(std::ptr::null_mut(), Relaxed);
         self.id.store(0, Release);
     }
 }
