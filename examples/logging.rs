@@ -19,7 +19,7 @@ impl Log for Console {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    profiler::Logger::new(Console).stacks_from(Level::Warn).install(LevelFilter::Debug)?;
+    profiler::Logger::new(Console).stacks_from(Level::Warn).records_from(Level::Debug).install(LevelFilter::Warn)?;
     profiler::start(profiler::Config::default())?;
     let mut longest = 0;
     for start in 1..500_000u64 {

@@ -2,10 +2,11 @@
 
 use super::stacks::{Node, Stacks};
 
-const PLUMBING: [&str; 10] = [
+const PLUMBING: [&str; 11] = [
     "profiler::",
     "tracing::",
     "tracing_core::",
+    "tracing_log::",
     "tracing_subscriber::",
     "log::",
     "lock_api::",

@@ -6,8 +6,10 @@ mod futures;
 mod locks;
 mod logger;
 mod probes;
+mod returned_futures;
 mod tools;
 mod tracing_layer;
+mod tracing_levels;
 
 fn main() -> std::process::ExitCode {
     support::main([
@@ -17,6 +19,8 @@ fn main() -> std::process::ExitCode {
         locks::tests(),
         logger::tests(),
         probes::tests(),
+        returned_futures::tests(),
         tracing_layer::tests(),
+        tracing_levels::tests(),
     ])
 }
