@@ -52,9 +52,11 @@ pub(crate) enum Word {
     LostSamples,
     /// How many blocks have been offered for reuse. Modulo their number, the next one.
     Hand,
+    /// `Crash` markers from before this time are of faults that the program has outlived.
+    CrashesWithdrawn = 29,
 }
 
-pub(crate) const HEADER_WORDS: usize = Word::Hand as usize + 1;
+pub(crate) const HEADER_WORDS: usize = Word::CrashesWithdrawn as usize + 1;
 
 /// The words of a block's entry.
 pub(crate) mod entry {

@@ -190,7 +190,7 @@ impl Index {
         let Some(chunk) = Chunk::open(profile.contents.chunk(number)) else { return };
         let (writer, opened, clock) = (chunk.thread, chunk.time, profile.clock());
         let (mut is_involved, mut is_mixed, mut has_own_events) = (false, false, false);
-        for record in chunk {
+        for record in chunk.filter(|record| !profile.is_withdrawn(record)) {
             if record.kind == kind::SPAN && !open.is_empty() {
                 let opener = record.items.opener().map_or(writer.serial, |(serial, _)| serial);
                 open.remove(&(opener, record.site, record.began()));

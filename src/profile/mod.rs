@@ -7,6 +7,7 @@ pub(crate) mod index;
 pub(crate) mod records;
 mod stats;
 pub(crate) mod symbols;
+mod withdrawn;
 
 use std::fmt;
 use std::sync::OnceLock;

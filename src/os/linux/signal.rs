@@ -169,6 +169,16 @@ impl Action {
         self.0.sa_flags & libc::SA_ONSTACK != 0
     }
 
+    /// Whether `signal`, which it is the action for, is blocked while its handler runs.
+    pub(crate) fn blocks(&self, signal: c_int) -> bool {
+        self.0.sa_flags & libc::SA_NODEFER == 0 || self.mask() & bit(signal) != 0
+    }
+
+    /// Whether the default action takes its place as its handler is called.
+    pub(crate) fn is_one_shot(&self) -> bool {
+        self.0.sa_flags & libc::SA_RESETHAND != 0
+    }
+
     pub(crate) fn is_ignored(&self) -> bool {
         self.0.sa_sigaction == libc::SIG_IGN
     }
@@ -248,6 +258,11 @@ impl Delivery {
         self.mask() & bit(self.signal) != 0
     }
 
+    /// Whether the interrupted code blocks `signal`.
+    pub(crate) fn blocks(&self, signal: c_int) -> bool {
+        self.mask() & bit(signal) != 0
+    }
+
     /// The mask of the interrupted code.
     fn mask(&self) -> u64 {
         // SAFETY: the kernel has filled the context in.
@@ -287,6 +302,18 @@ impl Delivery {
     pub(crate) fn is_fault(&self) -> bool {
         const BUS_MCEERR_AO: c_int = 5;
         self.code() > 0 && (self.signal, self.code()) != (libc::SIGBUS, BUS_MCEERR_AO)
+    }
+
+    /// The address of the data or the instruction that has caused a fault.
+    pub(crate) fn fault_address(&self) -> Option<u64> {
+        // SAFETY: the kernel has filled the info in, with an address for a fault.
+        self.is_fault().then(|| unsafe { (*self.info).si_addr() }.addr() as u64)
+    }
+
+    /// Whether it is a fault on a page that is mapped, but protected.
+    pub(crate) fn is_protection_fault(&self) -> bool {
+        const SEGV_ACCERR: c_int = 2;
+        (self.signal, self.code()) == (libc::SIGSEGV, SEGV_ACCERR)
     }
 
     /// Whether it comes of an instruction that will fault again when the handler returns.
