@@ -94,6 +94,9 @@ impl<'a> Markers<'a> {
     /// Adds an event to the track of thread `track`.
     pub(super) fn event(&mut self, out: &mut Json, stacks: &mut Stacks, event: &Event<'a>, track: Tid) {
         let (record, clock) = (&event.record, self.profile.clock());
+        if self.profile.is_withdrawn(record) {
+            return;
+        }
         let prepared = &self.sites[&record.site];
         let (site, category, mut name) = (prepared.site, prepared.category, prepared.name);
         let (began, now) = (clock.ns(record.began()), clock.ns(record.time));

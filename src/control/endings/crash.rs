@@ -1,23 +1,20 @@
-//! Signals that mean a crash. The handler records a marker, has the raw recording written, and passes the signal on.
-//!
-//! It uses nothing but system calls and a stack of its own, as the heap or the thread's stack may be what broke.
+//! Signals that mean a crash, unless a handler of the program's deals with them. Ours passes each one on, and has the
+//! [`verdict`] recorded.
 //!
 //! # Protocol
 //!
-//! `STACK_TURN` is a lock on that stack. Another crashing thread waits for it, since passing its signal on
-//! would end the process. `EARLIER` is written only while our handler is not installed for that signal.
+//! `EARLIER` is written only while our handler is not installed for that signal.
 
 use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::turn::Turn;
-use super::{is_hooked, raw, service};
-use crate::event::ours;
-use crate::os::signal::{Action, Delivery};
-use crate::os::{clock, cpu, process, stderr};
+use super::{is_hooked, service, verdict};
+use crate::os::signal::{self, Action, Delivery};
+use crate::os::{loader, process};
+use crate::stack::modules;
 
 const SIGNALS: &[(c_int, &str)] = &[
     (libc::SIGSEGV, "SIGSEGV"),
@@ -35,8 +32,9 @@ struct Earlier {
     action: UnsafeCell<MaybeUninit<Action>>,
     /// Ours is installed, or a later handler may pass the signal to it.
     is_chained: AtomicBool,
-    /// The earlier handler has had this signal before, and the process lived: it is some runtime's way of trapping.
-    is_routine: AtomicBool,
+    /// For each [`Cause`]: the earlier handler has had it before, and the process lived. It is some runtime's way of
+    /// trapping, and too frequent to write the recording for.
+    is_routine: [AtomicBool; 3],
 }
 
 // SAFETY: see the protocol.
@@ -45,17 +43,8 @@ unsafe impl Sync for Earlier {}
 // SAFETY: zeros are valid for all its fields.
 static EARLIER: [Earlier; SIGNALS.len()] = unsafe { std::mem::zeroed() };
 
-#[repr(align(16))]
-struct Stack(UnsafeCell<[u8; 256 << 10]>);
-
-// SAFETY: only the holder of `STACK_TURN` uses it.
-unsafe impl Sync for Stack {}
-
-static STACK: Stack = Stack(UnsafeCell::new([0; _]));
-static STACK_TURN: Turn = Turn::new();
-/// When the last dump ended, with its signal in the low byte. One crash may hit several threads, or come back.
-static DUMPED: AtomicU64 = AtomicU64::new(0);
-const SAME_CRASH_NS: u64 = 2_000_000_000;
+/// Our handler for SIGABRT is out of the way while a fault is suspected.
+static HAS_LEFT_ABORT: AtomicBool = AtomicBool::new(false);
 
 impl Earlier {
     fn action(&self) -> &Action {
@@ -65,14 +54,14 @@ impl Earlier {
 }
 
 pub(super) fn install() {
-    DUMPED.store(0, Relaxed);
+    verdict::reset();
     for (&(signal, _), earlier) in SIGNALS.iter().zip(&EARLIER) {
         let found = Action::of(signal);
         // Going before a handler that passes the signal to ours would make a loop.
         if !found.is_ignored() && !found.calls(on_signal) && (found.is_default() || !earlier.is_chained.load(Relaxed)) {
             // SAFETY: see the protocol.
             unsafe { earlier.action.get().write(MaybeUninit::new(found)) };
-            earlier.is_routine.store(false, Relaxed);
+            earlier.is_routine.iter().for_each(|is_routine| is_routine.store(false, Relaxed));
             step_in(signal, earlier);
         }
     }
@@ -89,6 +78,7 @@ fn step_in(signal: c_int, earlier: &Earlier) {
 }
 
 pub(super) fn uninstall() {
+    HAS_LEFT_ABORT.store(false, Relaxed);
     (0..SIGNALS.len()).for_each(|index| _ = step_aside(index));
 }
 
@@ -102,7 +92,21 @@ fn step_aside(index: usize) -> bool {
 }
 
 pub(super) fn forget() {
-    STACK_TURN.forget();
+    verdict::forget();
+}
+
+/// Now and then: see [`verdict`].
+pub(super) fn settle_if_due() {
+    if verdict::settle_if_due() {
+        return_to_abort();
+    }
+}
+
+/// Before a profile is made: see [`verdict`].
+pub(in crate::control) fn settle_now() {
+    if verdict::settle_now() {
+        return_to_abort();
+    }
 }
 
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
@@ -112,28 +116,77 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
     if is_hooked() && service::is_finishing_here() {
         service::give_up_finishing();
     }
-    let name = SIGNALS[index].1;
-    let has_dumped = !earlier.is_routine.load(Relaxed) && dump_for(name, &delivery);
-    if earlier.action().is_default() {
+    let (name, handler) = (SIGNALS[index].1, earlier.action());
+    if handler.is_default() {
         return act_by_default(index, &delivery);
     }
 
+    let cause = Cause::of(&delivery);
+    let is_routine = &earlier.is_routine[cause as usize];
+    let is_suspected = cause != Cause::GeneratedCode
+        && !is_routine.load(Relaxed)
+        && verdict::suspect(name, &delivery, handler, cause == Cause::Other);
     // Rust's report of a stack overflow ends in `abort`, and its small signal stack has no room for a second handler.
-    let has_left_abort = has_dumped && index != ABORT && delivery.is_on_small_stack() && step_aside(ABORT);
-    earlier.is_routine.store(true, Relaxed);
-    delivery.pass_to(earlier.action());
-    if signal == libc::SIGABRT || is_fatal_now(signal) {
-        dump_for(name, &delivery);
-    } else if has_dumped {
-        take_back_dump(has_left_abort);
+    if is_suspected && index != ABORT && delivery.is_on_small_stack() && step_aside(ABORT) {
+        HAS_LEFT_ABORT.store(true, Relaxed);
+    }
+    is_routine.store(true, Relaxed);
+    delivery.pass_to(handler);
+
+    if is_suspected && cause == Cause::ProtectedPage && handler.is_one_shot() {
+        // The default action is back in any case. If the page is not repaired the process dies, and the file is there.
+    } else if is_fatal_now(&delivery) {
+        verdict::confirm(name, &delivery, is_suspected);
+    } else if is_suspected {
+        verdict::withdraw();
+        return_to_abort();
+    }
+}
+
+/// What a signal looks like. Runtimes fault on purpose in the first two ways.
+#[derive(Clone, Copy, PartialEq)]
+enum Cause {
+    /// A trap in code that is in no file, such as a WebAssembly engine's.
+    GeneratedCode,
+    /// An access to a page that has been protected, as by a garbage collector.
+    ProtectedPage,
+    Other,
+}
+
+impl Cause {
+    #[inline(never)]
+    fn of(delivery: &Delivery) -> Self {
+        /// How far from the stack pointer an overflow may hit the guard page.
+        const FRAME: u64 = 64 << 10;
+        let (Some(address), at) = (delivery.fault_address(), delivery.registers()) else { return Self::Other };
+        let is_memory_fault = matches!(delivery.signal, libc::SIGSEGV | libc::SIGBUS);
+        let is_wild_jump = is_memory_fault && address == at.pc;
+        let is_overflow = is_memory_fault && address.abs_diff(at.sp) < FRAME;
+        let is_in_file = modules::permanent().iter().any(|module| module.image.addresses.contains(&at.pc))
+            || loader::find(at.pc).is_some();
+        // An engine that handles overflows itself has a larger signal stack than Rust's.
+        if is_wild_jump || (is_overflow && (is_in_file || delivery.is_on_small_stack())) {
+            Self::Other
+        } else if !is_in_file {
+            Self::GeneratedCode
+        } else if delivery.is_protection_fault() {
+            Self::ProtectedPage
+        } else {
+            Self::Other
+        }
     }
 }
 
 /// A later handler that passes on a fault has found that it is not its own, and would be called for ever if we only
-/// returned. Any other signal it may have dealt with, unless it is that of another copy of this crate.
+/// returned. Any other signal it may have dealt with, unless it is that of another copy of this crate or an `abort`.
 #[inline(never)]
 fn act_by_default(index: usize, delivery: &Delivery) {
-    if step_aside(index) || delivery.is_fault() || Action::of(delivery.signal).is_marked() {
+    let is_up_to_us = delivery.is_fault() || is_profilers(delivery.signal);
+    if is_up_to_us || is_abort(delivery) {
+        verdict::confirm(SIGNALS[index].1, delivery, false);
+    }
+    if is_up_to_us {
+        step_aside(index);
         Action::default().install(delivery.signal);
         if !delivery.will_recur() {
             process::raise(delivery.signal);
@@ -141,45 +194,28 @@ fn act_by_default(index: usize, delivery: &Delivery) {
     }
 }
 
+/// Whether the installed handler is that of some copy of this crate.
 #[inline(never)]
-fn is_fatal_now(signal: c_int) -> bool {
-    Action::of(signal).is_default()
+fn is_profilers(signal: c_int) -> bool {
+    let installed = Action::of(signal);
+    installed.calls(on_signal) || installed.is_marked()
 }
 
-/// The earlier handler has dealt with the fault.
+/// `abort` goes on to kill the process when a handler returns.
+fn is_abort(delivery: &Delivery) -> bool {
+    delivery.signal == libc::SIGABRT && delivery.was_raised()
+}
+
+/// Whether the process will die of the signal, now that the earlier handler has returned.
 #[inline(never)]
-fn take_back_dump(has_left_abort: bool) {
-    on_own_stack(&mut || {
-        raw::remove();
-        stderr::say(b"profiler: the program has dealt with that signal, so the raw recording is removed again\n");
-    });
-    DUMPED.store(0, Relaxed);
-    if has_left_abort {
+fn is_fatal_now(delivery: &Delivery) -> bool {
+    let will_come_again = || delivery.is_fault() || signal::pending() & signal::bit(delivery.signal) != 0;
+    is_abort(delivery) || (Action::of(delivery.signal).is_default() && will_come_again())
+}
+
+#[inline(never)]
+fn return_to_abort() {
+    if HAS_LEFT_ABORT.swap(false, Relaxed) {
         step_in(libc::SIGABRT, &EARLIER[ABORT]);
     }
-}
-
-/// Records the crash and has the raw recording written. Returns whether it is on disk.
-#[inline(never)]
-fn dump_for(name: &str, delivery: &Delivery) -> bool {
-    let mut has_dumped = false;
-    on_own_stack(&mut || has_dumped = dump(name, delivery));
-    has_dumped
-}
-
-fn on_own_stack(work: &mut dyn FnMut()) {
-    // SAFETY: the turn blocks signals, and makes the stack ours.
-    STACK_TURN.take(|| unsafe { cpu::on_stack(STACK.0.get().add(1).cast(), work) });
-}
-
-fn dump(name: &str, delivery: &Delivery) -> bool {
-    let (last, signal) = (DUMPED.load(Relaxed), delivery.signal as u8);
-    let is_same_crash = last as u8 == signal && clock::monotonic_ns().saturating_sub(last) < SAME_CRASH_NS;
-    if !is_hooked() || is_same_crash {
-        return false;
-    }
-    ours::record_crash(name, delivery.registers());
-    let is_written = raw::write_and_keep();
-    DUMPED.store(clock::monotonic_ns() & !0xff | u64::from(signal), Relaxed);
-    is_written
 }

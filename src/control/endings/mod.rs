@@ -22,7 +22,7 @@
 #[cfg(not(portable))]
 mod copies;
 #[cfg(not(portable))]
-mod crash;
+pub(super) mod crash;
 pub(super) mod output;
 #[cfg_attr(portable, path = "portable_raw.rs")]
 mod raw;
@@ -32,6 +32,8 @@ pub(super) mod service;
 mod termination;
 #[cfg(not(portable))]
 mod turn;
+#[cfg(not(portable))]
+mod verdict;
 
 use std::panic;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};

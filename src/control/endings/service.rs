@@ -152,6 +152,8 @@ fn serve() {
             let_the_ending_go_on();
         }
         #[cfg(not(portable))]
+        super::crash::settle_if_due();
+        #[cfg(not(portable))]
         if crate::os::lifetime::has_program_ended() {
             return leave_last();
         }

@@ -136,13 +136,22 @@ pub(super) fn let_go_of_buffer() {
     release(session.unwrap_or(null_mut()));
 }
 
-/// Writes the recording as it is now, and [keeps](keep) it. Returns whether it is on disk.
-pub(super) fn write_and_keep() -> bool {
-    with_shared(|shared| {
-        shared.ask(Order::Write);
-        shared.announce()
-    })
-    .unwrap_or(false)
+/// Writes the recording as it is now.
+pub(super) fn write() {
+    with_shared(|shared| shared.ask(Order::Write));
+}
+
+/// After [`write`]: says where the recording is, or why it is not there.
+pub(super) fn keep_what_is_written() {
+    with_shared(Shared::announce);
+}
+
+/// After [`write`]: the program has outlived the signal that the file was written for.
+pub(super) fn take_back() {
+    if with_shared(|shared| shared.is_announced.load(Relaxed) && shared.is_written.load(Relaxed)) == Some(true) {
+        os::stderr::say(b"profiler: the program has dealt with that signal, so the raw recording is removed again\n");
+    }
+    remove();
 }
 
 /// There will be no profile: sees to it that the recording is on disk, and says where.
@@ -165,7 +174,7 @@ pub(super) fn write_if_there_is_no_keeper(session: &Session, path: &Path) {
     }
 }
 
-/// The profile is saved, or the program has outlived what the file was written for.
+/// The file is no longer needed.
 pub(super) fn remove() {
     with_shared(|shared| {
         shared.is_announced.store(false, Relaxed);
@@ -215,7 +224,7 @@ impl Shared {
     }
 
     /// Says where the recording is, or that it could not be written.
-    fn announce(&self) -> bool {
+    fn announce(&self) {
         let is_written = self.is_written.load(Relaxed);
         if is_written {
             self.ask(Order::Trim);
@@ -223,7 +232,6 @@ impl Shared {
         if !self.is_announced.swap(true, Relaxed) {
             if is_written { self.messages.say_written() } else { self.messages.say_failed(self.errno.load(Relaxed)) }
         }
-        is_written
     }
 }
 

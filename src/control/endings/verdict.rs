@@ -1,0 +1,203 @@
+//! Whether a fault was a crash, and the marker and raw recording that go with one.
+//!
+//! A handler of the program's may repair a fault, or end the process in a way that we never see. So before it is called
+//! the fault is *suspected*: it is recorded as a crash. Afterwards that is *confirmed*, or *withdrawn*. If the handler
+//! does not return, as with `siglongjmp`, another thread *settles* the matter later.
+//!
+//! It uses nothing but system calls and a stack of its own, as the heap or the thread's stack may be what broke.
+//!
+//! # Protocol
+//!
+//! `TURN` is a lock on that stack and on the [`Verdict`]. Another crashing thread waits for it, since passing its signal
+//! on would end the process. `IS_IN_DOUBT` says without the lock whether there is a suspicion.
+
+use std::cell::UnsafeCell;
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::turn::Turn;
+use super::{is_hooked, raw};
+use crate::event::{bridge, ours};
+use crate::os::procfs::TaskFile;
+use crate::os::signal::{self, Action, Delivery};
+use crate::os::{clock, cpu, thread};
+
+/// One crash may hit several threads, or come back.
+const SAME_CRASH_NS: u64 = 2_000_000_000;
+/// How long a handler is given to end the process, where nothing shows whether it is still running.
+const HANDLER_NS: u64 = 10_000_000_000;
+/// How long a handler that has returned is given for its fault to come again.
+const RECURRENCE_NS: u64 = 200_000_000;
+
+/// A fault that has been recorded as a crash.
+#[derive(Clone, Copy)]
+struct Fault {
+    signal: c_int,
+    tid: u32,
+    /// When its raw recording was finished.
+    written_ns: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Suspicion {
+    fault: Fault,
+    /// Whether the signal is blocked while the program's handler runs. That shows when the thread has left it.
+    is_blocked_meanwhile: bool,
+}
+
+struct Verdict {
+    suspected: Option<Suspicion>,
+    confirmed: Option<Fault>,
+}
+
+#[repr(align(16))]
+struct Locked<T>(UnsafeCell<T>);
+
+// SAFETY: only the holder of `TURN` uses it.
+unsafe impl<T> Sync for Locked<T> {}
+
+static TURN: Turn = Turn::new();
+static STACK: Locked<[u8; 256 << 10]> = Locked(UnsafeCell::new([0; _]));
+static VERDICT: Locked<Verdict> = Locked(UnsafeCell::new(Verdict { suspected: None, confirmed: None }));
+static IS_IN_DOUBT: AtomicBool = AtomicBool::new(false);
+
+fn with_verdict(work: &mut dyn FnMut(&mut Verdict)) {
+    let mut work = || {
+        // SAFETY: this runs under the turn.
+        let verdict = unsafe { &mut *VERDICT.0.get() };
+        work(verdict);
+        IS_IN_DOUBT.store(verdict.suspected.is_some(), Relaxed);
+    };
+    // SAFETY: the turn blocks signals, and makes the stack ours.
+    TURN.take(|| unsafe { cpu::on_stack(STACK.0.get().add(1).cast(), &mut work) });
+}
+
+/// For a new recording.
+pub(super) fn reset() {
+    // SAFETY: this runs under the turn.
+    TURN.take(|| unsafe { VERDICT.0.get().write(Verdict { suspected: None, confirmed: None }) });
+    IS_IN_DOUBT.store(false, Relaxed);
+}
+
+/// For a forked child.
+pub(super) fn forget() {
+    TURN.forget();
+    IS_IN_DOUBT.store(false, Relaxed);
+}
+
+/// Records the fault as a crash before `handler` gets it. Returns whether it has. If it `is_likely`, stderr is told too.
+#[inline(never)]
+pub(super) fn suspect(name: &str, delivery: &Delivery, handler: &Action, is_likely: bool) -> bool {
+    let mut is_suspected = false;
+    with_verdict(&mut |verdict| {
+        if is_hooked() && !verdict.has_fault_like(delivery) {
+            let fault = verdict.record(name, delivery);
+            verdict.suspected = Some(Suspicion { fault, is_blocked_meanwhile: handler.blocks(delivery.signal) });
+            is_suspected = true;
+            if is_likely {
+                raw::keep_what_is_written();
+            }
+        }
+    });
+    is_suspected
+}
+
+/// The process is about to die of this signal, which may have been suspected.
+#[inline(never)]
+pub(super) fn confirm(name: &str, delivery: &Delivery, was_suspected: bool) {
+    with_verdict(&mut |verdict| {
+        if !is_hooked() {
+            return;
+        }
+        let is_recorded = (was_suspected && verdict.suspected.is_some()) || verdict.has_fault_like(delivery);
+        let fault = if is_recorded { None } else { Some(verdict.record(name, delivery)) };
+        let suspected = verdict.suspected.take().map(|suspicion| suspicion.fault);
+        verdict.confirmed = fault.or(suspected).or(verdict.confirmed);
+        raw::keep_what_is_written();
+    });
+}
+
+/// The handler has dealt with the fault that this thread was suspected of.
+#[inline(never)]
+pub(super) fn withdraw() {
+    with_verdict(&mut |verdict| {
+        if verdict.suspected.is_some_and(|suspicion| suspicion.fault.tid == thread::tid()) {
+            verdict.withdraw();
+        }
+    });
+}
+
+/// Withdraws a suspicion that is at least `age_ns` old, if its thread has gone on. Returns whether it has.
+///
+/// Where nothing shows whether the thread has, it is taken to once the suspicion is `patience_ns` old.
+fn settle_after(age_ns: u64, patience_ns: u64) -> bool {
+    let mut suspected = None;
+    if IS_IN_DOUBT.load(Relaxed) {
+        with_verdict(&mut |verdict| suspected = verdict.suspected);
+    }
+    let Some(Suspicion { fault, is_blocked_meanwhile }) = suspected else { return false };
+    // Outside the turn, which would block the signal if the thread is this one.
+    let mask = || Some(TaskFile::open(fault.tid, "stat").and_then(|file| file.stat()).ok()?.blocked_signals);
+    let has_gone_on = fault.age_ns() >= age_ns
+        && match is_blocked_meanwhile.then(mask).flatten() {
+            Some(mask) => mask & signal::bit(fault.signal) == 0,
+            None => fault.age_ns() >= patience_ns || thread::is_gone(thread::pid(), fault.tid),
+        };
+    let mut is_withdrawn = false;
+    if has_gone_on {
+        with_verdict(&mut |verdict| {
+            is_withdrawn = verdict.suspected.is_some_and(|suspicion| suspicion.fault.written_ns == fault.written_ns);
+            if is_withdrawn {
+                verdict.withdraw();
+            }
+        });
+    }
+    is_withdrawn
+}
+
+/// To be called now and then. Returns whether a suspicion is withdrawn.
+pub(super) fn settle_if_due() -> bool {
+    settle_after(RECURRENCE_NS, HANDLER_NS)
+}
+
+/// To be called before the process makes a profile, which is itself a sign that it lives on.
+pub(super) fn settle_now() -> bool {
+    settle_after(0, 0)
+}
+
+impl Fault {
+    fn age_ns(&self) -> u64 {
+        clock::monotonic_ns().saturating_sub(self.written_ns)
+    }
+}
+
+impl Verdict {
+    /// Whether the signal seems to belong to a crash that is recorded already.
+    fn has_fault_like(&self, delivery: &Delivery) -> bool {
+        // A thread that faults again has outlived what it was suspected of.
+        let suspected = self.suspected.map(|suspicion| suspicion.fault).filter(|fault| fault.tid != thread::tid());
+        let mut faults = suspected.iter().chain(&self.confirmed);
+        faults.any(|fault| fault.signal == delivery.signal && fault.age_ns() < SAME_CRASH_NS)
+    }
+
+    /// Records the marker, and has the raw recording written.
+    fn record(&mut self, name: &str, delivery: &Delivery) -> Fault {
+        let tid = thread::tid();
+        // A handler that aborts is still running, and its fault is the cause.
+        if self.suspected.is_some_and(|Suspicion { fault, .. }| fault.tid == tid && !delivery.blocks(fault.signal)) {
+            bridge::withdraw_crashes();
+        }
+        ours::record_crash(name, delivery.registers());
+        raw::write();
+        Fault { signal: delivery.signal, tid, written_ns: clock::monotonic_ns() }
+    }
+
+    fn withdraw(&mut self) {
+        self.suspected = None;
+        // Another thread's crash keeps the file.
+        if self.confirmed.is_none_or(|fault| fault.age_ns() >= SAME_CRASH_NS) {
+            bridge::withdraw_crashes();
+            raw::take_back();
+        }
+    }
+}
