@@ -240,6 +240,8 @@ fn own_profile(contents: Contents, until: Option<u64>) -> Result<Profile, OutOfM
 pub(super) fn bring_up_to_date(session: &Session) {
     #[cfg(not(portable))]
     status::check_sampler();
+    #[cfg(not(portable))]
+    endings::crash::settle_now();
     lifecycle::note_names(session);
     session.refresh();
 }
