@@ -67,7 +67,8 @@ pub use marker_profiler_macros::main;
 /// Records a span for each call of a function, named after it.
 ///
 /// It takes a name, and the fields and options of [`span!`]; they can use the function's parameters. An `async fn`
-/// is recorded as by [`task!`].
+/// is recorded as by [`task!`]. So is the future of a function that returns `impl Future` or a boxed one, such as an
+/// `#[async_trait]` method.
 ///
 /// ```
 /// #[profiler::profile]
