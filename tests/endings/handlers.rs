@@ -11,7 +11,7 @@ use support::{Child, Ending};
 
 use crate::crashes::run_a_bad_instruction;
 use crate::tools::system::{self, write_to_null};
-use crate::tools::{OUTPUT, RAW, RECORDING, STEPS, case, config, defaults, dumped, files, read, recover, saved};
+use crate::tools::{OUTPUT, RAW, RECORDING, STEPS, case, config, defaults, dumped, files, recover, saved};
 use crate::tools::{scenario, start_and_work, wait_until, work};
 
 pub fn tests() -> Vec<support::Test> {
@@ -97,10 +97,10 @@ fn an_earlier_handler_that_repairs_the_fault_keeps_working() {
         let child = scenario(ending, || {
             map_page(libc::PROT_NONE);
             system::handle(SIGSEGV, 0, repair);
-            profiler::start(defaults().output(OUTPUT).recording_file(RECORDING)).unwrap();
+            profiler::start(defaults().capacity(4 << 20).output(OUTPUT).recording_file(RECORDING)).unwrap();
             (0..100).for_each(|_| write_to_protected_page());
             assert_eq!(files("."), [RECORDING]);
-            assert!(read(&Profile::recover(RECORDING).unwrap()).markers("Crash").is_empty());
+            assert_eq!(Profile::recover(RECORDING).unwrap().stats().recorded(), 0);
             work();
             if case() == "crash" {
                 write_to_null();
