@@ -160,7 +160,8 @@ impl Contents {
         if word(Word::Magic) != Ok(MAGIC) {
             return Err(Unreadable::Foreign);
         }
-        if word(Word::Version)? != VERSION {
+        // Version 2 has only added to what a recording may hold.
+        if !(1..=VERSION).contains(&word(Word::Version)?) {
             return Err(Unreadable::Version(word(Word::Version)?));
         }
         let geometry = Geometry::checked(word(Word::BlockSize)?, word(Word::Blocks)?);

@@ -7,7 +7,7 @@
 //! A block is cut into chunks of one size class, or into cells.
 
 pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"MRKRPROF");
-pub(crate) const VERSION: u64 = 1;
+pub(crate) const VERSION: u64 = 2;
 
 const PAGE: usize = 4096;
 pub(crate) const MIN_CAPACITY: usize = 64 << 10;

@@ -17,7 +17,8 @@ pub fn tests() -> Vec<support::Test> {
         scrub_finds_every_run_time_string,
         profile_open_serves_this_source,
         profile_open_leaves_no_signal_thread_or_child,
-        samples_lead_to_a_cpu_and_an_instruction
+        samples_lead_to_a_cpu_and_an_instruction,
+        samples_lead_to_their_count_and_the_programs_own_waits,
     ]
 }
 
@@ -141,4 +142,22 @@ fn samples_lead_to_a_cpu_and_an_instruction() {
     let listed: f64 = instructions.iter().map(|row| row["total_ms"].as_f64().unwrap()).sum();
     assert!(listed > 0.0 && (listed - annotation["total_ms"].as_f64().unwrap()).abs() < 1e-6);
     assert!(text("report p.json --annotate spin").contains("black_box(step);"));
+}
+
+fn samples_lead_to_their_count_and_the_programs_own_waits() {
+    #[inline(never)]
+    fn nap() {
+        thread::sleep(std::time::Duration::from_millis(100));
+        black_box(());
+    }
+    profiler::start(Config::default()).unwrap();
+    // A snapshot waits for the sampler, which so finds this thread blocked in the profiler.
+    (0..20).for_each(|_| drop(profiler::snapshot().unwrap()));
+    nap();
+    let profile = profiler::stop().unwrap();
+    profile.save("p.json").unwrap();
+    let report = json("report p.json");
+    assert_eq!(report["samples"], profile.stats().samples());
+    assert_eq!(columns(&report["waits"], &["function"]).to_string().matches("profiler::").count(), 0, "{report:#}");
+    assert!(report["waits"][0]["function"].as_str().unwrap().ends_with("::nap"), "{report:#}");
 }

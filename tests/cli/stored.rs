@@ -17,7 +17,7 @@ fn a_profile_of_version_70_opens_whole() {
         let report = json(&format!("report {file} --limit 100"));
         let whole_ms = |key: &str| report[key].as_f64().unwrap().round();
         assert_eq!(["cpu_ms", "blocked_ms", "waiting_for_cpu_ms"].map(whole_ms), [268.0, 4407.0, 395.0], "{file}");
-        assert_eq!([&report["threads"], &report["samples"]], [2, 113], "{file}");
+        assert_eq!([&report["threads"], &report["samples"]], [2, 19], "{file}");
         assert_eq!(report["functions"][0]["function"], "clock_gettime", "{file}");
         let counts = report["markers"].as_array().unwrap().iter().map(|row| row["count"].as_u64().unwrap());
         assert_eq!(counts.sum::<u64>(), 322, "{file}");

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::document::{Document, Edit, Frame, Meta, Object, Reader, Schema, Schemas, Tables, plain};
 use crate::output::Output;
-use crate::samples::{BLOCKED, WAITING};
+use crate::samples::{BLOCKED, STOPPED, UNSEEN_WAIT, WAITING};
 use crate::terminal::with_progress;
 
 const SCRUBBED: &str = "[scrubbed]";
@@ -155,7 +155,7 @@ impl Edit for Scrubber {
     fn frame(&self, frame: Frame, emit: &mut dyn FnMut(Frame)) {
         let function = match frame.function {
             name if frame.address.is_some() || frame.lib.is_some() => name,
-            name if [BLOCKED, WAITING, "[running, not sampled]"].contains(&name)
+            name if [BLOCKED, WAITING, STOPPED, UNSEEN_WAIT, "[running, not sampled]"].contains(&name)
                 || self.literal_names.contains(name) =>
             {
                 name
