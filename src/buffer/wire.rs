@@ -49,8 +49,8 @@ pub(crate) mod note {
     pub(crate) const BALANCE: u32 = 9;
     /// A thread that has ended with so little CPU time that all its ticks were sampled for short threads.
     pub(crate) const SHORT_THREAD: u32 = 10;
-    /// A thread, a time, and the thousandths of its samples' weight since then that the ticks cannot vouch for. It
-    /// replaces an earlier one with that thread and time.
+    /// A thread, a time, the thousandths of its samples' weight since then that the ticks cannot vouch for, and which
+    /// of two checks says so. It replaces an earlier one with that thread, time and check.
     pub(crate) const IN_STEP: u32 = 11;
 }
 

@@ -133,12 +133,12 @@ impl Entry {
         });
     }
 
-    /// Says that `share` thousandths of a thread's time since the tick `since` may be elsewhere than its samples say.
-    pub(crate) fn write_doubt(&self, who: &Identity, since: u64, share: u64) {
+    /// Says how much of a thread's time since the tick `since` may be elsewhere than its samples say.
+    pub(crate) fn write_doubt(&self, who: &Identity, since: u64, share_and_check: [u64; 2]) {
         self.write_note(note::IN_STEP, |record| {
             record.thread(who)?;
             record.word(tag::SINCE_TICKS, since)?;
-            record.numbers([share])
+            record.numbers(share_and_check)
         });
     }
 

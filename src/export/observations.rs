@@ -58,9 +58,9 @@ impl Observations {
             note::SHORT_THREAD => thread.is_short = true,
             _ => {
                 let since = { items }.find_map(|item| if let Item::Since(time) = item { Some(time) } else { None });
-                let [share] = items.numbers();
+                let [share, check] = items.numbers();
                 let range = since.map_or(time, |since| since.ns(clock))..time;
-                budget.push(&mut thread.doubts, (range, share.min(1000) as u16));
+                budget.push(&mut thread.doubts[usize::from(check != 0)], (range, share.min(1000) as u16));
             }
         }
         Ok(())

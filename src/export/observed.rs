@@ -54,8 +54,9 @@ pub(super) struct Observed {
     pub(super) earlier: Option<(Ns, Node)>,
     /// The first account that says which wait it began in: its end, and that wait.
     pub(super) recalled: Option<(Ns, Node)>,
-    /// Stretches of time in which it kept step with the ticks, each with the doubt that this casts on its samples.
-    pub(super) doubts: Vec<(Range<Ns>, u16)>,
+    /// For each of two checks, the stretches of time in which it kept step with the ticks, and the doubt that this casts
+    /// on its samples.
+    pub(super) doubts: [Vec<(Range<Ns>, u16)>; 2],
     /// It has ended with little CPU time.
     pub(super) is_short: bool,
     /// Its CPU time is shown with that of the other short threads.
@@ -96,13 +97,13 @@ impl Observed {
     }
 
     fn cast_doubts(&mut self, budget: &Budget) {
-        // Of the verdicts with one start, the last counts.
-        budget.sort_by_key(&mut self.doubts, |(range, _)| (range.start, -range.end));
-        self.doubts.dedup_by_key(|(range, _)| range.start);
-        for (range, doubt) in &self.doubts {
-            let first = self.running.partition_point(|sample| sample.time <= range.start);
-            for sample in self.running[first..].iter_mut().take_while(|sample| sample.time <= range.end) {
-                sample.doubt = sample.doubt.max(*doubt);
+        for verdicts in &mut self.doubts {
+            // Of those with one start, the last counts.
+            budget.sort_by_key(verdicts, |(range, _)| (range.start, range.end));
+            for sample in &mut self.running {
+                let newest = verdicts[..verdicts.partition_point(|(range, _)| range.start < sample.time)].last();
+                let doubt = newest.filter(|(range, _)| sample.time <= range.end).map_or(0, |(_, doubt)| *doubt);
+                sample.doubt = sample.doubt.max(doubt);
             }
         }
     }

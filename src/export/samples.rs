@@ -19,11 +19,13 @@ const SPREAD_ROWS: f64 = 500_000.0;
 
 /// The most time that one row stands for.
 pub(super) fn row_length<'a>(interval: Ns, all: impl Iterator<Item = &'a Observed>) -> Ns {
-    let wall: f64 = all
-        .flat_map(|thread| &thread.accounts)
-        .map(|account| account.slice.wall.max(account.slice.on_cpu) as f64)
-        .sum();
-    interval.max((wall / SPREAD_ROWS) as Ns).max(1)
+    let time_of = |thread: &Observed| {
+        let booked = thread.accounts.iter().map(|account| account.slice.wall.max(account.slice.on_cpu) as f64);
+        booked
+            .chain(thread.running.iter().filter(|sample| sample.doubt != 0).map(|sample| sample.weight as f64))
+            .sum::<f64>()
+    };
+    interval.max((all.map(time_of).sum::<f64>() / SPREAD_ROWS) as Ns).max(1)
 }
 
 /// The CPU time in a profile, and how much of it has no stack.

@@ -28,7 +28,10 @@ pub(super) fn pool(
     start: Ns,
     budget: &Budget,
 ) -> Option<Observed> {
-    let are_many = threads.values().filter(|thread| is_short(thread)).count() >= MANY;
+    // Without timers, the perf clock's samples are all that they have.
+    let has_ticks = |thread: &Observed| thread.running.iter().any(|sample| sample.short_weight != 0);
+    let are_many =
+        threads.values().filter(|thread| is_short(thread)).count() >= MANY && threads.values().any(has_ticks);
     let mut pool = Observed { is_pool: true, ..Observed::default() };
     // CPU time to add to the pool's, or to take from it, by when it was used.
     let mut changes: Vec<(Ns, Ns)> = Vec::new();

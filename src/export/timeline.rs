@@ -3,8 +3,6 @@
 //! The kernel's accounts say exactly how long the thread ran, waited for a CPU and was blocked. The stacks say where.
 //! Samples of the running thread keep their times and are scaled to the CPU time; the rest fills the gaps between them.
 
-use std::collections::VecDeque;
-
 use super::interruptions;
 use super::observed::{Account, Observed, Running};
 use super::stacks::Node;
@@ -122,10 +120,14 @@ impl Layout<'_> {
         }
     }
 
-    /// An account's time between its samples, in its likeliest order.
-    fn pieces(&mut self, account: &Account, unsampled: Ns) -> VecDeque<Piece> {
-        let mut pieces = VecDeque::new();
-        let mut add = |piece: Piece| pieces.extend(Some(piece).filter(|piece| piece.2 >= LEAST));
+    /// An account's time between its samples, in its likeliest order, the last first.
+    fn pieces(&mut self, account: &Account, unsampled: Ns) -> Vec<Piece> {
+        let (mut pieces, budget) = (Vec::new(), self.budget);
+        let mut add = |piece: Piece| {
+            if piece.2 >= LEAST {
+                budget.push(&mut pieces, piece);
+            }
+        };
         if !self.grain.is_wall {
             add((State::Unsampled, None, unsampled));
             return pieces;
@@ -156,6 +158,7 @@ impl Layout<'_> {
         add((State::Waiting, before, if has_woken { waiting.max(LEAST) } else { waiting }));
         add((State::Unsampled, None, unsampled));
         self.split_waits(self.last_blocked, arrived, late).rev().for_each(&mut add);
+        pieces.reverse();
         pieces
     }
 
@@ -169,7 +172,7 @@ impl Layout<'_> {
         std::iter::once((State::Blocked, stack, known + joined)).chain(others)
     }
 
-    fn add_account(&mut self, account: &Account, samples: &[Running], scale: f64, mut pieces: VecDeque<Piece>) {
+    fn add_account(&mut self, account: &Account, samples: &[Running], scale: f64, mut pieces: Vec<Piece>) {
         let mut time = account.start();
         for sample in samples {
             let gap = sample.time - sample.weight - time;
@@ -183,16 +186,16 @@ impl Layout<'_> {
     }
 
     /// Lays out `room` worth of pieces from `time` on, none ending after `limit`.
-    fn fill(&mut self, pieces: &mut VecDeque<Piece>, mut time: Ns, mut room: Ns, limit: Ns) {
+    fn fill(&mut self, pieces: &mut Vec<Piece>, mut time: Ns, mut room: Ns, limit: Ns) {
         while room > 0
-            && let Some((state, stack, left)) = pieces.pop_front()
+            && let Some((state, stack, left)) = pieces.pop()
         {
             // A wait is not cut in two: no sample can have come in the middle of it.
             let weight = if state == State::Blocked { left } else { left.min(room) };
             (time, room) = (time + weight, room - weight);
             self.push(Row { end: time.min(limit), weight, state, stack, is_tick: false });
             if left > weight {
-                pieces.push_front((state, stack, left - weight));
+                pieces.push((state, stack, left - weight));
             }
         }
     }

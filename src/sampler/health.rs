@@ -25,7 +25,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 /// One that is runnable may only be waiting for a CPU, and its last accounts are worth a longer wait.
 pub(super) const PATIENCE_IF_STARVED: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(20);
-/// Rounds are at most 400 ms apart.
+/// Rounds are at most 600 ms apart.
 const OVERDUE: u64 = 1_000_000_000;
 
 /// 0 until the thread has been started.

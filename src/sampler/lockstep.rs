@@ -16,6 +16,12 @@ const WORDS: usize = 64;
 /// The square of how many standard errors apart two counts must be. Each probe tries many words, several times.
 const SIGNIFICANT: f64 = 25.0;
 
+/// What has given a verdict. The numbers are in recordings.
+pub(super) enum Check {
+    Pace = 0,
+    Probe = 1,
+}
+
 #[derive(Clone, Copy)]
 struct Word {
     offset: usize,

@@ -5,7 +5,7 @@
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
-use super::lockstep::Probe;
+use super::lockstep::{Check, Probe};
 use super::schedule::Tick;
 use super::sources::Sources;
 use super::watch::Watch;
@@ -123,7 +123,7 @@ impl Assigned {
     fn tell(&mut self, watch: &Watch, sources: &Sources) {
         if let Some(probe) = &self.probe {
             self.told = probe.progress();
-            watch.doubt_samples(watch.probed, probe.doubt(), sources);
+            watch.doubt_samples(Check::Probe, watch.probed, probe.doubt(), sources);
         }
     }
 }

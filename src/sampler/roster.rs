@@ -79,8 +79,11 @@ impl<'a> Roster<'a> {
     }
 
     /// The first part of a round, which has to be done before `tick` if there is one.
-    pub(super) fn glance(&mut self, now: u64, tick: Option<Tick>) {
+    pub(super) fn glance(&mut self, now: u64, tick: Option<Tick>, is_thorough: bool) {
         self.sources.begin_round();
+        if is_thorough {
+            self.next_listing = 0;
+        }
         if self.sources.has_lost_signal() {
             self.strangers.disarm(self.sources);
             self.watches.iter_mut().for_each(|watch| watch.disarm(self.sources));
@@ -165,7 +168,7 @@ impl<'a> Roster<'a> {
                 has_room &= self.strangers.list(tid, now, self.listed);
             }
         });
-        self.strangers.end_listing();
+        self.strangers.end_listing(now);
         // Listing takes long with many threads, and gets at most a twentieth of our time.
         self.next_listing = self.next_listing.max(now) + spent().saturating_sub(before).min(SECOND / 500) * 20;
         self.listed = Some(now);
@@ -199,8 +202,7 @@ impl<'a> Roster<'a> {
     pub(super) fn dismiss(&mut self, is_for_good: bool) {
         let now = self.sources.stops.now();
         if self.listed.is_some() {
-            self.next_listing = 0;
-            self.glance(now, None);
+            self.glance(now, None, true);
             self.look(Round { now, slack: 0, someone_woke: false, is_thorough: true });
         }
         self.strangers.clear(self.sources);

@@ -44,21 +44,21 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
             roster.dismiss(false);
             u64::MAX
         } else {
-            let tick = schedule.tick(now);
-            roster.glance(now, tick);
+            let (tick, is_thorough) = (schedule.tick(now), order != answered);
+            roster.glance(now, tick, is_thorough);
             if let Some(tick) = tick {
                 schedule.adapt(tick, sources.stops.now());
             }
             if tick.is_some() || schedule.is_on_time(now) {
                 roster.probe(now, tick);
             }
-            let needed = roster.look(Round { now, slack: wanted / 2, someone_woke, is_thorough: order != answered });
+            let needed = roster.look(Round { now, slack: wanted / 2, someone_woke, is_thorough });
             process.tick(now);
             let ticks = clock::now();
             session.pool.header(Word::Heartbeat).store(ticks, Relaxed);
             session.refresh_if_due(ticks);
             let spacing = roster.ticks_wanted(now);
-            if spacing.is_some() && order == answered {
+            if spacing.is_some() && !is_thorough {
                 schedule.find_ticks(now);
             }
             // If a round takes long, rest at least as long: the ledger loses no time by it.

@@ -77,10 +77,9 @@ impl Schedule {
     pub(super) fn plan(&mut self, now: u64, wanted: u64, spacing: Option<u64>) -> u64 {
         (self.aim.1, self.planned) = (false, now + wanted / 2 + self.random.below(wanted));
         if let Some((ticks, spacing)) = self.ticks.zip(spacing) {
-            let mut tick = now + ticks.until_next();
-            while tick < now + self.lead || tick + ticks.period / 2 < self.aim.0 + spacing * ticks.period {
-                tick += ticks.period;
-            }
+            let (next, period) = (now + ticks.until_next(), ticks.period);
+            let earliest = (now + self.lead).max(self.aim.0 + spacing * period - period / 2);
+            let tick = next + earliest.saturating_sub(next).next_multiple_of(period);
             if tick - self.lead - now <= wanted + wanted / 2 {
                 (self.aim, self.planned) = ((tick, true), tick - self.lead);
             }

@@ -1,7 +1,8 @@
 //! Notices that the process has been stopped: by a signal, a debugger or a freezer, or with its virtual machine.
 //!
 //! The sampler's thread stops with the others. So a stop is time that this thread has lost, and has spent neither in a
-//! sleep of its own, nor on a CPU, nor waiting for one.
+//! sleep of its own, nor on a CPU, nor waiting for one. It may also have been blocked in the kernel, as during a long
+//! `fork`, but then another thread has gone on running.
 
 use std::cell::Cell;
 
@@ -13,12 +14,21 @@ const SHORTEST: u64 = 50_000_000;
 /// How often the thread's own accounts are read. What it has used since then is taken off a stop.
 const READ_EVERY: u64 = 100_000_000;
 
+#[derive(Clone, Copy, Default)]
+struct Accounts {
+    time: u64,
+    /// This thread's time on a CPU or waiting for one.
+    busy: u64,
+    /// The process's CPU time, and how many CPUs it has used since the reading before.
+    process: u64,
+    load: f64,
+}
+
 #[derive(Default)]
 pub(super) struct Stops {
     /// The time by which the thread should next have read the clock.
     expected: Cell<u64>,
-    /// When its accounts were last read, and its time on a CPU or waiting for one by then.
-    busy: Cell<(u64, u64)>,
+    accounts: Cell<Accounts>,
     file: Option<TaskFile>,
     total: Cell<u64>,
 }
@@ -26,22 +36,34 @@ pub(super) struct Stops {
 impl Stops {
     /// `file` is the thread's own `schedstat`, if it may be kept open.
     pub(super) fn new(file: Option<TaskFile>) -> Self {
-        let stops = Self { file, ..Self::default() };
-        stops.expected.set(clock::monotonic_ns());
-        stops.newly_busy(stops.expected.get());
+        let stops = Self { file, expected: Cell::new(u64::MAX), ..Self::default() };
+        stops.now();
         stops
     }
 
     /// The time. Any stop before it is then in the [`total`](Self::total).
     pub(super) fn now(&self) -> u64 {
         let now = clock::monotonic_ns();
-        let lost = now.saturating_sub(self.expected.replace(now));
-        if lost >= SHORTEST || now - self.busy.get().0 >= READ_EVERY {
-            let stopped = self.newly_busy(now).map_or(0, |busy| lost.saturating_sub(busy));
-            if stopped >= SHORTEST {
-                self.total.update(|total| total + stopped);
-            }
+        let (lost, before) = (now.saturating_sub(self.expected.replace(now)), self.accounts.get());
+        if lost < SHORTEST && now - before.time < READ_EVERY {
+            return now;
         }
+        self.accounts.set(Accounts { time: now, ..before });
+        let Some((busy, process)) = self.read() else { return now };
+        let mut stopped = lost.saturating_sub(busy.saturating_sub(before.busy));
+        let (used, unstopped) =
+            (process.saturating_sub(before.process) as f64, (now - before.time - stopped).max(1) as f64);
+        // The load may have doubled meanwhile.
+        if stopped < SHORTEST || used > 2.0 * before.load * unstopped + stopped as f64 / 2.0 {
+            stopped = 0;
+        }
+        self.accounts.set(Accounts {
+            time: now,
+            busy,
+            process,
+            load: used / (now - before.time - stopped).max(1) as f64,
+        });
+        self.total.update(|total| total + stopped);
         now
     }
 
@@ -54,16 +76,12 @@ impl Stops {
         self.total.get()
     }
 
-    /// The thread's time on a CPU or waiting for one, since the last call.
-    fn newly_busy(&self, now: u64) -> Option<u64> {
-        let (_, before) = self.busy.get();
-        self.busy.set((now, before));
+    /// As in [`Accounts`]: `busy` and `process`.
+    fn read(&self) -> Option<(u64, u64)> {
         let scheduling = match &self.file {
             Some(file) => file.scheduling(),
             None => TaskFile::open(thread::tid(), "schedstat").and_then(|file| file.scheduling()),
         };
-        let busy = timers::cpu_time(thread::tid())? + scheduling.ok()?.waited;
-        self.busy.set((now, busy));
-        Some(busy.saturating_sub(before))
+        Some((timers::cpu_time(thread::tid())? + scheduling.ok()?.waited, timers::process_cpu_time()?))
     }
 }

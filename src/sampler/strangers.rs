@@ -5,6 +5,8 @@
 //! worth of all their time. The threads themselves do nothing, so starting one costs what it did, and none makes a call
 //! that its sandbox may forbid.
 
+use std::ffi::c_int;
+
 use super::BIRTH;
 use super::schedule::Tick;
 use super::sources::{Rationed, Sources};
@@ -31,6 +33,8 @@ pub(super) struct Stranger {
     pub(super) found: u64,
     /// When it was last known not to exist, unless it is older than the recording.
     pub(super) unseen_since: Option<u64>,
+    /// It has been seen to block our signal by its own choice.
+    pub(super) was_deaf: bool,
     is_listed: bool,
 }
 
@@ -59,13 +63,18 @@ impl<'a> Strangers<'a> {
     pub(super) fn list(&mut self, tid: u32, now: u64, unseen_since: Option<u64>) -> bool {
         match self.all[..self.sorted].binary_search_by_key(&tid, |stranger| stranger.tid) {
             Ok(known) => self.all[known].is_listed = true,
-            Err(_) => return self.all.push(Stranger { tid, found: now, unseen_since, is_listed: true }),
+            Err(_) => {
+                return self.all.push(Stranger { tid, found: now, unseen_since, was_deaf: false, is_listed: true });
+            }
         }
         true
     }
 
     /// Forgets those that have not been listed since the last call.
-    pub(super) fn end_listing(&mut self) {
+    pub(super) fn end_listing(&mut self, now: u64) {
+        if self.all.iter().any(|stranger| !stranger.is_listed) {
+            self.note_end(now, now);
+        }
         self.all.retain_mut(|stranger| std::mem::take(&mut stranger.is_listed));
         self.all.sort_unstable_by_key(|stranger| stranger.tid);
         self.sorted = self.all.len();
@@ -88,15 +97,14 @@ impl<'a> Strangers<'a> {
 
     /// Passes on those that should get a watch: all, or while threads die young, those that have lasted for `probation`.
     pub(super) fn hand_over(&mut self, now: u64, probation: u64, mut adopt: impl FnMut(Stranger) -> bool) {
-        let (probation, mut is_any_gone) = (if self.are_dying_young(now) { probation } else { 0 }, false);
+        let (probation, mut is_any_gone) = (if self.are_dying_young(now) { probation.min(YOUNG) } else { 0 }, false);
         self.all.retain_mut(|stranger| {
             let is_ready = now - stranger.found >= probation;
             is_any_gone |= is_ready && !adopt(*stranger);
             !is_ready
         });
         self.sorted = self.all.len();
-        // Those that are left will mostly be gone by the next listing.
-        if is_any_gone || self.sorted != 0 {
+        if is_any_gone {
             self.note_end(now, now);
         }
     }
@@ -111,31 +119,33 @@ impl<'a> Strangers<'a> {
         if sources.stops.now() >= tick.time {
             return;
         }
-        for (armed, stranger) in self.armed.iter_mut().zip(self.all.iter().cycle().skip(first).take(chosen)) {
-            let Ok(stat) = TaskFile::open(stranger.tid, "stat").and_then(|file| file.stat()) else { continue };
-            if !stat.is_runnable || stat.is_exiting || stat.name.starts_with(thread::OUR_PREFIX.as_bytes()) {
-                continue;
-            }
-            // Our signal would wait for such a thread to let it into a `ppoll`. Every thread is born so.
-            let is_deaf = stat.blocked_signals & signal::bit(ours) != 0;
-            if !is_deaf || timers::cpu_time(stranger.tid).is_some_and(|cpu| cpu > BIRTH) {
-                self.tried = self.tried.map(|count| count * FADING);
-                self.tried[usize::from(is_deaf)] += 1.0;
-            }
-            if is_deaf {
-                continue;
-            }
-            let Some(slot) = registry::watch(stranger.tid) else { continue };
-            let serial = slot.serial();
-            *armed = sources.arm_once(slot, time * count as u64 / chosen as u64).map(|_timer| Armed {
-                slot,
-                serial,
-                _timer,
-            });
+        for number in 0..chosen {
+            let Some(slot) = self.slot_if_safe((first + number) % count, ours, sources) else { continue };
+            let (serial, timer) = (slot.serial(), sources.arm_once(slot, time * count as u64 / chosen as u64));
+            self.armed[number] = timer.map(|_timer| Armed { slot, serial, _timer });
         }
         if sources.stops.now() < tick.time {
             self.covered = tick.time;
         }
+    }
+
+    /// `None` unless that stranger is running, wanted, and takes our signal.
+    fn slot_if_safe(&mut self, index: usize, ours: c_int, sources: &Sources) -> Option<&'static Slot> {
+        let stranger = &mut self.all[index];
+        let stat = TaskFile::open(stranger.tid, "stat").and_then(|file| file.stat()).ok()?;
+        if !stat.is_runnable || stat.is_exiting || stat.name.starts_with(thread::OUR_PREFIX.as_bytes()) {
+            return None;
+        }
+        // Our signal would wait for a thread that blocks it to let it into a `ppoll`.
+        let is_deaf = stat.blocked_signals & signal::bit(ours) != 0;
+        if is_deaf && timers::cpu_time(stranger.tid)? <= BIRTH {
+            return None;
+        }
+        stranger.was_deaf |= is_deaf;
+        self.tried = self.tried.map(|count| count * FADING);
+        self.tried[usize::from(stranger.was_deaf)] += 1.0;
+        let slot = Some(stranger.tid).filter(|_| !stranger.was_deaf).and_then(registry::watch)?;
+        sources.session.threads.admits_thread(&slot.identity_or_named(&stat.name)).then_some(slot)
     }
 
     /// In thousandths.

@@ -23,6 +23,7 @@ pub fn tests() -> Vec<support::Test> {
         a_fault_that_a_handler_jumps_out_of_is_no_crash,
         a_signal_that_the_program_outlives_is_no_crash,
         an_earlier_handler_that_hangs_keeps_the_recording,
+        a_handler_that_leaves_its_signal_open_and_exits_has_crashed,
         an_earlier_handler_keeps_the_threads_stack,
         an_earlier_handler_that_never_returns_costs_no_later_ending,
         a_later_handler_that_passes_a_fault_on_still_crashes,
@@ -234,6 +235,19 @@ fn an_earlier_handler_that_hangs_keeps_the_recording() {
         run_a_bad_instruction();
     });
     assert_one_crash(child.run().assert_signal(libc::SIGKILL), "run_a_bad_instruction");
+}
+
+fn a_handler_that_leaves_its_signal_open_and_exits_has_crashed() {
+    extern "C" fn report(_: i32, _: &libc::siginfo_t, _: *mut c_void) {
+        process::exit(9)
+    }
+    let child = Child::scenario(|| {
+        system::handle(SIGILL, libc::SA_NODEFER, report);
+        start_and_work(defaults().output(OUTPUT));
+        run_a_bad_instruction();
+    });
+    let file = support::ProfileFile::read(child.run().assert_code(9).dir().join(OUTPUT));
+    assert!(file.marker("Crash").stack.has("run_a_bad_instruction"));
 }
 
 /// Rust's signal stack is far too small for it.

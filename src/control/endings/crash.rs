@@ -162,8 +162,8 @@ impl Cause {
         let is_memory_fault = matches!(delivery.signal, libc::SIGSEGV | libc::SIGBUS);
         let is_wild_jump = is_memory_fault && address == at.pc;
         let is_overflow = is_memory_fault && address.abs_diff(at.sp) < FRAME;
-        let is_in_file = modules::permanent().iter().any(|module| module.image.addresses.contains(&at.pc))
-            || loader::find(at.pc).is_some();
+        // A loader that cannot even find our own code may have loaded the file of any other.
+        let is_in_file = modules::is_in_any(at.pc) || loader::find(on_signal as *const () as u64).is_none();
         // An engine that handles overflows itself has a larger signal stack than Rust's.
         if is_wild_jump || (is_overflow && (is_in_file || delivery.is_on_small_stack())) {
             Self::Other

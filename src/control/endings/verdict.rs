@@ -43,6 +43,8 @@ struct Suspicion {
     fault: Fault,
     /// Whether the signal is blocked while the program's handler runs. That shows when the thread has left it.
     is_blocked_meanwhile: bool,
+    /// Otherwise this may, as the handler's frames lie below it.
+    handler_sp: u64,
 }
 
 struct Verdict {
@@ -88,11 +90,13 @@ pub(super) fn forget() {
 /// Records the fault as a crash before `handler` gets it. Returns whether it has. If it `is_likely`, stderr is told too.
 #[inline(never)]
 pub(super) fn suspect(name: &str, delivery: &Delivery, handler: &Action, is_likely: bool) -> bool {
-    let mut is_suspected = false;
+    let (mut is_suspected, handler_sp) = (false, delivery.frame_address());
     with_verdict(&mut |verdict| {
+        verdict.clear_other_thread();
         if is_hooked() && !verdict.has_fault_like(delivery) {
             let fault = verdict.record(name, delivery);
-            verdict.suspected = Some(Suspicion { fault, is_blocked_meanwhile: handler.blocks(delivery.signal) });
+            verdict.suspected =
+                Some(Suspicion { fault, is_blocked_meanwhile: handler.blocks(delivery.signal), handler_sp });
             is_suspected = true;
             if is_likely {
                 raw::keep_what_is_written();
@@ -109,6 +113,7 @@ pub(super) fn confirm(name: &str, delivery: &Delivery, was_suspected: bool) {
         if !is_hooked() {
             return;
         }
+        verdict.clear_other_thread();
         let is_recorded = (was_suspected && verdict.suspected.is_some()) || verdict.has_fault_like(delivery);
         let fault = if is_recorded { None } else { Some(verdict.record(name, delivery)) };
         let suspected = verdict.suspected.take().map(|suspicion| suspicion.fault);
@@ -128,21 +133,14 @@ pub(super) fn withdraw() {
 }
 
 /// Withdraws a suspicion that is at least `age_ns` old, if its thread has gone on. Returns whether it has.
-///
-/// Where nothing shows whether the thread has, it is taken to once the suspicion is `patience_ns` old.
-fn settle_after(age_ns: u64, patience_ns: u64) -> bool {
+fn settle_after(age_ns: u64) -> bool {
     let mut suspected = None;
     if IS_IN_DOUBT.load(Relaxed) {
         with_verdict(&mut |verdict| suspected = verdict.suspected);
     }
-    let Some(Suspicion { fault, is_blocked_meanwhile }) = suspected else { return false };
-    // Outside the turn, which would block the signal if the thread is this one.
-    let mask = || Some(TaskFile::open(fault.tid, "stat").and_then(|file| file.stat()).ok()?.blocked_signals);
-    let has_gone_on = fault.age_ns() >= age_ns
-        && match is_blocked_meanwhile.then(mask).flatten() {
-            Some(mask) => mask & signal::bit(fault.signal) == 0,
-            None => fault.age_ns() >= patience_ns || thread::is_gone(thread::pid(), fault.tid),
-        };
+    let Some(suspicion @ Suspicion { fault, .. }) = suspected else { return false };
+    // Outside the turn, which would block the signal and change the stack if the thread is this one.
+    let has_gone_on = fault.age_ns() >= age_ns && suspicion.has_gone_on();
     let mut is_withdrawn = false;
     if has_gone_on {
         with_verdict(&mut |verdict| {
@@ -157,12 +155,12 @@ fn settle_after(age_ns: u64, patience_ns: u64) -> bool {
 
 /// To be called now and then. Returns whether a suspicion is withdrawn.
 pub(super) fn settle_if_due() -> bool {
-    settle_after(RECURRENCE_NS, HANDLER_NS)
+    settle_after(RECURRENCE_NS)
 }
 
-/// To be called before the process makes a profile, which is itself a sign that it lives on.
+/// To be called before the process makes a profile.
 pub(super) fn settle_now() -> bool {
-    settle_after(0, 0)
+    settle_after(0)
 }
 
 impl Fault {
@@ -171,7 +169,34 @@ impl Fault {
     }
 }
 
+impl Suspicion {
+    /// Whether its thread has left the handler. One that seems to be in it still is given time to end the process.
+    fn has_gone_on(&self) -> bool {
+        /// More than a handler uses of its stack.
+        const HANDLERS_FRAMES: u64 = 256 << 10;
+        let Fault { signal, tid, .. } = self.fault;
+        let read = |name| TaskFile::open(tid, name).ok();
+        if self.is_blocked_meanwhile
+            && let Some(stat) = read("stat").and_then(|file| file.stat().ok())
+        {
+            return stat.blocked_signals & signal::bit(signal) == 0;
+        }
+        // The kernel tells only that of a thread which is blocked, or is this one.
+        let sp = read("syscall").and_then(|file| file.blocked().ok()?).map(|blocked| blocked.sp);
+        sp.is_some_and(|sp| !(self.handler_sp.saturating_sub(HANDLERS_FRAMES)..self.handler_sp).contains(&sp))
+            || self.fault.age_ns() >= HANDLER_NS
+            || thread::is_gone(thread::pid(), tid)
+    }
+}
+
 impl Verdict {
+    /// A fault that another thread has outlived must not pass for the one that this thread has now.
+    fn clear_other_thread(&mut self) {
+        if self.suspected.is_some_and(|suspicion| suspicion.fault.tid != thread::tid() && suspicion.has_gone_on()) {
+            self.withdraw();
+        }
+    }
+
     /// Whether the signal seems to belong to a crash that is recorded already.
     fn has_fault_like(&self, delivery: &Delivery) -> bool {
         // A thread that faults again has outlived what it was suspected of.

@@ -327,6 +327,11 @@ impl Delivery {
             }
     }
 
+    /// Where the kernel has put the signal's frame. The frames of its handlers lie below.
+    pub(crate) fn frame_address(&self) -> u64 {
+        self.context.addr() as u64
+    }
+
     /// Whether the handler runs on an alternate stack that may have no room for a second one.
     pub(crate) fn is_on_small_stack(&self) -> bool {
         // SAFETY: the kernel has filled the context in.

@@ -8,6 +8,7 @@ mod accounts;
 mod review;
 mod trust;
 
+use std::cell::Cell;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -64,6 +65,8 @@ pub(super) struct Watch<'a> {
     pace: Pace,
     /// The ticks up to which a probe has given its verdict.
     pub(super) probed: u64,
+    /// Whether any verdict has been against its samples.
+    is_in_doubt: Cell<bool>,
 }
 
 #[derive(Clone, Copy)]
@@ -101,7 +104,7 @@ impl<'a> Watch<'a> {
             reviewed: now,
             review_in: MS / 2,
             is_switching: false,
-            doubts: 0,
+            doubts: if stranger.was_deaf { review::DOUBTS } else { 0 },
             armed: None,
             // Early, as they cannot be opened once the process has changed its user.
             files: [
@@ -111,7 +114,8 @@ impl<'a> Watch<'a> {
             booked_cpu: 0,
             samples_before: samples,
             pace: Pace { since: ticks, samples, cpu },
-            probed: ticks - 1,
+            probed: ticks,
+            is_in_doubt: Cell::new(false),
         };
         watch.reviewed = watch.totals(sources).ok()?;
         watch.review(sources).ok()?;
@@ -189,11 +193,13 @@ impl<'a> Watch<'a> {
         let idle_review_in = (self.reviewed.time - self.found).clamp(4 * MS, look.name_every);
         let review_in = if cpu == self.reviewed.cpu { idle_review_in } else { self.review_in };
         let is_review_due = now - self.reviewed.time >= review_in;
-        if look.is_thorough && self.found < last_look {
+        // A new watch has just been reviewed, and doubts must not be used up in a hurry.
+        let is_review_forced = look.is_thorough && self.due != 0 && self.doubts == 0;
+        if is_review_forced {
             self.review(sources)?;
         }
         self.account(accounts::Gap { start: last_look, ran }, look.is_thorough, sources, stack)?;
-        if is_review_due && !look.is_thorough {
+        if is_review_due && !is_review_forced {
             self.review(sources)?;
         }
         self.check_pace(look.is_thorough, sources);

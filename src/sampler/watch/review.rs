@@ -15,6 +15,8 @@ use crate::sampler::sources::Sources;
 const REVIEW: u64 = 128 * MS;
 /// The perf clock adds some 9 µs to each context switch, so above this many a second a thread does without.
 const MOST_SWITCHES: u64 = 2500;
+/// How often a thread that has blocked our signal must be found not to.
+pub(super) const DOUBTS: u8 = 8;
 
 impl<'a> Watch<'a> {
     pub(super) fn review(&mut self, sources: &'a Sources) -> Result<(), Gone> {
@@ -71,7 +73,7 @@ impl<'a> Watch<'a> {
                 self.rearm(sources, true);
             }
         } else if sources.signal.get().is_some_and(|ours| blocked_signals & signal::bit(ours) != 0) || self.listens()? {
-            self.doubts = if now.cpu > BIRTH { 8 } else { 0 };
+            self.doubts = if now.cpu > BIRTH { DOUBTS } else { 0 };
             if now.cpu - before.cpu > 10 * MS {
                 sources.warn(Warning::SignalBlocked);
             }

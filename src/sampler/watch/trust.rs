@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{MS, Watch};
 use crate::event::{Entry, Purpose};
 use crate::sampler::ledger::Seen;
-use crate::sampler::lockstep::Pace;
+use crate::sampler::lockstep::{Check, Pace};
 use crate::sampler::report::Warning;
 use crate::sampler::sources::Sources;
 
@@ -20,7 +20,11 @@ impl Watch<'_> {
     }
 
     pub(in crate::sampler) fn was_runnable(&self) -> bool {
-        matches!(self.seen, Seen::OnCpu | Seen::Waiting)
+        match self.seen {
+            Seen::OnCpu | Seen::Waiting => true,
+            Seen::Blocked(_) => false,
+            Seen::NotAsked => self.active == self.looked.0,
+        }
     }
 
     pub(in crate::sampler) fn last_sp(&self) -> u64 {
@@ -28,8 +32,7 @@ impl Watch<'_> {
     }
 
     pub(in crate::sampler) fn end_probe(&mut self) {
-        // A verdict is known by its start, which must not be that of the pace's.
-        self.probed = self.looked.1 - 1;
+        self.probed = self.looked.1;
     }
 
     pub(super) fn restart_pace(&mut self) {
@@ -43,19 +46,23 @@ impl Watch<'_> {
             return;
         }
         let samples = self.slot.sampling.samples.load(Relaxed).saturating_sub(self.pace.samples);
-        self.doubt_samples(self.pace.since, Pace::doubt(expected, samples), sources);
+        self.doubt_samples(Check::Pace, self.pace.since, Pace::doubt(expected, samples), sources);
         if expected >= Pace::ENOUGH {
             self.restart_pace();
         }
     }
 
     /// `since` is in the clock's ticks, and `share` in thousandths.
-    pub(in crate::sampler) fn doubt_samples(&self, since: u64, share: u64, sources: &Sources) {
-        if share != 0
+    pub(in crate::sampler) fn doubt_samples(&self, check: Check, since: u64, share: u64, sources: &Sources) {
+        if share != 0 {
+            self.is_in_doubt.set(true);
+            sources.warn(Warning::InStep);
+        }
+        // A clean verdict may have an early one to replace.
+        if self.is_in_doubt.get()
             && let Ok(entry) = Entry::enter(Purpose::Upkeep)
         {
-            entry.write_doubt(&self.identity, since, share);
-            sources.warn(Warning::InStep);
+            entry.write_doubt(&self.identity, since, [share, check as u64]);
         }
     }
 }
