@@ -100,7 +100,7 @@ impl Session {
     pub(super) fn publish_permanent_modules(&self) {
         for (index, module) in modules::permanent().iter().enumerate() {
             let addresses = &module.image.addresses;
-            self.publish_module(index, [addresses.start, addresses.end], &module.image.id, &module.path);
+            self.publish_module(index, [addresses.start, addresses.end], &module.id, &module.path);
         }
     }
 

@@ -11,12 +11,14 @@ use super::json::Json;
 use super::table::{Strings, Table};
 use crate::buffer::budget::{Budget, OutOfMemory, SMALL_ALLOCATION};
 use crate::profile::catalog::{Catalog, Module};
-use crate::profile::symbols::{self, Lookup, SourceFrame};
+use crate::profile::symbols::{self, Located, Lookup, NativeSymbol, SourceFrame, Usage};
 
 /// Larger source files are not embedded.
 const SOURCE_LIMIT: u64 = 4 << 20;
 /// For what is read of a library's files in order to identify them.
 const FILE_HEADERS: usize = 256 << 10;
+/// Code is busy if one in this many samples of running threads ends in it, and at least this many do.
+const BUSY: usize = 20;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Frame {
@@ -55,8 +57,37 @@ pub(super) struct Frames<'a> {
     sources: Table<'a, u32>,
     /// Where the modules that frames lie in start, and each with its symbols.
     libraries: Table<'a, u64>,
-    loaded: Vec<(Cow<'a, Module>, Box<dyn Lookup>)>,
+    loaded: Vec<Library<'a>>,
     chains: FxHashMap<u64, Rc<[u32]>>,
+    /// How many samples of running threads there are.
+    samples: usize,
+}
+
+struct Library<'a> {
+    module: Cow<'a, Module>,
+    symbols: Box<dyn Lookup>,
+    /// What the names of its unnamed functions start with.
+    unnamed_prefix: String,
+    /// How many samples of running threads end in it, and in its code without names.
+    samples: usize,
+    unnamed_samples: usize,
+}
+
+impl Library<'_> {
+    /// Code without a name is called after the start of its function or, if that is not known, its own address.
+    fn look_up(&self, address: u32) -> (Option<NativeSymbol>, Vec<SourceFrame>) {
+        if let Some(Located { symbol, frames }) = self.symbols.lookup(address) {
+            return (Some(symbol), frames);
+        }
+        let bounds = self.symbols.unnamed_function(address);
+        let function = format!("{}{:x}", self.unnamed_prefix, bounds.as_ref().map_or(address, |bounds| bounds.start));
+        let symbol = bounds.map(|bounds| NativeSymbol {
+            name: function.clone(),
+            address: bounds.start,
+            size: Some(bounds.len() as u32),
+        });
+        (symbol, vec![SourceFrame { function, file: None, line: None }])
+    }
 }
 
 fn file_name(module: &Module) -> String {
@@ -76,6 +107,7 @@ impl<'a> Frames<'a> {
             libraries: Table::new(budget),
             loaded: Vec::new(),
             chains: FxHashMap::default(),
+            samples: 0,
         }
     }
 
@@ -127,20 +159,15 @@ impl<'a> Frames<'a> {
         let (library, address) = (self.libraries.index(module.codes.start), (code - module.codes.start) as u32);
         if library as usize == self.loaded.len() {
             self.budget.take(FILE_HEADERS)?;
-            self.loaded.push((module.clone(), self.catalog.symbols_of(&module)));
+            let (symbols, unnamed_prefix) = (self.catalog.symbols_of(&module), format!("{}+0x", file_name(&module)));
+            self.loaded.push(Library { module, symbols, unnamed_prefix, samples: 0, unnamed_samples: 0 });
         }
-        self.loaded[library as usize].1.make_room(address, module.is_main, self.budget)?;
-        let (symbol, frames) = match self.loaded[library as usize].1.lookup(address) {
-            Some(found) => {
-                let name = self.strings.index_of(found.symbol.name.as_str());
-                let symbol = Symbol { library, address: found.symbol.address, name, size: found.symbol.size };
-                (Some(self.symbols.index(symbol)), found.frames)
-            }
-            None => (
-                None,
-                vec![SourceFrame { function: format!("{}+{address:#x}", file_name(&module)), file: None, line: None }],
-            ),
-        };
+        let loaded = &mut self.loaded[library as usize];
+        loaded.symbols.make_room(address, loaded.module.is_main, self.budget)?;
+        let (symbol, frames) = loaded.look_up(address);
+        let symbol = symbol.map(|NativeSymbol { name, address, size }| {
+            self.symbols.index(Symbol { library, address, name: self.strings.index_of(name.as_str()), size })
+        });
         let frame = |(inline_depth, frame): (u32, SourceFrame)| {
             let source = frame.file.map(|file| self.sources.index(self.strings.index_of(file.as_str())));
             let name = self.strings.index_of(frame.function.as_str());
@@ -152,16 +179,32 @@ impl<'a> Frames<'a> {
     }
 
     fn modules(&self) -> impl Iterator<Item = &Module> {
-        self.loaded.iter().map(|(module, _)| &**module)
+        self.loaded.iter().map(|library| &*library.module)
     }
 
-    /// About libraries; `Profile::warnings` has the main program's. The vDSO is no file, and has no path.
+    /// Notes that a sample of a running thread ends in `frame`, which shows whose missing names matter.
+    pub(super) fn count_sample(&mut self, frame: u32) {
+        self.samples += 1;
+        if let Some((library, _)) = self.frames.rows[frame as usize].place {
+            let is_unnamed = self.name(frame).starts_with(&self.loaded[library as usize].unnamed_prefix);
+            let library = &mut self.loaded[library as usize];
+            library.samples += 1;
+            library.unnamed_samples += usize::from(is_unnamed);
+        }
+    }
+
+    /// What the frames lack, but for the warning about the main program's files, which `Profile::warnings` has.
     pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
-        let is_file = |module: &Module| module.binary.path.components().count() > 1;
-        self.loaded
-            .iter()
-            .filter(move |(module, _)| !module.is_main && is_file(module))
-            .filter_map(|(_, symbols)| symbols.warning(false))
+        let is_busy = |samples: usize| samples >= BUSY && samples >= self.samples / BUSY;
+        self.loaded.iter().flat_map(move |Library { module, symbols, samples, unnamed_samples, .. }| {
+            let usage = Usage {
+                is_main_program: module.is_main,
+                is_busy: is_busy(*samples),
+                is_busy_in_unnamed_code: is_busy(*unnamed_samples),
+            };
+            let about_files = if module.is_main { None } else { symbols.warning(false) };
+            about_files.into_iter().chain(symbols.warnings_of_lookups(usage))
+        })
     }
 
     pub(super) fn write_libs(&self, out: &mut Json) {

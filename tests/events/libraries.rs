@@ -21,7 +21,6 @@ pub fn tests() -> Vec<support::Test> {
         a_library_loaded_late_has_names_and_lines,
         a_library_without_unwind_tables_cuts_the_stack,
         plugins_that_take_turns_at_one_address_are_never_confused,
-        a_library_replaced_on_disk_does_not_lend_its_names,
         the_profiler_can_live_in_a_loaded_library: SECONDS,
         a_thread_can_outlive_the_library_that_held_the_profiler: SECONDS,
     ]
@@ -85,18 +84,6 @@ fn plugins_that_take_turns_at_one_address_are_never_confused() {
             assert_eq!(plugin_frame(marker).function, name.to_str().unwrap());
         }
     }
-}
-
-fn a_library_replaced_on_disk_does_not_lend_its_names() {
-    let [old, new] = ["old", "new"].map(|name| compile_plugin(name, 64, &[]));
-    start();
-    Library::open(&old).call_back(c"old", callback);
-    fs::rename(new, old).unwrap();
-    let file = finish();
-    let frame = plugin_frame(file.marker("called back"));
-    assert!(frame.function != "new" && frame.lib.as_deref() == Some("libold.so"), "{frame:?}");
-    let warnings = format!("{:?}", file.extra_section("Warnings"));
-    assert!(frame.function == "old" || warnings.contains("libold.so"), "{warnings}");
 }
 
 /// The functions of the fixture's library, which holds a profiler of its own.

@@ -12,7 +12,8 @@ const STANDARD_LIBRARIES: [&str; 5] = ["libc.so", "libpthread", "ld-linux", "lin
 pub fn is_standard(document: &Document, frame: &Frame) -> bool {
     let library = frame.lib.map_or("", |lib| &document.libs[lib].name);
     // `<alloc::vec::Vec<T> as app::Trait>::f` is the application's.
-    let mut paths = frame.function.trim_start_matches(['<', '&']).split(" as ");
+    let function = without_generic_arguments(frame.function);
+    let mut paths = function.trim_start_matches(['<', '&']).split(" as ");
     let file = frame.file.unwrap_or_default();
     STANDARD_FOLDERS.iter().any(|folder| file.starts_with(folder))
         || file.contains("/rustlib/src/rust/")
@@ -51,7 +52,7 @@ fn without_modules_of_types(name: &str) -> String {
 }
 
 /// `<Type<Item> as Trait>::f::<u8>` becomes `<Type as Trait>::f`.
-fn without_generic_arguments(name: &str) -> String {
+pub fn without_generic_arguments(name: &str) -> String {
     let (mut short, mut depth) = (String::new(), 0_usize);
     for (at, c) in name.char_indices() {
         let follows_name = || short.ends_with(|last: char| last.is_alphanumeric() || matches!(last, '_' | ':'));
@@ -69,7 +70,14 @@ fn without_generic_arguments(name: &str) -> String {
     short
 }
 
-/// `std::sync::Mutex<T>::lock` becomes `lock`.
+/// `std::sync::Mutex<T>::lock::<app::State>` becomes `lock`.
 pub fn last_segment(name: &str) -> &str {
-    name.rsplit("::").find(|segment| segment.chars().all(|c| c.is_alphanumeric() || c == '_')).unwrap_or(name)
+    let mut depth = 0_usize;
+    let outermost = name.split("::").filter(|segment| {
+        let is_plain = depth == 0 && segment.chars().all(|c| c.is_alphanumeric() || c == '_');
+        let closed = segment.matches('>').count() - segment.matches("->").count();
+        depth = (depth + segment.matches('<').count()).saturating_sub(closed);
+        is_plain
+    });
+    outermost.last().unwrap_or(name)
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{self, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use profiler::__viewer::{Code, Located};
+use profiler::__viewer::{Code, Library, Located};
 
 use crate::document::{Edit, Frame, Reader, Symbol, Tables};
 use crate::output::Output;
@@ -45,7 +45,7 @@ impl Symbolicate {
                 // Later, `open` and `report --annotate` look there too.
                 lib.debug_path = path::absolute(binary)?.to_string_lossy().into_owned();
                 let frames = document.shared.frames().filter(|frame| frame.lib == Some(index));
-                let added = with_progress(format_args!("Reading {name}"), || found.add(&Code::load(lib), frames));
+                let added = with_progress(format_args!("Reading {name}"), || found.add(lib, frames));
                 note(format_args!("{}: looked up {added} addresses", lib.name));
                 if found.0.iter().any(|((lib, _), located)| *lib == index && has_lines(located)) {
                     let warnings = document.meta.extra.iter_mut().filter(|one| one.label.starts_with("Warnings"));
@@ -78,11 +78,14 @@ fn has_lines(located: &Located) -> bool {
 }
 
 impl Found {
-    /// Returns for how many addresses `code` knows at least as much as the profile.
-    fn add<'a>(&mut self, code: &Code, frames: impl Iterator<Item = Frame<'a>>) -> usize {
-        let before = self.0.len();
+    /// Returns for how many addresses the files of `library` know at least as much as the profile.
+    fn add<'a>(&mut self, library: &Library, frames: impl Iterator<Item = Frame<'a>>) -> usize {
+        let (before, code) = (self.0.len(), Code::load(library));
+        // A function whose bounds alone are known has a symbol, which is named after its address.
+        let unnamed = format!("{}+0x", library.name);
+        let is_unnamed = |frame: &Frame| frame.symbol.is_none_or(|symbol| symbol.name.starts_with(&unnamed));
         self.0.extend(frames.filter_map(|frame| {
-            let located = code.lookup(frame.address?).filter(|new| frame.symbol.is_none() || has_lines(new))?;
+            let located = code.lookup(frame.address?).filter(|new| is_unnamed(&frame) || has_lines(new))?;
             Some(((frame.lib?, frame.address?), located))
         }));
         self.0.len() - before

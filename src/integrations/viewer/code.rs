@@ -30,18 +30,16 @@ pub struct Library {
 impl Library {
     /// Whether the file at `path` is a build of this library, or its debug file.
     pub fn is_at(&self, path: &Path) -> io::Result<bool> {
-        let (file, recorded) = (Binary::identify(path)?, self.binary());
-        Ok((file.id, file.has_build_id) == (recorded.id, recorded.has_build_id))
+        self.binary().is_at(path)
     }
 
     fn binary(&self) -> Binary {
         // The byte swaps of a Breakpad id undo themselves.
         let fingerprint = || from_hex(&breakpad_id(&from_hex(&self.breakpad_id)));
+        let id = self.code_id.as_deref().map_or_else(fingerprint, from_hex);
         Binary {
-            path: self.path.clone().into(),
-            id: self.code_id.as_deref().map_or_else(fingerprint, from_hex),
-            has_build_id: self.code_id.is_some(),
             also_at: Vec::from_iter((self.debug_path != self.path).then(|| self.debug_path.clone().into())),
+            ..Binary::new(self.path.clone().into(), id, self.code_id.is_some())
         }
     }
 }

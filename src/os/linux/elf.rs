@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
+use super::super::fingerprint::{Fingerprint, Read, bytes_at};
+use super::file_view::Anchor;
 use super::loader::Object;
-
-/// Copies memory at an address into a buffer; false if it cannot be read.
-type Read<'a> = &'a mut dyn FnMut(u64, &mut [u8]) -> bool;
 
 /// Where a file's program headers are.
 #[derive(Clone, Copy)]
@@ -21,11 +20,6 @@ struct Segment {
     file_size: u64,
     memory_size: u64,
     align: u64,
-}
-
-fn bytes_at<const N: usize>(address: u64, read: Read) -> Option<[u8; N]> {
-    let mut bytes = [0; N];
-    read(address, &mut bytes).then_some(bytes)
 }
 
 impl Headers {
@@ -52,7 +46,7 @@ impl Headers {
 pub(crate) struct FileId {
     bytes: [u8; 32],
     len: u8,
-    /// Otherwise a fingerprint of the code.
+    /// Otherwise a [`Fingerprint`].
     pub(crate) is_build_id: bool,
 }
 
@@ -67,7 +61,11 @@ impl FileId {
 pub(crate) struct Image {
     /// From its first loaded byte, which relative addresses count from, to its last.
     pub(crate) addresses: Range<u64>,
-    pub(crate) id: FileId,
+    pub(crate) build_id: Option<FileId>,
+    /// The part of its first segment that comes from the file.
+    pub(crate) head: Range<u64>,
+    /// Its first executable segment.
+    code: Range<u64>,
     pub(crate) eh_frame_hdr: Range<u64>,
     /// Runs to the end of its segment, as nothing in memory gives its length.
     pub(crate) eh_frame: Range<u64>,
@@ -76,32 +74,59 @@ pub(crate) struct Image {
 impl Image {
     pub(crate) fn read(object: &Object, read: Read) -> Option<Self> {
         let mut image = Self::default();
-        let mut code = 0..0;
         for index in 0..object.headers.count {
             let segment = object.headers.segment(index, object.bias, read)?;
             let in_file = segment.start..segment.start.checked_add(segment.file_size)?;
             match segment.kind {
                 libc::PT_LOAD => {
                     if image.addresses.is_empty() {
-                        image.addresses.start = segment.start;
+                        (image.addresses.start, image.head) = (segment.start, in_file.clone());
                     }
                     image.addresses.end = segment.start.checked_add(segment.memory_size)?;
-                    if code.is_empty() && segment.flags & libc::PF_X != 0 {
-                        code = in_file;
+                    if image.code.is_empty() && segment.flags & libc::PF_X != 0 {
+                        image.code = in_file;
                     }
                 }
                 libc::PT_GNU_EH_FRAME => image.eh_frame_hdr = in_file,
-                libc::PT_NOTE if !image.id.is_build_id => {
-                    image.id = build_id(in_file, segment.align.max(4), read).unwrap_or_default();
+                libc::PT_NOTE if image.build_id.is_none() => {
+                    image.build_id = build_id(in_file, segment.align.max(4), read);
                 }
                 _ => {}
             }
         }
-        if !image.id.is_build_id {
-            image.id = fingerprint([code, image.eh_frame_hdr.clone()], read)?;
-        }
         image.eh_frame = eh_frame(object, &image.eh_frame_hdr, read).unwrap_or(0..0);
         Some(image)
+    }
+
+    /// Without a build id this reads all of the code, and takes a few KiB of stack. It prefers the file itself, which has
+    /// the symbols too and none of a debugger's breakpoints.
+    pub(crate) fn id(&self, file: Option<&Anchor>, read: Read) -> Option<FileId> {
+        if self.build_id.is_some() {
+            return self.build_id;
+        }
+        let of_file =
+            file.and_then(Anchor::view).and_then(|view| Fingerprint::of_file(&mut |at, out| view.read_at(at, out)));
+        let fingerprint = of_file.or_else(|| Fingerprint::of_loaded(self.addresses.start, read))?;
+        let mut id = FileId { len: 16, ..FileId::default() };
+        id.bytes[..16].copy_from_slice(&fingerprint.to_bytes());
+        Some(id)
+    }
+
+    /// A sum of the first pages of the headers, the code and the unwind index. It is cheap enough for each walk, and
+    /// differs between builds that have their functions in other places.
+    pub(crate) fn quick_sum(&self, read: Read) -> Option<u32> {
+        let (mut sum, mut buffer) = (flate2::Crc::new(), [0; 256]);
+        for range in [&self.head, &self.code, &self.eh_frame_hdr] {
+            let end = range.end.min(range.start + 4096);
+            for address in (range.start..end).step_by(buffer.len()) {
+                let piece = &mut buffer[..(end - address).min(256) as usize];
+                if !read(address, piece) {
+                    return None;
+                }
+                sum.update(piece);
+            }
+        }
+        Some(sum.sum())
     }
 }
 
@@ -119,22 +144,6 @@ fn build_id(mut notes: Range<u64>, align: u64, read: Read) -> Option<FileId> {
         notes.start = (value + u64::from(len)).checked_next_multiple_of(align)?;
     }
     None
-}
-
-/// Folds the first page of each range into 16 bytes. `profile::symbols` does the same to files.
-fn fingerprint(ranges: [Range<u64>; 2], read: Read) -> Option<FileId> {
-    let mut folded = 0u128;
-    for range in ranges {
-        let end = range.end.min(range.start + 4096);
-        for address in (range.start..end).step_by(16) {
-            let mut row = [0; 16];
-            read(address, &mut row[..(end - address).min(16) as usize]).then_some(())?;
-            folded ^= u128::from_le_bytes(row);
-        }
-    }
-    let mut id = FileId { len: 16, ..FileId::default() };
-    id.bytes[..16].copy_from_slice(&folded.to_le_bytes());
-    Some(id)
 }
 
 fn eh_frame(object: &Object, header: &Range<u64>, read: Read) -> Option<Range<u64>> {

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use super::elf::Headers;
+use super::super::fingerprint::{Read, bytes_at};
+use super::elf::{Headers, Image};
+use super::file_view::{Anchor, without_deleted};
 use super::process::auxiliary;
 use super::{procfs, residents};
 
@@ -22,6 +24,16 @@ pub(crate) struct Object {
     pub(crate) headers: Headers,
     /// The address of its path, a C string; empty for the main program.
     pub(crate) path: u64,
+}
+
+/// Copies from a loaded file.
+///
+/// # Safety
+/// The bytes must stay mapped during the call.
+pub(crate) unsafe fn read_in_place(address: u64, out: &mut [u8]) -> bool {
+    // SAFETY: the caller vouches for it.
+    unsafe { out.as_mut_ptr().copy_from_nonoverlapping(address as *const u8, out.len()) };
+    true
 }
 
 #[repr(C)]
@@ -64,6 +76,18 @@ pub(crate) fn describe(start: u64, link_map: u64, read: &mut dyn FnMut(u64, &mut
     read(link_map, words.as_flattened_mut()).then_some(())?;
     let [bias, path] = words.map(u64::from_ne_bytes);
     Some(Object { bias, headers: Headers::behind(start, read)?, path })
+}
+
+/// Bytes that differ from one load of a library to the next, even at the same addresses.
+///
+/// glibc numbers its loads in `l_serial`, the last field of a `link_map`. The size of that struct is private and varies.
+/// But its eighth word, `l_libname`, points into the same allocation: behind it, two words for each auditor, and one more.
+pub(crate) fn load_mark(link_map: u64, read: Read) -> Option<[u8; 32]> {
+    let end = u64::from_ne_bytes(bytes_at(link_map + 56, read)?);
+    if !(link_map + 96..link_map + 4096).contains(&end) {
+        return None;
+    }
+    bytes_at(end - 32, read)
 }
 
 fn our_headers() -> u64 {
@@ -126,8 +150,12 @@ fn vdso_object() -> Option<Object> {
     }
 }
 
-/// The loader's name for a file may be relative to a folder that the program has left. The kernel's name for the
-/// program is the loader's own if that was run as a command, and then it has mapped no other.
+/// Whether a name of the loader's means something else once the program has changed its folder or closed a descriptor.
+pub(crate) fn is_fleeting(name: &[u8]) -> bool {
+    !name.starts_with(b"/") || name.starts_with(b"/proc/") || name.starts_with(b"/dev/fd/")
+}
+
+/// The kernel's name for the program is the loader's own if that was run as a command, and then it has mapped no other.
 fn path_of(object: &Object, is_main: bool) -> Vec<u8> {
     let name = if is_main {
         std::env::current_exe().unwrap_or_default().into_os_string().into_vec()
@@ -135,6 +163,30 @@ fn path_of(object: &Object, is_main: bool) -> Vec<u8> {
         // SAFETY: the name of a permanent object is a C string that stays.
         unsafe { CStr::from_ptr(object.path as *const _) }.to_bytes().to_vec()
     };
-    let is_doubtful = !name.starts_with(b"/") || (is_main && auxiliary(libc::AT_BASE) == 0);
-    is_doubtful.then(|| procfs::mapped_file(object.headers.address)).flatten().unwrap_or(name)
+    let is_doubtful = is_fleeting(&name) || (is_main && auxiliary(libc::AT_BASE) == 0);
+    without_deleted(&is_doubtful.then(|| procfs::mapped_file(object.headers.address)).flatten().unwrap_or(name))
+        .to_vec()
+}
+
+/// An anchor for each loaded file that has this build id or, for `None`, that has none. Takes the loader's lock, and
+/// allocates only outside it.
+pub(crate) fn anchors_of(build_id: Option<&[u8]>) -> Vec<Anchor> {
+    type Search<'a> = (Option<&'a [u8]>, Vec<Anchor>);
+    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid `info`, and `search` is the one below.
+        let (info, (wanted, anchors)) = unsafe { (&*info, &mut *search.cast::<Search>()) };
+        let headers = Headers { address: info.dlpi_phdr as u64, count: info.dlpi_phnum };
+        let object = Object { bias: info.dlpi_addr, headers, path: 0 };
+        // SAFETY: nothing is unloaded during this call.
+        let image = Image::read(&object, &mut |address, out| unsafe { read_in_place(address, out) });
+        if let Some(image) = image.filter(|image| image.build_id.as_ref().map(|id| id.bytes()) == *wanted) {
+            // SAFETY: as above.
+            anchors.extend(unsafe { Anchor::of_loaded(image.addresses.start) });
+        }
+        (anchors.len() == anchors.capacity()).into()
+    }
+    let mut search: Search = (build_id, Vec::with_capacity(1024));
+    // SAFETY: `visit` expects a search.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+    search.1
 }

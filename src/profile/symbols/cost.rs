@@ -31,10 +31,12 @@ impl Cost {
             let add = |total: &mut usize, bytes: usize, factor: usize| {
                 *total = total.saturating_add(bytes.saturating_mul(factor));
             };
-            add(&mut opening.mapped, elf.file_size(), 1);
+            // It is mapped once for `addr2line`, and once for the names of generic functions.
+            add(&mut opening.mapped, elf.file_size(), 2);
             add(&mut opening.heap, elf.symbol_table_size(), 3);
+            let inflations = if elf.is_from_rustc() { 2 } else { 1 };
             for section in elf.debug_sections() {
-                add(&mut opening.heap, section.size, section.is_compressed.into());
+                add(&mut opening.heap, section.size, if section.is_compressed { inflations } else { 0 });
                 match section.name {
                     b"abbrev" => {
                         add(&mut opening.heap, section.size, ABBREVIATION_FACTOR);
@@ -43,7 +45,7 @@ impl Cost {
                         add(&mut opening.heap, units, 2 * SMALL_ALLOCATION);
                         add(&mut opening.mapped, units, 8 * SMALL_ALLOCATION);
                     }
-                    b"aranges" => add(&mut opening.heap, section.size, 4),
+                    b"aranges" => add(&mut opening.heap, section.size, 7),
                     b"info" => add(&mut unit, elf.units(&section).1, INFO_FACTOR),
                     b"line" => {
                         let (count, largest) = elf.units(&section);

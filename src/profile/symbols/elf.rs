@@ -1,21 +1,50 @@
 //! One 64-bit ELF file, read on demand.
 
+use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::fs::{self, File};
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
+use gimli::{BaseAddresses, EhFrame, EhFrameHdr, SectionId, UnwindSection};
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader, SectionTable, Sym};
-use object::{LittleEndian as LE, ReadCache, ReadRef};
+use object::{LittleEndian as LE, Object, ObjectSection, ReadCache, ReadRef};
 
-use super::path_from;
+use super::entries::Reader;
 use super::table::{Entry, SymbolTable};
+use super::{Binary, path_from};
+use crate::os::fingerprint::Fingerprint;
+use crate::os::shared_bytes::SharedBytes;
 
 type Header = FileHeader64<LE>;
-type Data = ReadCache<Box<dyn Source>>;
+type Data = ReadCache<Source>;
 
-trait Source: Read + Seek {}
-impl<T: Read + Seek> Source for T {}
+#[derive(Clone)]
+enum Source {
+    File(Rc<File>),
+    Memory(Cursor<SharedBytes>),
+}
+
+impl Read for Source {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::File(file) => file.as_ref().read(out),
+            Self::Memory(bytes) => bytes.read(out),
+        }
+    }
+}
+
+impl Seek for Source {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        match self {
+            Self::File(file) => file.as_ref().seek(to),
+            Self::Memory(bytes) => bytes.seek(to),
+        }
+    }
+}
 
 /// Opens a regular file. Opening a FIFO would block, and opening a device can act on it.
 pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
@@ -44,12 +73,19 @@ pub(super) struct DebugSection<'a> {
 
 pub(super) struct Elf {
     pub path: PathBuf,
+    source: Source,
     data: Data,
+    fingerprint: OnceCell<Option<Fingerprint>>,
 }
 
 impl Elf {
     pub fn open(path: &Path) -> io::Result<Elf> {
-        Self::new(path, Box::new(open_regular(path)?))
+        Self::new(path, Source::File(open_regular(path)?.into()))
+    }
+
+    /// `path` only says where to look for its debug files.
+    pub fn in_memory(path: &Path, bytes: SharedBytes) -> io::Result<Elf> {
+        Self::new(path, Source::Memory(Cursor::new(bytes)))
     }
 
     /// This process's vDSO. It has no file, but is the same in every process under one kernel.
@@ -61,11 +97,12 @@ impl Elf {
         let mut image = vec![0; end.checked_sub(start)? as usize];
         let mut memory = File::open("/proc/self/mem").ok()?;
         memory.seek(SeekFrom::Start(start)).and_then(|_| memory.read_exact(&mut image)).ok()?;
-        Self::new(path, Box::new(Cursor::new(image))).ok()
+        Self::in_memory(path, image.into()).ok()
     }
 
-    fn new(path: &Path, source: Box<dyn Source>) -> io::Result<Elf> {
-        let elf = Elf { path: path.to_owned(), data: ReadCache::new(source) };
+    fn new(path: &Path, source: Source) -> io::Result<Elf> {
+        let elf =
+            Elf { path: path.to_owned(), data: ReadCache::new(source.clone()), source, fingerprint: OnceCell::new() };
         elf.header().ok_or_else(|| io::Error::other("not a 64-bit ELF file"))?;
         Ok(elf)
     }
@@ -93,9 +130,27 @@ impl Elf {
         self.segments(elf::PT_LOAD).next().map_or(0, |segment| segment.p_vaddr(LE))
     }
 
-    /// The id, and whether it is a build id.
-    pub fn id(&self) -> Option<(Vec<u8>, bool)> {
-        self.build_id().map(|id| (id.to_vec(), true)).or_else(|| Some((self.fingerprint()?.to_vec(), false)))
+    /// Whether opening its path would give this very file.
+    pub fn is_at_its_path(&self) -> bool {
+        let Source::File(file) = &self.source else { return false };
+        let identity = |about: fs::Metadata| {
+            #[cfg(unix)]
+            let inode = std::os::unix::fs::MetadataExt::ino(&about);
+            #[cfg(not(unix))]
+            let inode = 0;
+            (inode, about.len(), about.modified().ok())
+        };
+        file.metadata().is_ok_and(|ours| self.path.metadata().is_ok_and(|there| identity(ours) == identity(there)))
+    }
+
+    pub fn is_build_of(&self, binary: &Binary) -> bool {
+        if binary.has_build_id {
+            return self.build_id() == Some(&binary.id);
+        }
+        let is_same = |recorded: Fingerprint| self.fingerprint().is_some_and(|ours| ours.is_same_build(recorded));
+        self.build_id().is_none()
+            && (Fingerprint::from_bytes(&binary.id).is_some_and(is_same)
+                || self.fingerprint_of_version_1().is_some_and(|id| id == *binary.id))
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {
@@ -106,9 +161,16 @@ impl Elf {
         in_sections.chain(in_segments).find_map(|notes| build_id_in(notes.ok()??))
     }
 
-    /// Stands in for a build id: the start of the code and of the unwind index, folded into 16 bytes. The recorder
-    /// computes the same from memory.
-    pub fn fingerprint(&self) -> Option<[u8; 16]> {
+    /// Reads all of the code, so it goes past the cache of reads.
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        let mut source = self.source.clone();
+        let mut read =
+            |at, out: &mut [u8]| source.seek(SeekFrom::Start(at)).and_then(|_| source.read_exact(out)).is_ok();
+        *self.fingerprint.get_or_init(|| Fingerprint::of_file(&mut read))
+    }
+
+    /// What recordings of the first format have: the start of the code and of the unwind index, folded into 16 bytes.
+    pub fn fingerprint_of_version_1(&self) -> Option<[u8; 16]> {
         let code = self.segments(elf::PT_LOAD).find(|segment| segment.p_flags(LE) & elf::PF_X != 0);
         let mut id = [0; 16];
         for segment in code.into_iter().chain(self.segments(elf::PT_GNU_EH_FRAME).next()) {
@@ -145,6 +207,73 @@ impl Elf {
 
     pub fn has_dwarf(&self) -> bool {
         self.section(".debug_line").or_else(|| self.section(".zdebug_line")).is_some()
+    }
+
+    /// Whether the Rust compiler has signed it.
+    pub fn is_from_rustc(&self) -> bool {
+        let comment = self.section(".comment").and_then(|section| section.data(LE, &self.data).ok());
+        comment.is_some_and(|text| text.windows(5).any(|word| word == b"rustc"))
+    }
+
+    /// The addresses of split units are in a section that few other builds have.
+    pub fn may_have_split_units(&self) -> bool {
+        self.section(".debug_addr").or_else(|| self.section(".zdebug_addr")).is_some()
+    }
+
+    /// Maps the file, and returns a function for gimli that gives each section. One without a `name` is empty.
+    pub fn sections_of_dwarf<N: Fn(SectionId) -> Option<&'static str>>(
+        &self,
+        name: N,
+    ) -> Option<impl FnMut(SectionId) -> gimli::Result<Reader> + use<N>> {
+        let bytes = match &self.source {
+            Source::File(file) => SharedBytes::map(file).ok()?,
+            Source::Memory(bytes) => bytes.get_ref().clone(),
+        };
+        let whole = Reader::new(bytes, gimli::LittleEndian);
+        Some(move |id| {
+            let file = object::read::elf::ElfFile64::<LE>::parse(whole.bytes()).map_err(|_| gimli::Error::Io)?;
+            let Some(section) = name(id).and_then(|name| file.section_by_name(name)) else {
+                return Ok(whole.range(0..0));
+            };
+            Ok(match section.uncompressed_data().map_err(|_| gimli::Error::Io)? {
+                Cow::Owned(inflated) => Reader::new(inflated.into(), gimli::LittleEndian),
+                Cow::Borrowed([]) => whole.range(0..0),
+                Cow::Borrowed(bytes) => {
+                    let start = bytes.as_ptr().addr() - whole.bytes().as_ptr().addr();
+                    whole.range(start..start + bytes.len())
+                }
+            })
+        })
+    }
+
+    /// The bytes that [`function_around`](Self::function_around) reads.
+    pub fn unwind_tables_size(&self) -> usize {
+        self.size_of(".eh_frame_hdr") + self.size_of(".eh_frame")
+    }
+
+    /// The bounds of the function that holds `address`, from the unwind tables, which stripping leaves.
+    pub fn function_around(&self, address: u32) -> Option<Range<u32>> {
+        let segment = self.segments(elf::PT_GNU_EH_FRAME).next()?;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(segment.p_vaddr(LE));
+        let header = EhFrameHdr::new(segment.data(LE, &self.data).ok()?, gimli::LittleEndian).parse(&bases, 8).ok()?;
+        let start = header.eh_frame_ptr().direct().ok()?;
+        let (bases, frames) = (bases.set_eh_frame(start), EhFrame::new(self.eh_frame(start)?, gimli::LittleEndian));
+        let address = self.base().checked_add(address.into())?;
+        let entry = header.table()?.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset).ok()?;
+        let relative = |address: u64| u32::try_from(address.checked_sub(self.base())?).ok();
+        Some(relative(entry.initial_address())?..relative(entry.end_address())?)
+    }
+
+    /// Without section headers, it is taken to run from `start` to the end of its segment.
+    fn eh_frame(&self, start: u64) -> Option<&[u8]> {
+        if let Some(section) = self.section(".eh_frame") {
+            return section.data(LE, &self.data).ok();
+        }
+        self.segments(elf::PT_LOAD).find_map(|segment| {
+            let offset = start.checked_sub(segment.p_vaddr(LE))?;
+            let left = segment.p_filesz(LE).checked_sub(offset)?;
+            self.data.read_bytes_at(segment.p_offset(LE).checked_add(offset)?, left).ok()
+        })
     }
 
     pub fn file_size(&self) -> usize {

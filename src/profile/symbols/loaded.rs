@@ -5,7 +5,8 @@
 use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 
-use super::{Binary, Located, Lookup, NativeSymbol, SourceFrame, advice, names};
+use super::warnings::cargo_advice;
+use super::{Binary, Located, Lookup, NativeSymbol, SourceFrame, names};
 use crate::buffer::budget::{Budget, OutOfMemory};
 use crate::profile::catalog::Module;
 
@@ -21,7 +22,7 @@ impl Loader {
     /// Its codes are only known to reach `code`.
     pub(crate) fn module_of(self, code: u64) -> Option<Module> {
         let (start, path) = (self.file_at)(code).filter(|(start, _)| code.wrapping_sub(*start) <= u32::MAX.into())?;
-        let binary = Binary { path, id: Vec::new(), has_build_id: false, also_at: Vec::new() };
+        let binary = Binary::new(path, Vec::new(), false);
         Some(Module { codes: start..code + 1, binary, is_main: start == self.program_start })
     }
 }
@@ -78,7 +79,7 @@ pub(super) fn build_advice(program: &Path) -> Option<String> {
     let frames = frames_at(frames_at as *const () as u64 + 4);
     // The name of an exported neighbour stands in for one that was stripped.
     let has_names = frames.iter().any(|frame| frame.function.contains("frames_at"));
-    frames.iter().all(|frame| frame.line.is_none()).then(|| advice(program, has_names))
+    frames.iter().all(|frame| frame.line.is_none()).then(|| cargo_advice(program, has_names))
 }
 
 /// Outermost first.

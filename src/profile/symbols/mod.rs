@@ -4,31 +4,38 @@
 //! symbol covers stays an address.
 
 mod cost;
+mod dwarf;
 mod elf;
+mod entries;
 #[cfg(portable)]
 pub(crate) mod loaded;
 mod names;
+mod own;
 mod search;
 mod table;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
+mod warnings;
 
 use std::cell::OnceCell;
 use std::fmt::Write;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use addr2line::Loader;
 use rustc_hash::FxHashMap;
 
 use crate::buffer::budget::{Budget, OutOfMemory};
 use crate::buffer::limits::Need;
 use cost::Cost;
+use dwarf::{Dwarf, DwarfFrame};
 use elf::Elf;
 #[cfg(feature = "open")]
 pub(crate) use elf::open_regular;
+use entries::SourceName;
+pub(crate) use own::OwnFile;
 use search::Files;
 use table::SymbolTable;
+use warnings::Gaps;
 
 /// Where distributions install split debug files.
 const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
@@ -37,11 +44,28 @@ const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 #[derive(Clone, Debug)]
 pub(crate) struct Binary {
     pub path: PathBuf,
-    /// The GNU build id or, without one, the fingerprint of [`Elf::fingerprint`].
+    /// The GNU build id or, without one, a [fingerprint](crate::os::fingerprint).
     pub id: Vec<u8>,
     pub has_build_id: bool,
     /// More places to try, such as `/proc/PID/exe` for a binary that was replaced on disk.
     pub also_at: Vec<PathBuf>,
+    /// If this process has made the recording.
+    pub own: Option<OwnFile>,
+}
+
+impl Binary {
+    pub fn new(path: PathBuf, id: Vec<u8>, has_build_id: bool) -> Binary {
+        Binary { path, id, has_build_id, also_at: Vec::new(), own: None }
+    }
+}
+
+/// What a binary is to a profile, which decides whether a lack is worth a warning.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    pub is_main_program: bool,
+    /// Whether a good share of the CPU time was spent in it, and in those of its functions that have no names.
+    pub is_busy: bool,
+    pub is_busy_in_unnamed_code: bool,
 }
 
 /// What is at one address.
@@ -85,16 +109,30 @@ pub(crate) trait Lookup {
 
     /// As [`Symbols::warning`].
     fn warning(&self, is_main_program: bool) -> Option<String>;
+
+    /// The bounds of the function at an address for which [`lookup`](Self::lookup) has no name.
+    fn unnamed_function(&self, _address: u32) -> Option<Range<u32>> {
+        None
+    }
+
+    /// What the look-ups so far have lacked, beyond that warning.
+    fn warnings_of_lookups(&self, _usage: Usage) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 impl Lookup for Symbols {
     fn make_room(&mut self, address: u32, is_main_program: bool, budget: &Budget) -> Result<(), OutOfMemory> {
         if let Some(elf) = self.files.with_symbols().filter(|_| self.table.get().is_none()) {
-            // The table is a copy of what stays in the cache of reads.
-            budget.take(3 * elf.symbol_table_size() + 2 * elf.symbol_names_size())?;
+            // The table is a copy of what stays in the cache of reads, and may get an index of its names.
+            budget.take(4 * elf.symbol_table_size() + 2 * elf.symbol_names_size())?;
+        }
+        let start = self.table().start_of(address);
+        if start.is_none() && !std::mem::replace(&mut self.has_room_for_bounds, true) {
+            budget.take(self.files.all().iter().map(Elf::unwind_tables_size).sum())?;
         }
         // A function lies in one unit, so only its first address can have one parsed.
-        let function = self.table().start_of(address).unwrap_or(address);
+        let function = start.unwrap_or(address);
         budget.reserve_entry(&mut self.functions_seen)?;
         if self.functions_seen.insert(function, ()).is_some() || self.files.with_dwarf().is_none() || self.lacks_room {
             return Ok(());
@@ -121,6 +159,14 @@ impl Lookup for Symbols {
     fn warning(&self, is_main_program: bool) -> Option<String> {
         self.warning(is_main_program)
     }
+
+    fn unnamed_function(&self, address: u32) -> Option<Range<u32>> {
+        self.files.all().iter().find_map(|elf| elf.function_around(address))
+    }
+
+    fn warnings_of_lookups(&self, usage: Usage) -> Vec<String> {
+        self.warnings_of_lookups(usage)
+    }
 }
 
 /// The symbols of one ELF binary.
@@ -129,12 +175,15 @@ pub(crate) struct Symbols {
     files: Files,
     /// These two are read by the first look-up: a system library's DWARF is large and compressed.
     table: OnceCell<SymbolTable>,
-    dwarf: OnceCell<Option<Loader>>,
+    dwarf: OnceCell<Option<Dwarf>>,
     dwarf_cost: OnceCell<Cost>,
     /// The addresses of the functions that room has been made for.
     functions_seen: FxHashMap<u32, ()>,
     /// Whether the DWARF has been given up to save memory.
     lacks_room: bool,
+    /// Whether the budget has been asked for the unwind tables.
+    has_room_for_bounds: bool,
+    gaps: Gaps,
 }
 
 impl Symbols {
@@ -145,8 +194,9 @@ impl Symbols {
 
     fn load_with_debug_dir(binary: &Binary, debug_dir: &Path) -> Symbols {
         let files = Files::find(binary, debug_dir);
-        let (table, dwarf, dwarf_cost, functions_seen, lacks_room) = Default::default();
-        Symbols { path: binary.path.clone(), files, table, dwarf, dwarf_cost, functions_seen, lacks_room }
+        let (table, dwarf, dwarf_cost, functions_seen, lacks_room, has_room_for_bounds, gaps) = Default::default();
+        let path = binary.path.clone();
+        Symbols { path, files, table, dwarf, dwarf_cost, functions_seen, lacks_room, has_room_for_bounds, gaps }
     }
 
     fn table(&self) -> &SymbolTable {
@@ -155,67 +205,89 @@ impl Symbols {
 
     /// Looks up an address relative to the first `PT_LOAD`. For a caller's frame, pass the return address minus 1.
     pub fn lookup(&self, address: u32) -> Option<Located> {
-        let entry = self.table().covering(address);
-        // The DWARF reader indexes and subtracts with numbers from the file.
-        let dwarf = catch_unwind(AssertUnwindSafe(|| self.dwarf_frames(address))).ok().flatten().unwrap_or_default();
-        let dwarf_name = dwarf.first().and_then(|outermost| outermost.name.as_deref());
-        let symbol = match entry {
-            Some(entry) => entry,
-            None => NativeSymbol { name: names::readable(dwarf_name?), address, size: None },
+        let dwarf = self.dwarf_frames(address);
+        let outermost = dwarf.first().filter(|outermost| outermost.name.is_some());
+        let from_dwarf = || Some(NativeSymbol { name: inlined_name(outermost?), address, size: None });
+        let Some(symbol) = self.table().covering(address).or_else(from_dwarf) else {
+            self.gaps.has_unnamed_code.set(true);
+            return None;
         };
-        // Of functions that were merged into one, DWARF names the one that its lines belong to. But a name that is
-        // not mangled may lack its path, as with `debug = "line-tables-only"`.
-        let function = dwarf_name.and_then(names::demangle).unwrap_or_else(|| symbol.name.clone());
+        let function = self.outermost_name(address, &symbol, &dwarf);
 
-        let mut dwarf = dwarf.into_iter();
-        let (file, line) = dwarf.next().map_or((None, None), |outermost| (outermost.file, outermost.line));
-        let mut frames = vec![SourceFrame { function, file, line }];
-        frames.extend(dwarf.map(|inlined| SourceFrame {
-            function: inlined.name.map_or_else(|| "[inlined]".to_owned(), |name| names::readable(&name)),
-            file: inlined.file,
-            line: inlined.line,
+        let mut frames = Vec::from_iter(dwarf.into_iter().map(|frame| SourceFrame {
+            function: inlined_name(&frame),
+            file: frame.file,
+            line: frame.line,
         }));
+        match frames.first_mut() {
+            Some(outermost) => outermost.function = function,
+            None => frames.push(SourceFrame { function, file: None, line: None }),
+        }
         Some(Located { symbol, frames })
     }
 
-    /// Outermost first.
-    fn dwarf_frames(&self, address: u32) -> Option<Vec<DwarfFrame>> {
-        let file = self.files.with_dwarf()?;
-        let loader = self.dwarf.get_or_init(|| self.files.open_dwarf()).as_ref()?;
-        let mut found = loader.find_frames(file.base().checked_add(address.into())?).ok()?;
-        let mut frames = Vec::new();
-        while let Some(frame) = found.next().ok()? {
-            frames.push(DwarfFrame {
-                name: frame.function.and_then(|function| Some(function.raw_name().ok()?.into_owned())),
-                file: frame.location.as_ref().and_then(|at| at.file).map(str::to_owned),
-                line: frame.location.and_then(|at| at.line).filter(|&line| line != 0),
-            });
+    /// Also notes what a Rust function's DWARF lacks.
+    fn outermost_name(&self, address: u32, symbol: &NativeSymbol, dwarf: &[DwarfFrame]) -> String {
+        // Of functions that were merged into one, DWARF names the one that its lines belong to.
+        if let Some(name) = dwarf.first().and_then(demangled_name) {
+            return name;
         }
-        frames.reverse();
-        Some(frames)
+        let mangled = self.table().mangled_name(address).unwrap_or_default();
+        // The compiler's own shims, such as those of the allocator, never have lines.
+        if !names::is_rust(mangled) || symbol.name.starts_with("__rustc::") {
+            return symbol.name.clone();
+        }
+        if dwarf.is_empty() && !self.gaps.has_damage.get() {
+            self.gaps.without_lines.get_or_init(|| symbol.name.clone());
+        }
+        if dwarf.len() > 1 {
+            self.gaps.without_paths.get_or_init(|| symbol.name.clone());
+        }
+        let Some((path, hash)) = names::split_legacy(mangled) else { return symbol.name.clone() };
+        // With `debug = "line-tables-only"`, DWARF has the generic arguments of a function that has inlined code.
+        let source = dwarf.first().and_then(|outermost| outermost.name.clone());
+        let completed =
+            source.map(|name| names::with_instance(&symbol.name, &SourceName { name, ..Default::default() }));
+        let is_vague = completed.as_ref().is_none_or(|name| name.contains(names::ANY_CLOSURE));
+        let name = completed.unwrap_or_else(|| symbol.name.clone());
+        if is_vague && self.table().has_several(path) { format!("{name}::<#{}>", &hash[..8]) } else { name }
     }
 
-    /// Says why names or lines are missing, if the user can do something about it.
-    pub fn warning(&self, is_main_program: bool) -> Option<String> {
-        let path = self.path.display();
-        match self.files.with_symbols() {
-            Some(_) if is_main_program => build_advice(&self.path, &self.files),
-            Some(_) if self.lacks_room => {
-                Some(format!("{path} lacks files, lines and inlined functions in this profile, as memory was short."))
-            }
-            Some(_) => None,
-            None if search::is_vdso(&self.path) => None,
-            None => Some(format!("{path} {}, so its frames show as addresses.", self.files.why_missing())),
-        }
+    /// Outermost first.
+    fn dwarf_frames(&self, address: u32) -> Vec<DwarfFrame> {
+        let Some(file) = self.files.with_dwarf().filter(|_| !self.lacks_room) else { return Vec::new() };
+        let dwarf = self.dwarf.get_or_init(|| Dwarf::open(&self.files)).as_ref();
+        let frames = dwarf.and_then(|dwarf| dwarf.frames(file.base().checked_add(address.into())?, &self.files));
+        self.gaps.has_damage.set(self.gaps.has_damage.get() || frames.is_none());
+        frames.unwrap_or_default()
     }
+
+    /// Says why names or lines are missing, as far as the files' headers tell.
+    pub fn warning(&self, is_main_program: bool) -> Option<String> {
+        warnings::about_files(&self.path, &self.files, is_main_program)
+    }
+}
+
+/// `None` if DWARF has no mangled name for it.
+fn demangled_name(frame: &DwarfFrame) -> Option<String> {
+    let path = names::demangle(frame.name.as_deref()?)?;
+    Some(match &frame.source_name {
+        Some(source) => names::with_instance(&path, source),
+        None => path,
+    })
+}
+
+/// The best name that DWARF alone gives.
+fn inlined_name(frame: &DwarfFrame) -> String {
+    let plain = || frame.name.as_deref().map_or_else(|| "[inlined]".to_owned(), names::without_path);
+    demangled_name(frame).unwrap_or_else(plain)
 }
 
 #[cfg(feature = "open")]
 impl Binary {
-    /// Describes the file that is at `path` now.
-    pub fn identify(path: &Path) -> std::io::Result<Binary> {
-        let (id, has_build_id) = Elf::open(path)?.id().ok_or_else(|| std::io::Error::other("the file is cut"))?;
-        Ok(Binary { path: path.to_owned(), id, has_build_id, also_at: Vec::new() })
+    /// Whether the file at `path` is this build, stripped or not, or its debug file.
+    pub fn is_at(&self, path: &Path) -> std::io::Result<bool> {
+        Ok(Elf::open(path)?.is_build_of(self))
     }
 }
 
@@ -237,26 +309,6 @@ impl Symbols {
     }
 }
 
-struct DwarfFrame {
-    name: Option<String>,
-    file: Option<String>,
-    line: Option<u32>,
-}
-
-fn build_advice(path: &Path, files: &Files) -> Option<String> {
-    files.with_dwarf().is_none().then(|| advice(path, files.with_symbols().is_some_and(Elf::has_symtab)))
-}
-
-fn advice(path: &Path, has_names: bool) -> String {
-    let lack = if has_names {
-        "has no line information, so the profile lacks files, lines and inlined functions"
-    } else {
-        "is stripped, so its frames show as addresses"
-    };
-    let profile = if path.components().any(|part| part.as_os_str() == "debug") { "dev" } else { "release" };
-    format!("{} {lack}. Add to Cargo.toml:\n[profile.{profile}]\ndebug = \"limited\"\nstrip = false", path.display())
-}
-
 /// [`Symbols::warning`] for the running executable.
 #[cfg(portable)]
 pub(crate) fn main_program_warning() -> Option<String> {
@@ -266,11 +318,11 @@ pub(crate) fn main_program_warning() -> Option<String> {
 /// [`Symbols::warning`] for the running executable. Reads headers only.
 #[cfg(not(portable))]
 pub(crate) fn main_program_warning() -> Option<String> {
-    let running = PathBuf::from("/proc/self/exe");
-    let elf = Elf::open(&running).ok()?;
-    let (id, has_build_id) = elf.id()?;
-    let binary = Binary { path: std::env::current_exe().ok()?, id, has_build_id, also_at: vec![running] };
-    build_advice(&binary.path, &Files::find(&binary, Path::new(SYSTEM_DEBUG_DIR)))
+    let elf = Elf::open(Path::new("/proc/self/exe")).ok()?;
+    let path =
+        path_from(crate::os::file_view::without_deleted(std::env::current_exe().ok()?.as_os_str().as_encoded_bytes()));
+    let binary = Binary::new(path, elf.build_id().unwrap_or_default().to_vec(), elf.build_id().is_some());
+    warnings::about_files(&binary.path, &Files::around(vec![elf], &binary, Path::new(SYSTEM_DEBUG_DIR)), true)
 }
 
 /// A path as a Linux process or an ELF file spells it.

@@ -1,7 +1,11 @@
 //! An ELF symbol table, sorted for look-up by address.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::ffi::CStr;
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
 
 use super::{NativeSymbol, names};
 
@@ -18,6 +22,8 @@ pub(super) struct Entry {
 pub(super) struct SymbolTable {
     entries: Vec<Entry>,
     strings: Vec<u8>,
+    /// For each distinct legacy Rust name, in order, hashes of its path and of the rest.
+    legacy_names: OnceCell<Vec<[u64; 2]>>,
 }
 
 impl SymbolTable {
@@ -38,7 +44,7 @@ impl SymbolTable {
             keep
         });
         entries.dedup_by_key(|entry| entry.address);
-        SymbolTable { entries, strings }
+        SymbolTable { entries, strings, legacy_names: OnceCell::new() }
     }
 
     /// The symbol that contains `address`. One without a size contains only its first byte.
@@ -48,6 +54,25 @@ impl SymbolTable {
             address: entry.address,
             size: (entry.size > 0).then_some(entry.size),
         })
+    }
+
+    /// The name of that symbol, as the linker has it.
+    pub fn mangled_name(&self, address: u32) -> Option<&str> {
+        str::from_utf8(name_at(&self.strings, self.entry_at(address)?.name)).ok()
+    }
+
+    /// Whether several legacy Rust names have this mangled path, as the instances of a generic function do.
+    pub fn has_several(&self, path: &str) -> bool {
+        let all = self.legacy_names.get_or_init(|| {
+            let names = self.entries.iter().filter_map(|entry| str::from_utf8(name_at(&self.strings, entry.name)).ok());
+            let hashes = |(path, hash)| [path, hash].map(|part: &str| FxBuildHasher.hash_one(part));
+            let mut all = Vec::from_iter(names.filter_map(names::split_legacy).map(hashes));
+            all.sort_unstable();
+            all.dedup();
+            all
+        });
+        let path = FxBuildHasher.hash_one(path);
+        all.get(all.partition_point(|name| name[0] < path) + 1).is_some_and(|second| second[0] == path)
     }
 
     /// Where that symbol starts.

@@ -29,9 +29,12 @@ fn sh(dir: &TempDir, script: &str) -> String {
 }
 
 fn binary(dir: &TempDir, name: &str) -> Binary {
-    let path = dir.path().join(name);
-    let (id, has_build_id) = Elf::open(&path).unwrap().id().unwrap();
-    Binary { path, id, has_build_id, also_at: Vec::new() }
+    identify(&Elf::open(&dir.path().join(name)).unwrap())
+}
+
+fn identify(elf: &Elf) -> Binary {
+    let id = elf.build_id().map_or_else(|| elf.fingerprint().unwrap().to_bytes().to_vec(), <[u8]>::to_vec);
+    Binary::new(elf.path.clone(), id, elf.build_id().is_some())
 }
 
 fn address_of(dir: &TempDir, file: &str, pattern: &str) -> u32 {
@@ -105,6 +108,84 @@ fn a_rebuilt_binary_gives_no_names_unless_the_old_one_is_elsewhere() {
         binary.also_at.push(dir.path().join("old"));
         assert_eq!(chain(&Symbols::load(&binary), address), f_with_inner());
     }
+}
+
+#[test]
+fn without_a_build_id_any_change_makes_another_build_but_stripping_does_not() {
+    // The padding puts the functions beyond the first page of code.
+    let cc = "cc -O1 -g -fno-toplevel-reorder -Wl,--build-id=none a.c -o a";
+    let dir =
+        build(&format!(r#"sed -i '1s/^/asm(".text; .zero 8192"); /' a.c; {cc}; cp a.c first.c; strip a -o bare"#));
+    let (full, bare) = (binary(&dir, "a"), binary(&dir, "bare"));
+    let elf = Elf::open(&full.path).unwrap();
+    let of_version_1 = Binary::new(full.path.clone(), elf.fingerprint_of_version_1().unwrap().to_vec(), false);
+    assert!(elf.is_build_of(&bare) && elf.is_build_of(&of_version_1));
+    for (edit, is_same) in [("", true), ("s/= 2/= 7/", false), ("s/hidden/secret/g", false), ("1s/^/\\n/", false)] {
+        sh(&dir, &format!("sed '{edit}' first.c > a.c; {cc}"));
+        assert_eq!(Symbols::load(&full).warning(false).is_none(), is_same, "{edit}");
+    }
+}
+
+#[test]
+fn what_is_missing_from_debug_information_gets_a_warning() {
+    for (script, parts) in [
+        ("cc -O1 -g a.c -o a; cp a full", &[][..]),
+        ("cc -O1 -g -gsplit-dwarf a.c -o a; cp a full; rm *.dwo", &["a.dwp", "a.dwo"]),
+        (
+            "cc -O1 -g a.c -o full; objcopy --only-keep-debug full a.debug
+             objcopy --strip-debug --add-gnu-debuglink=a.debug full a; rm a.debug",
+            &["a.debug", "symbolicate"],
+        ),
+        (
+            "cc -O1 -g a.c -o full; printf '\\377\\377' > bad; objcopy --update-section .debug_info=bad full a",
+            &["damaged"],
+        ),
+        (
+            "cc -O1 -g a.c -o full; printf 'shared.dwz\\0id' > link; objcopy --add-section .gnu_debugaltlink=link full a",
+            &["shared.dwz"],
+        ),
+    ] {
+        let dir = build(script);
+        let symbols = Symbols::load(&binary(&dir, "a"));
+        assert_eq!(chain(&symbols, address_of(&dir, "full", "f"))[0].0, "f");
+        let mut warnings = symbols.warnings_of_lookups(Usage { is_main_program: true, ..Usage::default() });
+        warnings.extend(symbols.warning(true));
+        assert_eq!(warnings.len(), parts.len().min(1), "{script}: {warnings:?}");
+        assert!(parts.iter().all(|part| warnings[0].contains(part)), "{warnings:?}");
+    }
+}
+
+#[test]
+fn legacy_names_are_completed() {
+    for (path, name, outer, expected) in [
+        ("a::f", "f", &[][..], "a::f"),
+        ("a::W<C>::f", "f<a::B, &str>", &[], "a::W<C>::f::<a::B, &str>"),
+        ("a::f::{{closure}}", "{async_fn#0}<u8>", &[], "a::f::<u8>::{async_fn#0}"),
+        ("a::f::{{closure}}::{{closure}}", "{closure#0}", &["{closure#2}"], "a::f::{closure#2}::{closure#0}"),
+        ("a::f::{{closure}}::{{closure}}", "{closure#1}", &[], "a::f::{{closure}}::{closure#1}"),
+        ("a::f::{{closure}}::g", "g", &["{closure#1}"], "a::f::{closure#1}::g"),
+        ("a::call{{vtable.shim}}", "call<a::{closure_env#1}>", &[], "a::call::<a::{closure#1}>{{vtable.shim}}"),
+        ("ptr::drop_in_place<V<u8>>", "drop_in_place<V<u8, alloc::alloc::Global>>", &[], "ptr::drop_in_place::<V<u8>>"),
+        ("a::f", "merged<u8>", &[], "a::f"),
+    ] {
+        let source = SourceName { name: name.into(), outer_closures: outer.iter().map(|&name| name.into()).collect() };
+        assert_eq!(names::with_instance(path, &source), expected);
+    }
+}
+
+#[test]
+fn long_arguments_are_abridged_and_stay_apart() {
+    let name = |depth: usize, innermost: &str| {
+        names::without_path(&format!(
+            "f<{}{innermost}{}>",
+            "core::iter::adapters::Map<".repeat(depth),
+            ">".repeat(depth)
+        ))
+    };
+    assert!(name(4, "app::run::{closure_env#1}").starts_with("f<Map<Map<Map<Map<run::{closure#1}>>>> #"));
+    assert_ne!(name(4, "a::Item"), name(4, "b::Item"));
+    assert_ne!(name(500, "u8"), name(500, "i8"));
+    assert!(name(500, "u8").len() < 150);
 }
 
 #[test]
@@ -186,9 +267,7 @@ fn damage_does_not_panic() {
 
 #[test]
 fn the_vdso_is_read_from_memory() {
-    let path = PathBuf::from("linux-vdso.so.1");
-    let (id, has_build_id) = Elf::own_vdso(&path).unwrap().id().unwrap();
-    let symbols = Symbols::load(&Binary { path, id, has_build_id, also_at: Vec::new() });
+    let symbols = Symbols::load(&identify(&Elf::own_vdso(Path::new("linux-vdso.so.1")).unwrap()));
     let name = if cfg!(target_arch = "aarch64") { "__kernel_clock_gettime" } else { "clock_gettime" };
     assert!((0..0x4000).filter_map(|at| symbols.lookup(at)).any(|found| found.symbol.name == name));
 }
@@ -220,5 +299,5 @@ fn dwarf_that_would_not_fit_fails_a_program_but_only_costs_a_library_its_lines()
     assert!(load(true).is_err());
     let library = load(false).unwrap();
     assert_eq!(chain(&library, address), [("f".to_owned(), None)]);
-    assert!(library.warning(false).unwrap().contains("memory was short"));
+    assert!(library.warnings_of_lookups(Usage::default())[0].contains("memory was short"));
 }
