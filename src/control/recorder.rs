@@ -233,6 +233,8 @@ fn own_profile(contents: Contents, until: Option<u64>) -> Result<Profile, OutOfM
     let profile = Profile::new(contents, until);
     #[cfg(portable)]
     let profile = profile.map(|profile| profile.with_loader(super::portable::loader()));
+    #[cfg(not(portable))]
+    let profile = profile.map(|profile| profile.with_own_files(crate::stack::modules::anchored_files(until.is_none())));
     profile
 }
 

@@ -105,6 +105,7 @@ impl Document<'_> {
         let (index, header) = (profile.index(), |word| profile.contents.header(word));
         let serial = track.thread.map(|thread| thread.identity.serial);
         let observed = serial.and_then(|serial| self.gathered.observed.remove(&serial)).unwrap_or_default();
+        observed.running.iter().filter_map(|sample| sample.stack).for_each(|stack| self.stacks.count_sample(stack));
         let rows = observed.rows(header(Word::IsWallClock) != 0, self.budget);
         out.object(|out| {
             out.members(&json!({

@@ -92,6 +92,11 @@ impl<'a> Stacks<'a> {
         (caller, (!self.frames.is_label(frame)).then(|| self.frames.name(frame)))
     }
 
+    /// Notes the stack of a sample of a running thread.
+    pub(super) fn count_sample(&mut self, stack: u32) {
+        self.frames.count_sample(self.nodes.rows[stack as usize].1);
+    }
+
     /// `stack` without the functions that `caller`, one of its nodes, has called. Its labels stay.
     pub(super) fn cut_back(&mut self, stack: Node, caller: Node) -> Node {
         let row = |node: u32| self.nodes.rows[node as usize];

@@ -6,6 +6,8 @@
 #[cfg_attr(not(portable), path = "linux/mod.rs")]
 #[cfg_attr(portable, path = "portable/mod.rs")]
 mod back_end;
+pub(crate) mod fingerprint;
 mod lock;
+pub(crate) mod shared_bytes;
 
 pub(crate) use back_end::*;

@@ -147,5 +147,5 @@ fn read_module(from: &mut Reader, is_main: bool, pid: u64) -> Option<Module> {
     let (id, path) = (from.text()?.0.to_vec(), path_from(from.text()?.0));
     // A running program is still there after a deployment has replaced its file.
     let also_at = is_main.then(|| format!("/proc/{pid}/exe").into()).into_iter().collect();
-    Some(Module { codes, binary: Binary { path, id, has_build_id, also_at }, is_main })
+    Some(Module { codes, binary: Binary { also_at, ..Binary::new(path, id, has_build_id) }, is_main })
 }

@@ -48,6 +48,16 @@ impl Profile {
         self
     }
 
+    /// For a recording of this process's, with the ids and files of libraries that may be gone by the time of saving.
+    #[cfg(not(portable))]
+    pub(crate) fn with_own_files(mut self, mut files: Vec<(Vec<u8>, crate::os::file_view::Anchor)>) -> Self {
+        for binary in self.catalog.modules.iter_mut().map(|module| &mut module.binary) {
+            let anchor = files.iter().position(|(id, _)| *id == binary.id).map(|at| files.swap_remove(at).1.into());
+            binary.own = Some(symbols::OwnFile { anchor });
+        }
+        self
+    }
+
     /// The system that it was recorded on.
     pub(crate) fn system(&self) -> &'static str {
         #[cfg(portable)]

@@ -4,6 +4,7 @@
 //! no rule expresses go a slower way. A [`Walker`] remembers its last walk, and stops as soon as it meets frames that it
 //! can prove are still there. What depends on the CPU is in [`arch`].
 
+mod anchors;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod arch;
@@ -78,6 +79,9 @@ impl Tables<'_> {
 pub(crate) trait Memory {
     /// Otherwise a walk starts with only `pc` and `sp`, and may map memory.
     const KNOWS_REGISTERS: bool = true;
+
+    /// Whether the stack is the running thread's, so that no module on it can be unloaded during the walk.
+    const IS_OWN: bool = false;
 
     /// Steps from a frame whose rule needs a register that is not known.
     fn step_blind(&mut self, _at: Registers, _rule: rule::Rule) -> Result<Option<Registers>, Cut> {

@@ -73,6 +73,8 @@ impl<'a> OwnStack<'a> {
 }
 
 impl Memory for OwnStack<'_> {
+    const IS_OWN: bool = true;
+
     #[inline(always)]
     fn word(&mut self, address: u64) -> Option<u64> {
         if !address.is_multiple_of(8) {

@@ -11,6 +11,7 @@ mod record;
 mod report;
 mod rewrite;
 mod stored;
+mod stripped;
 mod usage;
 
 use std::env;
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
         convert::tests(),
         rewrite::tests(),
         stored::tests(),
+        stripped::tests(),
         open::tests(),
         library::tests(),
         record::tests(),

@@ -14,10 +14,14 @@ mod filters;
 mod hostile;
 mod libraries;
 #[cfg(target_env = "gnu")]
+mod library_files;
+#[cfg(target_env = "gnu")]
 mod loaders;
 mod locks;
 mod markers;
 mod memory;
+#[cfg(target_env = "gnu")]
+mod names;
 mod payloads;
 mod saving;
 mod signals;
@@ -46,10 +50,14 @@ fn main() -> std::process::ExitCode {
         hostile::tests(),
         libraries::tests(),
         #[cfg(target_env = "gnu")]
+        library_files::tests(),
+        #[cfg(target_env = "gnu")]
         loaders::tests(),
         locks::tests(),
         markers::tests(),
         memory::tests(),
+        #[cfg(target_env = "gnu")]
+        names::tests(),
         payloads::tests(),
         saving::tests(),
         signals::tests(),

@@ -7,6 +7,7 @@ pub(crate) mod cpu;
 pub(crate) mod descriptor;
 pub(crate) mod elf;
 pub(crate) mod file;
+pub(crate) mod file_view;
 pub(crate) mod folder;
 #[cfg(interposes)]
 mod interpose;

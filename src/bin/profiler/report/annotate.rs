@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::some_of;
 use crate::document::{Document, Frame, Symbol};
+use crate::names::without_generic_arguments;
 use crate::samples::{Time, Weights};
 use crate::terminal::{Page, Show, duration, percent};
 
@@ -104,8 +105,9 @@ fn find_function<'a>(document: &'a Document, wanted: &str) -> Result<&'a str> {
     let native = document.shared.frames().filter(|frame| frame.address.is_some());
     let names = BTreeSet::from_iter(native.map(|frame| frame.function));
     let suffix = format!("::{wanted}");
-    let tests: [&dyn Fn(&str) -> bool; 3] =
-        [&|name| name == wanted, &|name| name.ends_with(&suffix), &|name| name.contains(wanted)];
+    let is_instance = |name: &str| format!("::{}", without_generic_arguments(name)).ends_with(&suffix);
+    let tests: [&dyn Fn(&str) -> bool; 4] =
+        [&|name| name == wanted, &|name| name.ends_with(&suffix), &is_instance, &|name| name.contains(wanted)];
     for test in tests {
         match Vec::from_iter(names.iter().copied().filter(|name| test(name)))[..] {
             [] => {}

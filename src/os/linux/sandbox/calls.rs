@@ -47,7 +47,7 @@ macro_rules! call {
 /// As a descriptor, a timer or a set of flags, it is invalid.
 const BAD: usize = usize::MAX;
 
-pub(super) const CALLS: [Call; 18] = [
+pub(super) const CALLS: [Call; 19] = [
     call!(SYS_wait4, [1, 0, libc::__WCLONE as u32];
         "wait4", "the child process that found this out is left as a zombie"),
     call!(SYS_prlimit64, [0, libc::RLIMIT_FSIZE]),
@@ -59,8 +59,10 @@ pub(super) const CALLS: [Call; 18] = [
         [libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED, BAD]
     ),
     call!(SYS_madvise, [0, 0, libc::MADV_DONTNEED], [0, 0, libc::MADV_POPULATE_WRITE],
+        [0, 0, libc::MADV_POPULATE_READ], [0, 0, libc::MADV_COLD],
         [0, 0, libc::MADV_WIPEONFORK], [0, 0, libc::MADV_KEEPONFORK];
         "madvise", "a fork copies the buffer, and `stop` needs more memory and gives less back"),
+    call!(SYS_mremap, [1, 0, 0, libc::MREMAP_MAYMOVE], [1, 0, 0, libc::MREMAP_MAYMOVE | libc::MREMAP_DONTUNMAP]),
     // The child has a copy of the descriptor table.
     call!(SYS_close_range, [0, u32::MAX, libc::CLOSE_RANGE_UNSHARE]),
     call!(SYS_unshare, [libc::CLONE_FILES]),
@@ -87,6 +89,6 @@ pub(super) const CALLS: [Call; 18] = [
 
 /// The warning for when none of them can be tried.
 pub(super) const UNTRIED: &str = "there is no safe way to find out what the seccomp filter allows, so running threads \
-    have no stacks, and these calls are not made: wait4, prlimit64, prctl, membarrier, madvise, close_range, unshare, \
-    perf_event_open, timer_create, timer_settime, timer_delete, process_vm_readv, fdatasync, fallocate, flock, fchmod, \
-    fchown, linkat. Call `start` before installing the filter";
+    have no stacks, and these calls are not made: wait4, prlimit64, prctl, membarrier, madvise, mremap, close_range, \
+    unshare, perf_event_open, timer_create, timer_settime, timer_delete, process_vm_readv, fdatasync, fallocate, flock, \
+    fchmod, fchown, linkat. Call `start` before installing the filter";

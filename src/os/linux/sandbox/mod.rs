@@ -57,6 +57,11 @@ pub(crate) fn may_kill_for_threads() -> bool {
     GUESSED.load(Relaxed) != 0
 }
 
+/// Whether this thread has come under its first filter since `start`. Safe on the recording path.
+pub(crate) fn has_late_filter() -> bool {
+    PROBED.load(Relaxed) == 0 && Filters::from_prctl().count != 0
+}
+
 /// What to tell the user who would have needed `call`, if it is found forbidden and something is lost by that.
 pub(crate) fn warning(call: c_long) -> Option<&'static str> {
     CALLS.iter().find(|known| known.number == call && is_found_forbidden(call))?.warning
