@@ -212,7 +212,7 @@ fn a_changed_or_locked_page_is_left_alone() {
 }
 
 fn a_filter_from_after_the_start_kills_nothing() {
-    let [_, gone] = ["kept", "gone"].map(|name| plugin(name, &[NO_ID]));
+    let [_, gone] = [plugin("kept", &[NO_ID]), plugin("gone", &[])];
     let libraries = [Path::new("./libkept.so"), &gone].map(Library::open);
     fs::remove_file(gone).unwrap();
     let file = record_calls(|enter| {
