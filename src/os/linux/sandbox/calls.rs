@@ -90,5 +90,5 @@ pub(super) const CALLS: [Call; 19] = [
 /// The warning for when none of them can be tried.
 pub(super) const UNTRIED: &str = "there is no safe way to find out what the seccomp filter allows, so running threads \
     have no stacks, and these calls are not made: wait4, prlimit64, prctl, membarrier, madvise, mremap, close_range, \
-    unshare, perf_event_open, timer_create, timer_settime, timer_delete, process_vm_readv, fdatasync, fallocate, flock, \
-    fchmod, fchown, linkat. Call `start` before installing the filter";
+    unshare, perf_event_open, timer_create, timer_settime, timer_delete, process_vm_readv, fdatasync, fallocate, \
+    flock, fchmod, fchown, linkat. Call `start` before installing the filter";
