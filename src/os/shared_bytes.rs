@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::ops::Deref;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::{fmt, io};
 
 #[derive(Clone)]
-pub(crate) struct SharedBytes(Rc<Owner>);
+pub(crate) struct SharedBytes(Arc<Owner>);
 
 enum Owner {
     Heap(Vec<u8>),
@@ -19,20 +19,20 @@ impl SharedBytes {
     pub(crate) fn map(file: &File) -> io::Result<Self> {
         // SAFETY: a linker or an installer puts a new file in the place of a binary, and leaves the old one as it is.
         // The dynamic loader relies on the same.
-        unsafe { memmap2::Mmap::map(file) }.map(|map| Self(Rc::new(Owner::File(map))))
+        unsafe { memmap2::Mmap::map(file) }.map(|map| Self(Arc::new(Owner::File(map))))
     }
 }
 
 impl From<Vec<u8>> for SharedBytes {
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Rc::new(Owner::Heap(bytes)))
+        Self(Arc::new(Owner::Heap(bytes)))
     }
 }
 
 #[cfg(not(portable))]
 impl From<super::file_view::FileView> for SharedBytes {
     fn from(view: super::file_view::FileView) -> Self {
-        Self(Rc::new(Owner::LoadedFile(view)))
+        Self(Arc::new(Owner::LoadedFile(view)))
     }
 }
 

@@ -9,8 +9,8 @@
 //! # Protocol
 //!
 //! The list of late modules only grows. A writer takes an index, fills that entry, then sets its `ready` (release). Two
-//! that race may list one file twice, which is harmless. A key shares one word with its index, and may be overwritten at
-//! any time, which costs one more fingerprint.
+//! that race may list one file twice, which is harmless. A key shares one word with its index, and may be overwritten
+//! at any time, which costs one more fingerprint.
 
 use std::cell::UnsafeCell;
 use std::ffi::CStr;

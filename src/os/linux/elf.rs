@@ -98,8 +98,8 @@ impl Image {
         Some(image)
     }
 
-    /// Without a build id this reads all of the code, and takes a few KiB of stack. It prefers the file itself, which has
-    /// the symbols too and none of a debugger's breakpoints.
+    /// Without a build id this reads all of the code, and takes a few KiB of stack. It prefers the file itself, which
+    /// has the symbols too and none of a debugger's breakpoints.
     pub(crate) fn id(&self, file: Option<&Anchor>, read: Read) -> Option<FileId> {
         if self.build_id.is_some() {
             return self.build_id;

@@ -1,8 +1,8 @@
 //! Reads the file behind a loaded library without a path, a descriptor or privileges.
 //!
 //! The loader maps only a part of a file, without its symbols. But `mremap` with `MREMAP_DONTUNMAP` makes a second
-//! mapping from the first page of that part, and this one can grow to the file's end. It refers to the very file that was
-//! loaded, whatever has become of its name. This needs Linux 5.14.
+//! mapping from the first page of that part, and this one can grow to the file's end. It refers to the very file that
+//! was loaded, whatever has become of its name. This needs Linux 5.14.
 //!
 //! That call moves the page, and the library reads it in again from the page cache when it next needs it. So a page is
 //! left alone unless the page cache has the same bytes.
@@ -110,8 +110,8 @@ impl Anchor {
     }
 }
 
-/// Whether the page is read-only and comes from the page cache. A debugger or a hook may have given the process a changed
-/// copy, which a move would take away; and a move would undo `mlock`.
+/// Whether the page is read-only and comes from the page cache. A debugger or a hook may have given the process a
+/// changed copy, which a move would take away; and a move would undo `mlock`.
 fn is_safe_to_move(start: usize) -> bool {
     // SAFETY: none of the three kinds of advice below changes any contents.
     let advise = |advice: libc::c_int| unsafe { syscall(libc::SYS_madvise, [start, page_size(), advice as usize]) };

@@ -80,8 +80,9 @@ pub(crate) fn describe(start: u64, link_map: u64, read: &mut dyn FnMut(u64, &mut
 
 /// Bytes that differ from one load of a library to the next, even at the same addresses.
 ///
-/// glibc numbers its loads in `l_serial`, the last field of a `link_map`. The size of that struct is private and varies.
-/// But its eighth word, `l_libname`, points into the same allocation: behind it, two words for each auditor, and one more.
+/// glibc numbers its loads in `l_serial`, the last field of a `link_map`. The size of that struct is private and
+/// varies. But its eighth word, `l_libname`, points into the same allocation: behind it, two words for each auditor,
+/// and one more.
 pub(crate) fn load_mark(link_map: u64, read: Read) -> Option<[u8; 32]> {
     let end = u64::from_ne_bytes(bytes_at(link_map + 56, read)?);
     if !(link_map + 96..link_map + 4096).contains(&end) {

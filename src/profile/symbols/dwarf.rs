@@ -18,7 +18,8 @@ type Sections = gimli::Dwarf<Reader>;
 pub(super) struct DwarfFrame {
     /// The mangled one, if there is one.
     pub name: Option<String>,
-    /// Looked up only if `name` is in Rust's legacy mangling, which lacks generic arguments and the numbers of closures.
+    /// Looked up only if `name` is in Rust's legacy mangling, which lacks generic arguments and the numbers of
+    /// closures.
     pub source_name: Option<SourceName>,
     pub file: Option<String>,
     pub line: Option<u32>,

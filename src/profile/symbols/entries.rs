@@ -27,6 +27,8 @@ pub(super) struct SourceName {
 
 /// A closure that has other items inside it: the offsets of their entries, and its name.
 type Scope = (Range<usize>, String);
+/// A unit's id, if it is a split one, and its offset.
+type UnitKey = (Option<DwoId>, usize);
 
 pub(super) struct Entries {
     sections: Arc<gimli::Dwarf<Reader>>,
@@ -35,8 +37,7 @@ pub(super) struct Entries {
     /// The offsets of all units, in order.
     offsets: OnceCell<Vec<usize>>,
     units: RefCell<FxHashMap<usize, Option<Rc<Unit>>>>,
-    /// By a unit's id, if it is a split one, and its offset.
-    scopes: RefCell<FxHashMap<(Option<DwoId>, usize), Vec<Scope>>>,
+    scopes: RefCell<FxHashMap<UnitKey, Vec<Scope>>>,
 }
 
 impl Entries {

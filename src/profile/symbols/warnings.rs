@@ -55,7 +55,8 @@ pub(super) fn cargo_advice(path: &Path, has_names: bool) -> String {
 fn missing_debug_file(path: &Path, elf: &Elf) -> Option<String> {
     let (name, _) = elf.debug_link()?;
     Some(format!(
-        "{} {}. Its debug file {} is missing or of another build: put it beside the binary, or give it to {SYMBOLICATE}.",
+        "{} {}. Its debug file {} is missing or of another build: put it beside the binary, or give it to
+        {SYMBOLICATE}.",
         path.display(),
         lack(elf.has_symtab()),
         name.display()
@@ -119,8 +120,8 @@ impl Symbols {
         }
         if let Some(unit) = self.dwarf.get().and_then(|dwarf| dwarf.as_ref()?.missing_unit()) {
             warnings.push(format!(
-                "lacks inlined functions and generic arguments, as its split debug information is missing or of another \
-                 build. Put the build's package at {}, or keep its .dwo files such as {}; or build with \
+                "lacks inlined functions and generic arguments, as its split debug information is missing or of \
+                 another build. Put the build's package at {}, or keep its .dwo files such as {}; or build with \
                  split-debuginfo = \"off\".",
                 self.path.with_added_extension("dwp").display(),
                 unit.display()
