@@ -127,6 +127,7 @@ impl Document<'_> {
         let (index, header) = (profile.index(), |word| profile.contents.header(word));
         let serial = track.thread.map(|thread| thread.identity.serial);
         let mut observed = serial.and_then(|serial| self.gathered.observed.threads.remove(&serial)).unwrap_or_default();
+        observed.running.iter().filter_map(|sample| sample.stack).for_each(|stack| self.stacks.count_sample(stack));
         let rows = observed.rows(self.grain, self.budget);
         self.coverage.add(&rows);
         if observed.is_pool {
