@@ -12,9 +12,10 @@
 use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use super::Filter;
+use super::instants::Instants;
 use super::ours::Trigger;
 use super::walkers::Walkers;
 use crate::buffer::Pool;
@@ -109,7 +110,7 @@ pub(crate) struct Session {
     pub(crate) trigger: Trigger,
     pub(super) sites: AtomicU32,
     pub(super) is_evicting: AtomicBool,
-    pub(super) start_instant: Instant,
+    pub(super) instants: Instants,
     start: Reading,
     next_calibration: AtomicU64,
 }
@@ -123,9 +124,9 @@ impl Session {
         #[cfg(not(portable))]
         pool.mapping().keep_from_children();
         pool.header(Word::TickLength).store(rough_tick_length().to_bits(), Relaxed);
-        let (ticks, start_instant) = clock::paired_with(Instant::now);
+        let instants = Instants::starting_now();
         let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        pool.header(Word::StartTicks).store(ticks, Relaxed);
+        pool.header(Word::StartTicks).store(instants.start_ticks, Relaxed);
         pool.header(Word::StartUnixNs).store(unix.as_nanos() as u64, Relaxed);
         pool.header(Word::Pid).store(os::thread::pid().into(), Relaxed);
         HOMELESS.store(0, Relaxed);
@@ -140,7 +141,7 @@ impl Session {
             trigger: Trigger::default(),
             sites: 0.into(),
             is_evicting: false.into(),
-            start_instant,
+            instants,
             start: Reading::take(),
             next_calibration: 0.into(),
         };
@@ -177,21 +178,33 @@ impl Session {
         let now = Reading::take();
         let elapsed = now.ticks.saturating_sub(self.start.ticks);
         self.next_calibration.store(now.ticks + elapsed / 2, Relaxed);
-        let (known, measured) = (self.pool.header(Word::TickLength), now.tick_length_since(self.start));
+        let measured = now.tick_length_since(self.start);
         // More than a refinement means that one clock stood still while the machine was suspended.
-        if now.ns - self.start.ns > ROUGH_CALIBRATION_NS
-            && (measured / f64::from_bits(known.load(Relaxed)) - 1.0).abs() < 0.005
-        {
-            known.store(measured.to_bits(), Relaxed);
+        if now.ns - self.start.ns > ROUGH_CALIBRATION_NS && (measured / self.tick_length() - 1.0).abs() < 0.005 {
+            self.pool.header(Word::TickLength).store(measured.to_bits(), Relaxed);
         }
         self.pool.header(Word::DroppedNoMemory).store(HOMELESS.load(Relaxed), Relaxed);
     }
 
     /// Refreshes ever more rarely, so that a recording that is never stopped still has a good clock.
-    pub(crate) fn refresh_if_due(&self, now: u64) {
+    pub(super) fn calibrate_if_due(&self, now: u64) {
         if now >= self.next_calibration.load(Relaxed) {
             self.refresh();
         }
+    }
+
+    /// For each of the sampler's rounds, which also watch the system's clock for a slew, so that events need not.
+    #[cfg(not(portable))]
+    pub(crate) fn refresh_if_due(&self, now: u64) {
+        self.calibrate_if_due(now);
+        if self.instants.is_due(now) {
+            self.instants.read(self.tick_length());
+        }
+    }
+
+    /// In nanoseconds, as far as it is known yet.
+    pub(super) fn tick_length(&self) -> f64 {
+        f64::from_bits(self.pool.header(Word::TickLength).load(Relaxed))
     }
 
     /// Adds a warning to the profile. Safe anywhere.

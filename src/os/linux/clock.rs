@@ -1,4 +1,4 @@
-//! The clock of every event: the TSC where the kernel itself trusts it, else `CLOCK_MONOTONIC`.
+//! The clock of every event: the TSC where the kernel itself trusts it, else [`monotonic_ns`].
 //!
 //! On aarch64, "TSC" stands for the generic timer's virtual counter.
 
@@ -55,32 +55,47 @@ fn kernel_uses_tsc() -> bool {
     name.starts_with(cpu::COUNTER_SOURCE)
 }
 
+/// Nanoseconds at the hardware's own pace, like the kernel's CPU clocks. Unlike `Instant`, it is never slewed.
 pub(crate) fn monotonic_ns() -> u64 {
+    read(libc::CLOCK_MONOTONIC_RAW)
+}
+
+fn read(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is writable. The call cannot fail for this clock, so `errno` stays.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    // SAFETY: `time` is writable. The call cannot fail for our clocks, so `errno` stays.
+    unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// One moment on both clocks.
+/// The most that a time daemon corrects for a crystal that runs fast or slow. Anything more is a slew.
+const MOST_DRIFT: f64 = 500e-6;
+
+/// Over less time than this, drift is lost in the noise of the readings.
+const TIME_TO_SEE_DRIFT_NS: u64 = 1_000_000_000;
+
+/// One moment in ticks and by [`monotonic_ns`].
 #[derive(Clone, Copy)]
 pub(crate) struct Reading {
     pub(crate) ticks: u64,
     pub(crate) ns: u64,
+    /// The same by the clock that a time daemon adjusts.
+    adjusted_ns: u64,
 }
 
 impl Reading {
     pub(crate) fn take() -> Self {
-        let (ticks, ns) = paired_with(monotonic_ns);
-        Self { ticks, ns }
+        let (ticks, (ns, adjusted_ns)) = paired_with(|| (monotonic_ns(), read(libc::CLOCK_MONOTONIC)));
+        Self { ticks, ns, adjusted_ns }
     }
 
     /// Nanoseconds a tick between `earlier` and this reading.
+    ///
+    /// It follows a correction for drift, so that a long recording keeps in step with the date, but not a slew.
     pub(crate) fn tick_length_since(self, earlier: Self) -> f64 {
-        if SOURCE.load(Relaxed) != TSC {
-            return 1.0;
-        }
-        self.ns.saturating_sub(earlier.ns).max(1) as f64 / self.ticks.saturating_sub(earlier.ticks).max(1) as f64
+        let ns = self.ns.saturating_sub(earlier.ns).max(1);
+        let length = if is_tsc() { ns as f64 / self.ticks.saturating_sub(earlier.ticks).max(1) as f64 } else { 1.0 };
+        let correction = self.adjusted_ns.saturating_sub(earlier.adjusted_ns) as f64 / ns as f64;
+        if ns >= TIME_TO_SEE_DRIFT_NS && (correction - 1.0).abs() <= MOST_DRIFT { length * correction } else { length }
     }
 }
 
