@@ -91,10 +91,12 @@ impl Record<'_> {
         match time.0 {
             Moment::Ticks(ticks) => self.word(in_ticks, ticks),
             Moment::Instant(instant) => {
-                let start = self.entry.session().start_instant;
-                let ns =
-                    |later: std::time::Instant, earlier| later.duration_since(earlier).as_nanos().min(1 << 62) as i64;
-                self.word(in_ns, (ns(instant, start) - ns(start, instant)) as u64)
+                let session = self.entry.session();
+                if let Some(ticks) = session.instants.ticks_at(instant, session.tick_length()) {
+                    return self.word(in_ticks, ticks);
+                }
+                let before_start = session.instants.start.duration_since(instant).as_nanos().min(1 << 62) as u64;
+                self.word(in_ns, before_start.wrapping_neg())
             }
         }
     }

@@ -21,6 +21,8 @@ mod filter;
 #[cfg(engine)]
 mod handle;
 #[cfg(engine)]
+mod instants;
+#[cfg(engine)]
 pub(crate) mod interval;
 #[cfg(engine)]
 mod items;

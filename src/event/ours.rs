@@ -139,9 +139,10 @@ impl Trigger {
 
     /// After [`next`](Self::next): sleeps for `time`, or until the recording ends.
     pub(crate) fn rest(&self, time: std::time::Duration) {
-        let start = std::time::Instant::now();
-        while self.state.load(Acquire) == PULLED && start.elapsed() < time {
-            os::process::wait(&self.state, PULLED, time.saturating_sub(start.elapsed()));
+        let start = os::clock::monotonic_ns();
+        let left = || time.saturating_sub(std::time::Duration::from_nanos(os::clock::monotonic_ns() - start));
+        while self.state.load(Acquire) == PULLED && !left().is_zero() {
+            os::process::wait(&self.state, PULLED, left());
         }
     }
 }

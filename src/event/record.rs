@@ -122,7 +122,7 @@ impl<'a> Record<'a> {
 
 #[cold]
 fn set_time(entry: &Entry, time: u64) -> Option<()> {
-    entry.session().refresh_if_due(time);
+    entry.session().calibrate_if_due(time);
     // SAFETY: the lane's chunk is ours while the entry lasts.
     unsafe { entry.lane.cursor.set_time(time) }.or_else(|| change_chunk(entry, time, 0, 0).map(drop))
 }
@@ -133,7 +133,7 @@ fn set_time(entry: &Entry, time: u64) -> Option<()> {
 fn change_chunk(entry: &Entry, time: u64, room: usize, carry: usize) -> Option<(*mut u8, usize)> {
     let (session, cursor) = (entry.session(), &entry.lane.cursor);
     (room <= Cursor::max_record(&session.pool)).then_some(())?;
-    session.refresh_if_due(time);
+    session.calibrate_if_due(time);
     let who = entry.slot.own_identity();
     if !session.threads.is_open() && !session.threads.admits_thread(&who) {
         entry.lane.lease.fetch_or(lease::RENAMED, Relaxed);

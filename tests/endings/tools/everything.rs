@@ -52,6 +52,8 @@ fn record() {
         format!("/proc/self/fd/{}", copy.into_raw_fd())
     });
     let config = config().capacity(256 << 10).sampling(Sampling::Wall).interval(Duration::from_millis(50));
+    // Only an `Instant` from before the start is recorded in nanoseconds.
+    let before = Instant::now();
     profiler::start(config.recording_file(RECORDING)).unwrap();
     let (began, since) = (Instant::now(), Timestamp::now());
     let long = span!("long");
@@ -71,9 +73,9 @@ fn record() {
     marker!("units", size = Bytes(1024), share = Fraction(0.5), wait = Duration::from_micros(2500));
     marker!(String::from("made at run time").as_str(), category: "IO", data: &Payload { size: 9 });
     marker!("since ticks", since: since);
-    marker!("since ns", since: began);
+    marker!("since ns", since: before);
     marker!("at ticks", at: since);
-    marker!("at ns", at: began);
+    marker!("at ns", at: before);
     span!("closed", n = 1).record("added", 2);
     gauge!("gauge", 7);
     (0..3).for_each(|_| counter!("counter", 2));
