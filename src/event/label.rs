@@ -8,6 +8,7 @@ use super::open_spans::{self, OpenSpans};
 use super::span::main_spans;
 use crate::buffer::cells::{Cell, blob};
 use crate::os::clock;
+use crate::stack::NEAR;
 use crate::sync::atomic::Ordering::Relaxed;
 
 /// As much of a name made at run time as a stack shows, with its tag and length.
@@ -21,6 +22,42 @@ pub(super) struct Label {
     cell: u32,
     /// When it was opened, also if there is none.
     pub(super) since: u64,
+}
+
+/// The place of a label that is opened through frames that are about to return, and so goes by an object of its owner's.
+#[derive(Clone, Copy)]
+pub(super) struct Anchored {
+    /// The label goes before the frame that holds this address.
+    pub(super) anchor: u64,
+    /// The stack pointer at its opening, which tells whose stack it belongs to.
+    pub(super) opened_at: u64,
+}
+
+impl Anchored {
+    /// Marks a cell whose `pc` holds no code. No stack lies so high.
+    const MARK: u64 = 1 << 63;
+
+    /// Keeps the label inside `enclosing`, the thread's newest span, if `object` lies further out or in the heap.
+    #[inline(always)]
+    pub(super) fn new(object: u64, opened_at: u64, enclosing: Option<&Cell>) -> Self {
+        let own = if object > opened_at { object } else { u64::MAX };
+        let limit = enclosing.map_or(u64::MAX, |cell| cell.sp.load(Relaxed));
+        // A span that lies far below is on another stack, and says nothing about an object on this one.
+        let is_elsewhere = limit < opened_at - NEAR && own - opened_at < 16 * NEAR;
+        Self { anchor: if is_elsewhere { own } else { own.min(limit) }, opened_at }
+    }
+
+    /// What a cell keeps in place of a span's `sp` and `pc`.
+    #[inline(always)]
+    pub(super) fn position(self) -> (u64, u64) {
+        (self.anchor, self.opened_at | Self::MARK)
+    }
+
+    #[inline(always)]
+    pub(super) fn in_cell(cell: &Cell) -> Option<Self> {
+        let pc = cell.pc.load(Relaxed);
+        (pc & Self::MARK != 0).then(|| Self { anchor: cell.sp.load(Relaxed), opened_at: pc & !Self::MARK })
+    }
 }
 
 /// Runs `work` on this thread's open spans, with the recording's id and the index of `site`.

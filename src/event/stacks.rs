@@ -1,7 +1,9 @@
-//! Takes a stack in a lane, and spells it with a label for each of the thread's open spans.
+//! Takes a stack in a lane, and spells it with a label for each of the thread's open spans, except those of a
+//! coroutine that is suspended.
 
 use super::entry::Entry;
 use super::items::cut_to;
+use super::label::Anchored;
 use super::open_spans;
 use super::record::Record;
 use super::session::Session;
@@ -84,8 +86,9 @@ impl<'a> Walked<'a> {
     pub(crate) fn new(session: &'a Session, thread: &'a Slot, walker: &'a Walker) -> Self {
         let (mut labels, mut labels_len) = (0u64, 0);
         open_spans::of_thread(thread, &session.pool, session.id, |cell| {
+            let Some(depth) = depth_of_span(cell, thread, walker) else { return };
             let has_name = has_name(session, cell);
-            let place = (walker.depth_of(cell.sp.load(Relaxed)) as u64) << 32 | u64::from(cell.index());
+            let place = (depth as u64) << 32 | u64::from(cell.index());
             for word in [place, if has_name { cell.stamp.load(Relaxed) } else { cell.pc.load(Relaxed) }] {
                 labels = mix(labels, word);
             }
@@ -142,6 +145,7 @@ impl<'a> Walked<'a> {
 
     fn write_labels(&self, out: &mut Writer, skipped: usize) {
         open_spans::of_thread(self.thread, &self.session.pool, self.session.id, |cell| {
+            let Some(depth) = depth_of_span(cell, self.thread, self.walker) else { return };
             let mut start = [0; 3 + LABEL_NAME_LIMIT + 1];
             let len = self.session.pool.read_blob(cell, &mut start);
             let mut items = Reader(&start[..len]);
@@ -152,7 +156,6 @@ impl<'a> Walked<'a> {
             if out.room() <= LABEL + name.len() {
                 return;
             }
-            let depth = self.walker.depth_of(cell.sp.load(Relaxed));
             // Where in its frame's function the span was opened, which places the label among inlined functions.
             let frame = depth.checked_sub(1).map_or(0, |last| self.walker.frames()[last].code);
             let distance = cell.pc.load(Relaxed).wrapping_sub(frame) as i64;
@@ -171,6 +174,32 @@ impl<'a> Walked<'a> {
         });
         out.byte(0);
     }
+}
+
+/// How many frames lie outside an open span. `None` if its stack is not running.
+#[inline(never)]
+fn depth_of_span(cell: &Cell, thread: &Slot, walker: &Walker) -> Option<usize> {
+    #[inline(never)]
+    fn anchored_depth(label: Anchored, thread: &Slot, walker: &Walker) -> Option<usize> {
+        depth_of(label.opened_at, thread, walker)?;
+        // An anchor that is on no stack puts the label at the root.
+        Some(depth_of(label.anchor, thread, walker).unwrap_or(walker.cut().is_none().into()))
+    }
+    match Anchored::in_cell(cell) {
+        Some(label) => anchored_depth(label, thread, walker),
+        None => depth_of(cell.sp.load(Relaxed), thread, walker),
+    }
+}
+
+#[cfg(not(portable))]
+#[inline(always)]
+fn depth_of(sp: u64, thread: &Slot, walker: &Walker) -> Option<usize> {
+    walker.depth_of(sp, move |address| thread.has_on_its_stack(address))
+}
+
+#[cfg(portable)]
+fn depth_of(sp: u64, _: &Slot, walker: &Walker) -> Option<usize> {
+    walker.depth_of(sp)
 }
 
 #[inline]

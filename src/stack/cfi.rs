@@ -1,14 +1,17 @@
 //! Finds DWARF call frame information. Needs tens of KiB of stack in a debug build, and no heap.
 
 use gimli::{
-    BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, NativeEndian, Register, RegisterRule,
-    UnwindContext, UnwindContextStorage, UnwindSection, UnwindTableRow,
+    BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry, NativeEndian, Operation, Register,
+    RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
 };
 
 use super::{Tables, arch};
 
 pub(super) type Bytes<'a> = EndianSlice<'a, NativeEndian>;
 pub(super) type Context = UnwindContext<usize, OnStack>;
+
+/// The most operations that an expression may have.
+pub(super) const MAX_OPERATIONS: usize = 12;
 
 pub(super) struct OnStack;
 
@@ -37,5 +40,19 @@ impl<'a> Function<'a> {
 
     pub(super) fn row<'c>(&self, address: u64, context: &'c mut Context) -> Option<&'c UnwindTableRow<usize, OnStack>> {
         self.entry.unwind_info_for_address(&self.section, &self.bases, context, address).ok()
+    }
+
+    /// `None` for an expression longer than any that we handle.
+    pub(super) fn operations(
+        &self,
+        expression: UnwindExpression<usize>,
+    ) -> Option<[Option<Operation<Bytes<'a>>>; MAX_OPERATIONS]> {
+        let encoding = self.entry.cie().encoding();
+        let mut rest = expression.get(&self.section).ok()?.operations(encoding);
+        let mut operations = [None; MAX_OPERATIONS];
+        for operation in &mut operations {
+            *operation = rest.next().ok()?;
+        }
+        rest.next().ok()?.is_none().then_some(operations)
     }
 }

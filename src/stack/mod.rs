@@ -9,6 +9,9 @@
 mod arch;
 mod candidates;
 mod cfi;
+mod depth;
+mod extent;
+mod indirect;
 pub(crate) mod modules;
 mod own;
 mod remote;
@@ -19,6 +22,8 @@ mod walker;
 
 use std::sync::OnceLock;
 
+pub(crate) use depth::NEAR;
+pub(crate) use extent::Extent;
 pub(crate) use own::{Bounds, OwnStack};
 pub(crate) use remote::RemoteStack;
 pub(crate) use side_stack::SideStack;

@@ -3,6 +3,10 @@
 //! It does without the lock of the `backtrace` crate, whose holder may be looking up symbols for seconds, or waiting for
 //! an allocator that is recording this very stack.
 
+mod depth;
+
+pub(crate) use depth::NEAR;
+
 use crate::buffer::wire::Cut;
 use crate::buffer::wire::stack::RELATIVE;
 use crate::os::cpu::Registers;
@@ -43,11 +47,14 @@ impl Walker {
         Cut::from_flags(self.cut)
     }
 
-    /// How many frames lie outside the place `sp` on the stack, or hold it.
-    pub(crate) fn depth_of(&self, sp: u64) -> usize {
-        let frames = self.frames();
-        let is_beyond_cut = self.cut != 0 && frames.first().is_some_and(|outermost| outermost.sp < sp);
-        if is_beyond_cut { 0 } else { (frames.iter().take_while(|frame| frame.sp > sp).count() + 1).min(self.len) }
+    /// How many frames lie outside the place `sp`, or hold it. `None` if it is on a stack that is not running.
+    pub(crate) fn depth_of(&self, sp: u64) -> Option<usize> {
+        /// Nothing tells how large the thread's stack is, but few are smaller than this.
+        const STACK_SIZE: u64 = 512 << 10;
+        let (frames, is_cut) = (self.frames(), self.cut != 0);
+        let outermost = frames.first().map_or(0, |frame| frame.sp);
+        let is_on_threads_stack = |at: u64| if at > outermost { is_cut } else { outermost - at < STACK_SIZE };
+        depth::depth_among(frames, is_cut, sp, is_on_threads_stack)
     }
 
     /// Walks at most `limit` frames from `leaf`, whose `pc` lies within its instruction. Returns how many frames from

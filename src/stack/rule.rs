@@ -16,11 +16,11 @@ pub(super) enum Kind {
     Fp,
     /// There is no caller.
     Root,
-    /// A signal trampoline: `sp` points to the interrupted registers.
+    /// The kernel's signal frame: `sp` points to the interrupted registers.
     Signal,
     /// CFA = `*(fp - offset)`, and the caller's `fp` = `*fp`: how GCC realigns a frame on x86-64.
     Realigned,
-    /// CFA = `*(sp + offset) + 8`: how hand-written assembly does.
+    /// The CFA is kept in memory: see `indirect`, which lays out the rule's other bits.
     Indirect,
     /// Too large or too odd for a rule, and worked out anew each time.
     General,

@@ -1,6 +1,7 @@
 //! From a frame to its caller's: finds the rule, and follows it.
 
 use super::cfi::Function;
+use super::indirect::Indirect;
 use super::modules::Placed;
 use super::rule::{self, Kind, Rule};
 use super::{Memory, UNKNOWN_FP, arch};
@@ -28,17 +29,20 @@ pub(super) fn look_up(address: u64, late: &mut Option<Placed>, memory: &mut impl
 /// `None` if the module's tables cannot be read just now.
 fn derive(address: u64, module: &Placed, memory: &mut impl Memory) -> Option<Rule> {
     let tables = if module.image.eh_frame_hdr.is_empty() { None } else { Some(memory.tables(module)?) };
-    let rule = tables.and_then(|tables| match Function::at(&tables, address)? {
-        function if function.entry.is_signal_trampoline() => Some(Rule::of(Kind::Signal)),
-        function => function.rule(address),
-    });
+    let function = tables.and_then(|tables| Function::at(&tables, address));
+    let (is_marked, rule) = function.map_or((false, None), |it| (it.entry.is_signal_trampoline(), it.rule(address)));
+    // Coroutine libraries mark their frames as signal frames too, so the code has to show that it is the kernel's.
+    if is_marked && arch::returns_from_signal(address, memory) {
+        return Some(Rule::of(Kind::Signal));
+    }
     Some(rule.or_else(|| arch::recognise(address, Some(module), memory)).unwrap_or(UNKNOWN))
 }
 
 /// Whether `rule` needs a register that the kernel does not tell of a blocked thread.
 #[inline(always)]
 pub(super) fn lacks_register(at: Registers, rule: Rule) -> bool {
-    (at.fp == UNKNOWN_FP && (rule.is(Kind::Fp) || rule.is(Kind::Realigned)))
+    let is_linked_by_fp = || rule.is(Kind::Indirect) && Indirect::unpack(rule).is_from_fp;
+    (at.fp == UNKNOWN_FP && (rule.is(Kind::Fp) || rule.is(Kind::Realigned) || is_linked_by_fp()))
         || (rule.is(Kind::Sp) && rule.saved_ra() == 0 && at.link().is_none())
 }
 
@@ -57,7 +61,7 @@ pub(super) fn step(at: Registers, rule: Rule, memory: &mut impl Memory) -> Resul
     if rule.saved_ra() == 0 {
         // Such a function may have no frame at all. This cannot loop, as its caller's link register is not known.
         at.link().ok_or(Cut::NoUnwindInfo)?;
-    } else if cfa <= at.sp && (rule.is(Kind::Sp) || memory.is_on_own_stack(at.sp) || cfa == at.sp) {
+    } else if cfa <= at.sp && (rule.is(Kind::Sp) || cfa == at.sp) {
         // Only through a frame pointer can the caller be on another stack, below this one.
         return Err(Cut::Unreadable);
     }
@@ -82,7 +86,8 @@ pub(super) fn caller_at(
 fn unusual_step(at: Registers, rule: Rule, memory: &mut impl Memory) -> Result<Registers, Cut> {
     match rule.kind() {
         Kind::Signal => Registers::in_signal_frame(at.sp, |address| memory.word(address)).ok_or(Cut::Unreadable),
-        Kind::Realigned | Kind::Indirect | Kind::General => arch::unusual_step(at, rule, memory).ok_or(Cut::Unreadable),
+        Kind::Indirect => Indirect::unpack(rule).step(at, memory).ok_or(Cut::Unreadable),
+        Kind::Realigned | Kind::General => arch::unusual_step(at, rule, memory).ok_or(Cut::Unreadable),
         Kind::Unknown | Kind::Sp | Kind::Fp | Kind::Root => Err(Cut::NoUnwindInfo),
     }
 }

@@ -5,6 +5,7 @@
 //! would read: each return address, and each saved frame pointer that one of them depends on.
 
 use super::Memory;
+use super::depth::{NEAR, depth_among};
 use super::rule::{self, Kind, LOWEST_CODE, Rule};
 use super::step::{lacks_register, look_up, step};
 use crate::buffer::wire::Cut;
@@ -60,17 +61,20 @@ impl Walker {
         self.reusable = 0;
     }
 
-    /// How many frames lie outside the place `sp` on the stack, or hold it.
-    pub(crate) fn depth_of(&self, sp: u64) -> usize {
+    /// How many frames lie outside the place `sp`, or hold it. `None` if it is on a stack that is not running.
+    #[inline(always)]
+    pub(crate) fn depth_of(&self, sp: u64, is_on_threads_stack: impl Fn(u64) -> bool) -> Option<usize> {
         let frames = self.frames();
-        let outside = if self.reusable == self.len {
-            frames.partition_point(|frame| frame.sp > sp)
-        } else {
-            // The frames may lie on several stacks, in any order.
-            frames.iter().take_while(|frame| frame.sp > sp).count()
-        };
-        let is_beyond_cut = self.cut != 0 && frames.first().is_some_and(|outermost| outermost.sp < sp);
-        if is_beyond_cut { 0 } else { (outside + 1).min(self.len) }
+        if self.reusable == self.len {
+            // The frames are in order, on the thread's own stack.
+            let outside = frames.partition_point(|frame| frame.sp > sp);
+            if outside != 0 && outside < frames.len() {
+                return Some(outside + 1);
+            } else if frames.last().is_some_and(|leaf| leaf.sp.wrapping_sub(sp) <= NEAR) {
+                return Some(frames.len());
+            }
+        }
+        depth_among(frames, self.cut != 0, sp, is_on_threads_stack)
     }
 
     /// Walks at most `limit` frames from `leaf`, whose `pc` lies within its instruction. Returns how many frames from
@@ -158,7 +162,8 @@ impl Walker {
                     frame.check_fp = if caller_needs_fp { saved_fp.saturating_sub(saved_ra) as u16 } else { 0 };
                     (frame.rule.is(Kind::Sp) || frame.rule.is(Kind::Fp))
                         && saved_ra != 0
-                        && memory.is_on_own_stack(caller_sp.wrapping_sub(saved_fp.max(saved_ra)))
+                        // The saved words lie between the two frames, and so on the stack that both are on.
+                        && frame.sp.wrapping_add(saved_fp.max(saved_ra)) <= caller_sp
                 }
             };
             // The same address may be another library's by the next walk.

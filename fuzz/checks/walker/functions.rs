@@ -20,6 +20,10 @@ pub enum Function {
     Indirect,
     /// As `Plain`, but by an expression, which fits in no rule.
     General,
+    /// Pushes `rbp`, makes it its frame pointer, and moves to another stack.
+    Switch,
+    /// Starts a coroutine as corosensei does: `rbp` points to the resumer's stack pointer, and it is marked as a signal's.
+    Coroutine,
     /// A signal's trampoline.
     Signal,
     /// Has no unwind information.
@@ -28,9 +32,9 @@ pub enum Function {
 
 use Function::*;
 
-pub const CALLABLE: [Function; 16] = [
+pub const CALLABLE: [Function; 18] = [
     Leaf, Leaf, Plain, Plain, Plain, SavesFp, SavesFp, SavesFp, UsesFp, UsesFp, UsesFp, Realigned, Indirect, General,
-    Signal, Unknown,
+    Switch, Coroutine, Signal, Unknown,
 ];
 
 // In the order of `Function`, 32 bytes each, with calls that end at offsets 18 and 20.
@@ -74,7 +78,32 @@ fuzz_functions:
     fuzz_function ".cfi_escape 0x0f, 5, 0x77, 0, 0x06, 0x23, 8"
     // CFA = rsp + 24 + 8
     fuzz_function ".cfi_escape 0x0f, 4, 0x77, 24, 0x23, 8"
-    fuzz_function ".cfi_signal_frame"
+    .cfi_startproc
+    push rbp
+    .cfi_def_cfa_offset 16
+    .cfi_offset rbp, -16
+    mov rbp, rsp
+    .cfi_def_cfa_register rbp
+    mov rsp, rcx
+    fuzz_calls
+    .cfi_endproc
+    .cfi_startproc
+    .cfi_signal_frame
+    // CFA = *rbp + 24
+    .cfi_escape 0x0f, 5, 0x76, 0, 0x06, 0x23, 24
+    .cfi_offset rip, -16
+    .cfi_offset rbp, -24
+    nop
+    fuzz_calls
+    .cfi_endproc
+    .cfi_startproc
+    .cfi_signal_frame
+    .fill 16, 1, 0x90
+    call rax
+    mov eax, 15
+    syscall
+    .balign 32, 0xcc
+    .cfi_endproc
     nop
     fuzz_calls
     .popsection
@@ -86,8 +115,8 @@ unsafe extern "C" {
 }
 
 impl Function {
-    /// The last byte of its first or second call.
+    /// The last byte of its first or second call. A trampoline has only one.
     pub fn call(self, is_second: bool) -> u64 {
-        &raw const fuzz_functions as u64 + 32 * self as u64 + if is_second { 19 } else { 17 }
+        &raw const fuzz_functions as u64 + 32 * self as u64 + if is_second && self != Signal { 19 } else { 17 }
     }
 }

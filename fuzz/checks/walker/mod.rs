@@ -109,6 +109,8 @@ fn walk(walkers: &mut [Walker; 2], stack: &Stack, last: &mut Option<Walk>, input
     assert!(walk.frames.len() <= limit && (walk.cut.is_some() || !walk.frames.is_empty()), "{walk:x?}");
     if is_sound {
         assert_eq!(walk, expected(stack, limit));
+        let depths = walk.frames.iter().map(|&(_, sp)| walkers[0].depth_of(sp));
+        assert!(depths.eq(1..=walk.frames.len()), "a span would not be in its own frame: {walk:x?}");
     }
     // Beyond the areas lie our own frames, which change.
     if walk.frames.iter().chain(&afresh.frames).all(|&(_, sp)| stack.holds(sp)) {

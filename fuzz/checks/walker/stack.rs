@@ -19,7 +19,7 @@ pub struct Frame {
 }
 
 pub struct Stack<'a> {
-    /// Part of the thread's own stack, and a signal stack.
+    /// Part of the thread's own stack, and another stack.
     areas: [&'a [Cell<u64>]; 2],
     /// From the root.
     pub frames: Vec<Frame>,
@@ -81,11 +81,14 @@ impl<'a> Stack<'a> {
         leaf.pc = leaf.function.call(is_second_call);
     }
 
-    /// `extra` bytes, a multiple of 16, go to a frame whose size can vary. If there are any, a signal changes stacks.
+    /// `extra` bytes, a multiple of 16, go to a frame whose size can vary. If there are any, a function that can
+    /// change stacks does so.
     pub fn call(&mut self, function: Function, extra: u64) {
         let caller = self.leaf();
         let Some((area, _)) = self.place(caller.sp).filter(|(_, below)| *below > 2 * MARGIN) else { return };
         let (mut cfa, mut fp) = (caller.sp, caller.fp);
+        let may_leave = extra != 0 && self.frames.iter().all(|frame| self.place(frame.sp).unwrap().0 == area);
+        let other_stack = may_leave.then(|| self.top(1 - area));
         if function != Signal {
             self.store(cfa - 8, caller.pc + 1);
         }
@@ -110,10 +113,19 @@ impl<'a> Stack<'a> {
                 self.store(cfa - 32 - extra, cfa - 8);
                 cfa - 32 - extra
             }
+            Switch => {
+                self.store(cfa - 16, std::mem::replace(&mut fp, cfa - 16));
+                other_stack.unwrap_or(fp - 32)
+            }
+            Coroutine => {
+                self.store(cfa - 16, caller.pc + 1);
+                self.store(cfa - 24, caller.fp);
+                fp = other_stack.unwrap_or((cfa - 32) & !15);
+                self.store(fp, cfa - 24);
+                fp - extra
+            }
             Signal => {
-                if extra != 0 && self.frames.iter().all(|frame| self.place(frame.sp).unwrap().0 == area) {
-                    cfa = self.top(1 - area);
-                }
+                cfa = other_stack.unwrap_or(cfa);
                 for (register, word) in [(libc::REG_RIP, caller.pc), (libc::REG_RSP, caller.sp), (libc::REG_RBP, fp)] {
                     let offset = offset_of!(libc::ucontext_t, uc_mcontext) + 8 * register as usize;
                     self.store(cfa - 256 + offset as u64, word);

@@ -62,6 +62,9 @@ pub(in crate::stack) fn step_blind(
     if rule.is(Kind::Fp) {
         let fp = findings.recover_fp(at, rule, memory).ok_or(Cut::NoFramePointer)?;
         step(Registers { fp, ..at }, rule, memory)
+    } else if rule.is(Kind::Indirect) {
+        // Any function that a coroutine starts in and that makes a call has saved `fp`, so this is not worth a search.
+        Err(Cut::NoFramePointer)
     } else {
         findings.recover_caller(at, rule, memory).map(Some).ok_or(Cut::NoFramePointer)
     }
@@ -147,7 +150,10 @@ impl Findings {
     fn may_be_live(&mut self, at: Registers, memory: &mut impl Memory) -> bool {
         let rule = rule_at(at.pc, memory);
         let can_tell = rule.is(Kind::Sp) || (rule.is(Kind::Fp) && at.fp != UNKNOWN_FP);
+        // A coroutine's first function need not have been entered by a call.
+        let is_first = |caller: Registers, memory: &mut _| rule_at(caller.pc, memory).is(Kind::Indirect);
         !can_tell
+            || step(at, rule, memory).ok().flatten().is_some_and(|caller| is_first(caller, memory))
             || self.callees_above(at, rule, memory).is_some_and(|callees| callees.is_open || callees.includes(at.pc))
     }
 

@@ -4,11 +4,13 @@ use gimli::{AArch64, CfaRule, RegisterRule};
 
 use super::packing::Layout;
 use crate::stack::cfi::{Context, Function};
+use crate::stack::indirect::Indirect;
 use crate::stack::rule::{Kind, Rule};
 
 impl Function<'_> {
     pub(in crate::stack) fn rule(&self, address: u64) -> Option<Rule> {
-        self.layout(address).map(Layout::rule)
+        let indirect = || Indirect::in_row(self, self.row(address, &mut Context::new_in())?)?.pack();
+        self.layout(address).map(Layout::rule).or_else(indirect)
     }
 
     pub(super) fn layout(&self, address: u64) -> Option<Layout> {

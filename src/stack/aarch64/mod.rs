@@ -11,7 +11,7 @@ mod prologue;
 mod untabled;
 
 pub(super) use blind::{Findings, step_blind};
-pub(super) use untabled::recognise;
+pub(super) use untabled::{recognise, returns_from_signal};
 
 use super::Memory;
 use super::cfi::Function;
@@ -21,6 +21,10 @@ use super::step::caller_at;
 use crate::os::cpu::Registers;
 
 pub(super) const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
+
+pub(super) const SP: gimli::Register = gimli::AArch64::SP;
+pub(super) const FP: gimli::Register = gimli::AArch64::X29;
+pub(super) const RA: gimli::Register = gimli::AArch64::X30;
 
 pub(super) const WITH_MUSL: &str =
     "stacks end in the C library, also those of blocked threads: musl has no unwind tables";

@@ -58,7 +58,8 @@ impl Rule {
     #[inline(always)]
     fn below_cfa(self) -> u64 {
         let place = u64::from(self.0 >> 6 & 0x3f) * 8;
-        if self.0 & FROM_BASE == 0 { place } else { self.offset() - place }
+        // It may wrap for a kind of rule whose bits mean something else, and then goes unused.
+        if self.0 & FROM_BASE == 0 { place } else { self.offset().wrapping_sub(place) }
     }
 
     /// How far below the CFA the return address is saved; 0 if it is in the link register.
@@ -72,7 +73,7 @@ impl Rule {
         match self.0 >> 3 & 3 {
             0 => 0,
             FP_ALONE => self.below_cfa(),
-            gap => self.below_cfa() + u64::from(gap) * 8,
+            gap => self.below_cfa().wrapping_add(u64::from(gap) * 8),
         }
     }
 }

@@ -42,7 +42,9 @@ fn distance(code: &[u32]) -> Option<RangeInclusive<u64>> {
                 below_fp = place - amount;
                 break;
             }
-            (Add { to: SP, .. }, _) => break,
+            (Add { to: SP, from: SP | FP, .. }, _) => break,
+            // The function moves to another stack.
+            (Add { to: SP, .. }, _) => return None,
             (Add { to, from: SP, amount: amount @ ..0 }, _) => goal = Some((to, below_fp - amount)),
             (Add { to, from, amount }, Some((register, place))) if from == register && to == register => {
                 goal = Some((to, place - amount));

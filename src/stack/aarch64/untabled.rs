@@ -12,21 +12,28 @@ type Code<'a> = &'a mut dyn FnMut(u64) -> Option<u32>;
 
 /// The rule for code that no unwind table covers, if its instructions leave no doubt.
 pub(in crate::stack) fn recognise(address: u64, module: Option<&Placed>, memory: &mut impl Memory) -> Option<Rule> {
-    let code: Code = &mut |address| Some((memory.word(address & !7)? >> (address % 8 * 8)) as u32);
-    // The instruction that runs next: `address` is one that was interrupted, or lies just before a return address.
-    let next = address.next_multiple_of(4);
-    if is_signal_trampoline(next, code) || (next == address && is_signal_trampoline(next - 4, code)) {
+    if returns_from_signal(address, memory) {
         return Some(Rule::of(Kind::Signal));
     }
+    let code: Code = &mut |address| instruction_at(address, memory);
+    // The instruction that runs next: `address` is one that was interrupted, or lies just before a return address.
+    let next = address.next_multiple_of(4);
     if module?.image.addresses.contains(&loader::vdso()) {
         return run_to_return(next, code).map(Layout::rule);
     }
     stub(address, code).filter(|_| next == address).map(Layout::rule)
 }
 
-fn is_signal_trampoline(address: u64, code: Code) -> bool {
+fn instruction_at(address: u64, memory: &mut impl Memory) -> Option<u32> {
+    Some((memory.word(address & !7)? >> (address % 8 * 8)) as u32)
+}
+
+/// Whether `address` is in the code that a signal handler returns to.
+pub(in crate::stack) fn returns_from_signal(address: u64, memory: &mut impl Memory) -> bool {
     // `mov x8, SYS_rt_sigreturn; svc 0`
-    code(address) == Some(0xd280_1168) && code(address + 4) == Some(0xd400_0001)
+    let mut starts_at =
+        |at| instruction_at(at, memory) == Some(0xd280_1168) && instruction_at(at + 4, memory) == Some(0xd400_0001);
+    starts_at(address.next_multiple_of(4)) || (address.is_multiple_of(4) && starts_at(address - 4))
 }
 
 /// A PLT stub or a veneer uses only `x16` and `x17`, and jumps through one. The PLT's first entry also pushes two words.

@@ -1,10 +1,11 @@
 //! Derives a [`Rule`] from call frame information.
 
-use gimli::{CfaRule, Encoding, Operation, RegisterRule, UnwindExpression, X86_64};
+use gimli::{CfaRule, Operation, RegisterRule, UnwindExpression, X86_64};
 
-use super::general::{MAX_OPERATIONS, can_evaluate};
+use super::general::can_evaluate;
 use crate::stack::Tables;
-use crate::stack::cfi::{Bytes, Context, Function};
+use crate::stack::cfi::{Context, Function};
+use crate::stack::indirect::Indirect;
 use crate::stack::rule::{Kind, Rule};
 
 /// The start of the function around `address`, and the place in it from which `rbp` is its frame pointer.
@@ -20,10 +21,13 @@ pub(super) fn frame_set_up(tables: &Tables, address: u64) -> Option<(u64, u64)> 
     }
 }
 
-impl<'a> Function<'a> {
+impl Function<'_> {
     pub(in crate::stack) fn rule(&self, address: u64) -> Option<Rule> {
         let mut context = Context::new_in();
         let row = self.row(address, &mut context)?;
+        if let Some(frame) = Indirect::in_row(self, row) {
+            return frame.pack();
+        }
         match row.register(X86_64::RA) {
             None | Some(RegisterRule::Undefined) => return Some(Rule::of(Kind::Root)),
             Some(RegisterRule::Offset(-8)) => {}
@@ -44,16 +48,7 @@ impl<'a> Function<'a> {
                 Rule::new(Kind::Fp, offset, saved_fp).or(Some(general))
             }
             CfaRule::RegisterAndOffset { .. } => None,
-            CfaRule::Expression(cfa) => match self.operations(cfa)? {
-                [
-                    Some(Operation::RegisterOffset { register: X86_64::RSP, offset, .. }),
-                    Some(Operation::Deref { size: 8, .. }),
-                    Some(Operation::PlusConstant { value: 8 }),
-                    None,
-                    ..,
-                ] => Rule::new(Kind::Indirect, offset, saved_fp),
-                operations => operations.iter().flatten().all(can_evaluate).then_some(general),
-            },
+            CfaRule::Expression(cfa) => self.operations(cfa)?.iter().flatten().all(can_evaluate).then_some(general),
         }
     }
 
@@ -71,19 +66,5 @@ impl<'a> Function<'a> {
             ) => Rule::new(Kind::Realigned, offset.checked_neg()?, 0),
             _ => None,
         }
-    }
-
-    /// `None` for an expression longer than any that we handle.
-    fn operations(
-        &self,
-        expression: UnwindExpression<usize>,
-    ) -> Option<[Option<Operation<Bytes<'a>>>; MAX_OPERATIONS]> {
-        let encoding: Encoding = self.entry.cie().encoding();
-        let mut rest = expression.get(&self.section).ok()?.operations(encoding);
-        let mut operations = [None; MAX_OPERATIONS];
-        for operation in &mut operations {
-            *operation = rest.next().ok()?;
-        }
-        rest.next().ok()?.is_none().then_some(operations)
     }
 }

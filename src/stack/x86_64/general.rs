@@ -10,12 +10,9 @@ use gimli::{
 
 use crate::os::cpu::Registers;
 use crate::stack::Memory;
-use crate::stack::cfi::{Bytes, Context, Function, OnStack};
+use crate::stack::cfi::{Bytes, Context, Function, MAX_OPERATIONS, OnStack};
 use crate::stack::modules::Placed;
 use crate::stack::step::caller_at;
-
-/// The most operations that an expression may have.
-pub(super) const MAX_OPERATIONS: usize = 12;
 
 impl<'a> EvaluationStorage<Bytes<'a>> for OnStack {
     type Stack = [Value; MAX_OPERATIONS];

@@ -1,4 +1,4 @@
-//! Unwinding on x86-64, where the return address always lies just below the CFA.
+//! Unwinding on x86-64, where a call leaves the return address just below the CFA.
 
 mod derive;
 mod general;
@@ -7,8 +7,9 @@ mod packing;
 mod prologue;
 mod untabled;
 
-pub(super) use untabled::recognise;
+pub(super) use untabled::{recognise, returns_from_signal};
 
+use super::indirect::Indirect;
 use super::rule::{Kind, Rule};
 use super::step::{caller_at, step};
 use super::{Memory, RemoteStack};
@@ -17,18 +18,18 @@ use crate::os::cpu::Registers;
 
 pub(super) const VENDOR: gimli::Vendor = gimli::Vendor::Default;
 
+pub(super) const SP: gimli::Register = gimli::X86_64::RSP;
+pub(super) const FP: gimli::Register = gimli::X86_64::RBP;
+pub(super) const RA: gimli::Register = gimli::X86_64::RA;
+
 pub(super) const WITH_MUSL: &str = "some stacks end in the C library: musl has no unwind tables";
 
-/// The caller's registers, by a rule that is `Realigned`, `Indirect` or `General`.
+/// The caller's registers, by a rule that is `Realigned` or `General`.
 pub(super) fn unusual_step(at: Registers, rule: Rule, memory: &mut impl Memory) -> Option<Registers> {
     let caller = match rule.kind() {
         Kind::Realigned => {
             let (cfa, fp) = (memory.word(at.fp.wrapping_sub(rule.offset()))?, memory.word(at.fp)?);
             caller_at(cfa, Registers { fp, ..at }, 8, 0, memory)
-        }
-        Kind::Indirect => {
-            let cfa = memory.word(at.sp.wrapping_add(rule.offset()))?.wrapping_add(8);
-            caller_at(cfa, at, 8, rule.saved_fp(), memory)
         }
         _ => general::step(at, memory),
     };
@@ -45,6 +46,9 @@ pub(super) fn step_blind(
     _: &mut Findings,
     memory: &mut RemoteStack,
 ) -> Result<Option<Registers>, Cut> {
-    let fp = prologue::recover_fp(at, memory).ok_or(Cut::NoFramePointer)?;
-    step(Registers { fp, ..at }, rule, memory)
+    let fp = match rule.kind() {
+        Kind::Indirect => prologue::recover_link(at, Indirect::unpack(rule), memory),
+        _ => prologue::recover_fp(at, memory),
+    };
+    step(Registers { fp: fp.ok_or(Cut::NoFramePointer)?, ..at }, rule, memory)
 }

@@ -9,10 +9,14 @@ use super::instruction::operand_len;
 use crate::os::cpu::Registers;
 use crate::stack::Memory;
 use crate::stack::candidates::Candidates::{Many, One, Zero};
+use crate::stack::indirect::Indirect;
 use crate::stack::modules::Placed;
 
 /// Room for arguments that were pushed after the prologue.
 const PUSHED_ARGUMENTS: u64 = 64;
+
+/// The largest closure that corosensei puts on a coroutine's stack.
+const CLOSURE: u64 = 1024;
 
 pub(super) fn recover_fp(at: Registers, memory: &mut impl Memory) -> Option<u64> {
     let module = Placed::at(at.pc, memory)?;
@@ -20,7 +24,7 @@ pub(super) fn recover_fp(at: Registers, memory: &mut impl Memory) -> Option<u64>
     let mut code = [0; 3 + 160];
     let code = &mut code[..3 + at.pc.checked_sub(set_up)?.min(160) as usize];
     memory.copy(set_up - 3, code).then_some(())?;
-    let Frame { size, alignment } = decode(code.strip_prefix(b"\x48\x89\xe5")?);
+    let Frame { size, alignment } = decode(code.strip_prefix(b"\x48\x89\xe5")?)?;
 
     let (mut sure, mut possible) = (Zero, Zero);
     let lowest = at.sp.checked_add(size)?;
@@ -38,6 +42,19 @@ pub(super) fn recover_fp(at: Registers, memory: &mut impl Memory) -> Option<u64>
         (One(fp), _) | (Zero, One(fp)) => Some(fp),
         _ => None,
     }
+}
+
+/// In a coroutine's first frame, `fp` points to the link to its resumer's stack. That lies at the top of its own, above
+/// the coroutine's closure, and is the only word there that leads to a call's return address.
+pub(super) fn recover_link(at: Registers, frame: Indirect, memory: &mut impl Memory) -> Option<u64> {
+    let mut links = Zero;
+    for fp in (at.sp.checked_next_multiple_of(16)?..at.sp.checked_add(CLOSURE + 64)?).step_by(16) {
+        let caller = frame.step(Registers { fp, ..at }, memory);
+        if caller.and_then(|caller| callee_before(caller.pc.wrapping_add(1), memory)).is_some() {
+            links.push(fp);
+        }
+    }
+    if let One(fp) = links { Some(fp) } else { None }
 }
 
 /// If `address` follows a call: whom that calls, or 0 if the instruction does not say.
@@ -68,8 +85,8 @@ struct Frame {
     alignment: u64,
 }
 
-/// Reads until the first instruction that a prologue would not have.
-fn decode(mut code: &[u8]) -> Frame {
+/// Reads until the first instruction that a prologue would not have. `None` if the function moves to another stack.
+fn decode(mut code: &[u8]) -> Option<Frame> {
     let mut frame = Frame { size: 0, alignment: 1 };
     let number = |bytes: [u8; 4]| u64::from(u32::from_le_bytes(bytes));
     loop {
@@ -91,12 +108,14 @@ fn decode(mut code: &[u8]) -> Frame {
             [0x49, 0x89, 0xe3, 0x49, 0x81, 0xeb, a, b, c, d, ref rest @ ..] => {
                 match rest.windows(4).take(24).position(|bytes| bytes == b"\x4c\x39\xdc\x75") {
                     Some(at) => (number([a, b, c, d]), 10 + at + 5),
-                    None => return frame,
+                    None => return Some(frame),
                 }
             }
+            // `mov rsp, register`
+            [0x48 | 0x4c, 0x89, operands, ..] if operands & 0xc7 == 0xc4 => return None,
             _ => match harmless_len(code) {
                 Some(len) => (0, len),
-                None => return frame,
+                None => return Some(frame),
             },
         };
         frame.size += taken;
@@ -142,7 +161,9 @@ mod tests {
             ),
         ];
         for (code, size, alignment) in cases {
-            assert_eq!(decode(code), Frame { size, alignment });
+            assert_eq!(decode(code), Some(Frame { size, alignment }));
         }
+        // mov rsp, rcx; call rdx
+        assert_eq!(decode(b"\x48\x89\xcc\xff\xd2"), None);
     }
 }

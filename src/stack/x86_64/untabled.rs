@@ -17,10 +17,10 @@ pub(in crate::stack) fn recognise(address: u64, module: Option<&Placed>, memory:
     if is_plt_stub(memory.word(address & !7)?, address) {
         return Some(Rule::LEAF);
     }
-    let code: Code = &mut |address| Some(memory.word(address & !7)?.to_le_bytes()[address as usize % 8]);
-    if is_signal_trampoline(address, code) {
+    if returns_from_signal(address, memory) {
         return Some(Rule::of(Kind::Signal));
     }
+    let code: Code = &mut |address| byte_at(address, memory);
     // Elsewhere, code without tables is seldom a compiler's, and need not keep to a compiler's habits.
     if cfg!(target_env = "musl") { compiled(address, module, code) } else { None }
 }
@@ -34,11 +34,18 @@ fn is_plt_stub(word: u64, address: u64) -> bool {
     )
 }
 
-fn is_signal_trampoline(address: u64, code: Code) -> bool {
-    // `mov rax, SYS_rt_sigreturn; syscall`
-    const CODE: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
-    // A handler returns to it, or the thread is at one of the two instructions.
-    [address + 1, address, address - 7].into_iter().any(|start| (start..).zip(CODE).all(|(at, &b)| code(at) == Some(b)))
+fn byte_at(address: u64, memory: &mut impl Memory) -> Option<u8> {
+    Some(memory.word(address & !7)?.to_le_bytes()[address as usize % 8])
+}
+
+/// Whether `address` is in the code that a signal handler returns to.
+pub(in crate::stack) fn returns_from_signal(address: u64, memory: &mut impl Memory) -> bool {
+    // `mov rax, SYS_rt_sigreturn; syscall`, and the same with `eax`.
+    [&b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05"[..], b"\xb8\x0f\0\0\0\x0f\x05"].into_iter().any(|code| {
+        // A handler returns to it, or the thread is at one of the two instructions.
+        let starts = [address + 1, address, address + 2 - code.len() as u64];
+        starts.into_iter().any(|start| (start..).zip(code).all(|(at, &byte)| byte_at(at, memory) == Some(byte)))
+    })
 }
 
 /// The effect of the instruction at `address`, and where the next one is.
