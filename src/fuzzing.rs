@@ -82,7 +82,7 @@ pub mod walker {
 
         /// How many frames of the last walk lie outside the place `sp`, or hold it.
         pub fn depth_of(&self, sp: u64) -> usize {
-            self.walker.depth_of(sp)
+            self.walker.depth_of(sp, |_| true).unwrap_or(0)
         }
 
         /// Walks as an event does. Also returns how many frames from the root it holds to be as in the last walk.

@@ -3,7 +3,7 @@
 
 use super::entry::{Entry, Purpose, in_main_lane};
 pub(crate) use super::interval::Interval;
-use super::label::with_spans;
+use super::label::{Anchored, with_spans};
 use super::marker::event;
 use super::open_spans::{self, OpenSpans};
 use super::record::{HEAD, Record};
@@ -67,15 +67,15 @@ pub(crate) fn count_dropped() {
 /// frame that holds `anchor` or, if that is not on the stack, right inside the enclosing span.
 #[inline]
 pub(crate) fn open_label(site: &Site, key: u32, anchor: u64) -> Option<u64> {
-    let sp = if anchor > cpu::position().0 { anchor } else { u64::MAX };
+    let (sp, _) = cpu::position();
     with_spans(
         site,
         #[inline(always)]
         move |spans, id, index| {
             let cell = spans.take_cell()?;
-            let sp = spans.all().next().map_or(sp, |(_, outer)| sp.min(outer.sp.load(Relaxed)));
+            let place = Anchored::new(anchor, sp, spans.all().next().map(|(_, enclosing)| enclosing));
             cell.1.key_or_lock.store(key, Relaxed);
-            spans.open_as(blob::LABEL, cell, index, (sp, 0), clock::now);
+            spans.open_as(blob::LABEL, cell, index, place.position(), clock::now);
             Some(u64::from(id) << 32 | u64::from(cell.0))
         },
     )
@@ -87,7 +87,7 @@ pub(crate) fn close_label(key: u32) -> Option<u64> {
     #[inline(always)]
     fn close(spans: OpenSpans, key: u32) -> Option<u64> {
         let (index, cell) = spans.all().find(|(_, cell)| {
-            cell.key_or_lock.load(Relaxed) == key && cell.pc.load(Relaxed) == 0 && cell.stamp.load(Relaxed) != 0
+            cell.key_or_lock.load(Relaxed) == key && Anchored::in_cell(cell).is_some() && cell.stamp.load(Relaxed) != 0
         })?;
         let since = cell.stamp.load(Relaxed);
         spans.close(index, cell);
@@ -100,7 +100,7 @@ pub(crate) fn close_label(key: u32) -> Option<u64> {
             // It was opened at another level of nesting.
             let mut since = None;
             open_spans::of_thread(entry.slot, &entry.session().pool, entry.session().id, |cell| {
-                if since.is_none() && cell.key_or_lock.load(Relaxed) == key && cell.pc.load(Relaxed) == 0 {
+                if since.is_none() && cell.key_or_lock.load(Relaxed) == key && Anchored::in_cell(cell).is_some() {
                     since = Some(cell.stamp.load(Relaxed));
                     open_spans::mark_closed(cell);
                 }

@@ -9,9 +9,9 @@ use super::name::GivenName;
 use crate::buffer::Cursor;
 use crate::buffer::wire::Identity;
 use crate::os;
-#[cfg(not(portable))]
-use crate::stack::Bounds;
 use crate::stack::Walker;
+#[cfg(not(portable))]
+use crate::stack::{Bounds, Extent};
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use crate::sync::{Held, LANES};
@@ -127,6 +127,8 @@ pub(crate) struct Slot {
     pub(crate) name: GivenName,
     pub(crate) sampling: Sampling,
     pub(crate) bridge: Bridge,
+    #[cfg(not(portable))]
+    stack: Extent,
 }
 
 // SAFETY: see the module's comment.
@@ -164,6 +166,12 @@ impl Slot {
     /// Whether its thread has entered a lane of recording `id`. A lane that it has only inherited is still `SLOW`.
     pub(crate) fn has_recorded_in(&self, id: u32) -> bool {
         self.lanes.iter().any(|lane| lane.lease.load(Relaxed) & (!lease::FLAGS | lease::SLOW) == id)
+    }
+
+    /// Whether `address` is on the thread's own stack, rather than a coroutine's. The thread must have been here.
+    #[cfg(not(portable))]
+    pub(crate) fn has_on_its_stack(&self, address: u64) -> bool {
+        self.stack.holds(address, self.serial(), self.tid(), self.pointer.load(Relaxed))
     }
 
     /// For the slot's own thread.

@@ -139,12 +139,12 @@ pub(crate) fn name_of(tid: u32) -> Option<Vec<u8>> {
 
 /// An address just above the frames on this thread's own stack. A guess: check that the pages below it are readable.
 pub(crate) fn stack_top() -> u64 {
-    if tid() == pid() {
-        // It points above the main thread's frames.
-        auxiliary(libc::AT_RANDOM)
-    } else {
-        pointer() as u64
-    }
+    if tid() == pid() { main_stack_top() } else { pointer() as u64 }
+}
+
+/// The same for the main thread. For any other, it is the thread's [`pointer`].
+pub(crate) fn main_stack_top() -> u64 {
+    auxiliary(libc::AT_RANDOM)
 }
 
 /// The CPU that this thread is running on.
