@@ -7,6 +7,7 @@ mod bounded;
 mod builds;
 mod bursts;
 mod control;
+mod coroutines;
 mod deferral;
 mod export;
 mod fields;
@@ -21,6 +22,8 @@ mod memory;
 mod payloads;
 mod saving;
 mod signals;
+#[cfg(all(target_env = "gnu", not(portable)))]
+mod slewing;
 mod span_room;
 mod spans;
 mod stacks;
@@ -39,6 +42,7 @@ fn main() -> std::process::ExitCode {
         builds::tests(),
         bursts::tests(),
         control::tests(),
+        coroutines::tests(),
         deferral::tests(),
         export::tests(),
         fields::tests(),
@@ -53,6 +57,8 @@ fn main() -> std::process::ExitCode {
         payloads::tests(),
         saving::tests(),
         signals::tests(),
+        #[cfg(all(target_env = "gnu", not(portable)))]
+        slewing::tests(),
         span_room::tests(),
         spans::tests(),
         stacks::tests(),
