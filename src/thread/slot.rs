@@ -9,9 +9,9 @@ use super::name::GivenName;
 use crate::buffer::Cursor;
 use crate::buffer::wire::Identity;
 use crate::os;
-#[cfg(not(portable))]
-use crate::stack::Bounds;
 use crate::stack::Walker;
+#[cfg(not(portable))]
+use crate::stack::{Bounds, Extent};
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use crate::sync::{Held, LANES};
@@ -135,6 +135,8 @@ pub(crate) struct Slot {
     pub(crate) name: GivenName,
     pub(crate) sampling: Sampling,
     pub(crate) bridge: Bridge,
+    #[cfg(not(portable))]
+    stack: Extent,
 }
 
 // SAFETY: see the module's comment.
@@ -163,6 +165,12 @@ impl Slot {
     /// Changes the state, if the slot is still that of thread `serial`.
     pub(super) fn change_state(&self, serial: u32, from: u32, to: u32) -> bool {
         self.state.compare_exchange(serial << 2 | from, serial << 2 | to, AcqRel, Acquire).is_ok()
+    }
+
+    /// Whether `address` is on the thread's own stack, rather than a coroutine's. The thread must have been here.
+    #[cfg(not(portable))]
+    pub(crate) fn has_on_its_stack(&self, address: u64) -> bool {
+        self.stack.holds(address, self.serial(), self.tid(), self.pointer.load(Relaxed))
     }
 
     /// For the slot's own thread.
