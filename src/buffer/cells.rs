@@ -1,5 +1,5 @@
 //! Cells: the part of a recording that is never overwritten. A chain of them holds one blob: a call site, a module, a
-//! thread's name, a message, or a span that is still open.
+//! thread's name, a message, a span that is still open, an allocation that is still live, or a graph's level.
 //!
 //! # Protocol
 //!
@@ -29,8 +29,21 @@ pub(crate) mod blob {
     pub(crate) const WARNING: u8 = 5;
     /// A label and a text that describe the recording. The last one with a label counts.
     pub(crate) const FACT: u8 = 6;
+    /// A sampled allocation that has not been freed. Its bytes are items, and its stamp is when it was made.
+    pub(crate) const ALLOCATION: u8 = 7;
+    /// Where one lane has brought a call site's graph. Its bytes are its key, and the items of its first point.
+    pub(crate) const LEVEL: u8 = 8;
+    /// From its stamp on, some points have counted towards no level.
+    pub(crate) const LEVELS_MISSING: u8 = 13;
+    /// Like `LEVEL`, for the graph of a note.
+    pub(crate) const NOTE_LEVEL: u8 = 14;
     /// An open span that only names stacks. Readers ignore it.
     pub(crate) const LABEL: u8 = 16;
+
+    /// Whether its cell has an [amount](super::Cell::amount).
+    pub(crate) fn has_amount(kind: u8) -> bool {
+        matches!(kind, ALLOCATION | LEVEL | NOTE_LEVEL)
+    }
 }
 
 pub(crate) const DATA: usize = 72;
@@ -48,12 +61,12 @@ pub(crate) struct Cell {
     pub(crate) more: AtomicU32,
     /// The serial number of a span's thread.
     pub(crate) thread: AtomicU32,
-    // Readers of a recording ignore the fields from here to `home`.
-    /// The next cell in the list that this one is in: a lane's open spans or spare cells, or the free cells.
+    // Readers of a recording ignore the next two fields.
+    /// The next cell in the list that this one is in: a lane's open spans or spare cells, the free cells, or levels.
     pub(crate) next: AtomicU32,
     /// For the `tracing` layer. In a label, the key that it is closed by; in an interval, the lock for adding fields.
     pub(crate) key_or_lock: AtomicU32,
-    /// Where the span was opened.
+    /// Where the span was opened. Other blobs use these two as `amount` and `changed`.
     pub(crate) sp: AtomicU64,
     pub(crate) pc: AtomicU64,
     /// The lane that has the cell, and above its 20 bits how often the cell has been reused.
@@ -75,6 +88,18 @@ impl Cell {
     #[inline(always)]
     pub(crate) fn index(&self) -> u32 {
         self.what.load(Relaxed) >> 8
+    }
+
+    /// An allocation's weight in bytes, or the bits of a level's `f64`. It may change while the blob has its stamp.
+    #[inline(always)]
+    pub(crate) fn amount(&self) -> &AtomicU64 {
+        &self.sp
+    }
+
+    /// When a level last changed; 0 before its first point.
+    #[inline(always)]
+    pub(crate) fn changed(&self) -> &AtomicU64 {
+        &self.pc
     }
 
     /// Has `write` fill a cell that is the caller's and has no stamp, and say how much of that is the blob.
@@ -147,6 +172,11 @@ impl Cell {
         let is_steady = before >> 16 == after >> 16 && after & EDIT == 0;
         if is_steady { len } else { len.min(u32::from(after as u16).saturating_sub(1)) }
     }
+}
+
+/// How many cells the blob takes that starts with this one.
+pub(crate) fn cells_for(first: &Cell) -> usize {
+    (first.len.load(Relaxed) as usize).div_ceil(DATA)
 }
 
 impl Pool {

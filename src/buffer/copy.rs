@@ -5,7 +5,7 @@
 //! The reader writes nothing. For each block it reads the state, then the commit words and the bytes that they cover,
 //! then the state again, and starts over if the generation has changed. It goes in this order:
 //!
-//! 1. open spans, so that one that ends meanwhile is found again among the records;
+//! 1. open spans, live allocations and levels, so that whatever ends or changes meanwhile is found among the records;
 //! 2. chunks, oldest first, to stay ahead of the writers;
 //! 3. the other blobs, so that every site and module that a record names is there.
 
@@ -19,6 +19,7 @@ use rustc_hash::FxHashMap;
 use super::Pool;
 use super::budget::{Budget, OutOfMemory};
 use super::cells::{Cell, DATA, blob};
+use super::footprint::Footprint;
 use super::layout::{CELL, Class, Commit, Geometry, HEADER_WORDS, MAGIC, State, VERSION, Word, entry};
 use crate::os::memory;
 use crate::sync::atomic::Ordering::Acquire;
@@ -79,6 +80,9 @@ pub(crate) struct BlobCopy {
     pub(crate) index: u32,
     pub(crate) stamp: u64,
     pub(crate) thread: u32,
+    /// The cell's words of these names, if its kind has them.
+    pub(crate) amount: u64,
+    pub(crate) changed: u64,
     pub(crate) bytes: Vec<u8>,
 }
 
@@ -91,6 +95,7 @@ pub(crate) struct Contents {
     header: [u64; HEADER_WORDS],
     /// The committed bytes of all chunks. One allocation, so that freeing it gives the memory back to the system.
     bytes: Vec<u8>,
+    footprint: Footprint,
     /// The pool in which the chunks still lie, if they are not in `bytes`. It is only read, so a panic cannot harm it.
     in_place: Option<AssertUnwindSafe<PoolOwner>>,
     /// Where each chunk is, in the one or the other.
@@ -151,6 +156,7 @@ impl Contents {
                 done_with(geometry.block(block));
             }
         }
+        contents.footprint.grow_to(bytes.len());
         Ok(Self { bytes, in_place: None, ..contents })
     }
 
@@ -170,7 +176,8 @@ impl Contents {
 
     fn fill(mut self, source: &dyn Source, geometry: Geometry, budget: &Budget) -> Result<Self, OutOfMemory> {
         self.copy_header(source);
-        self.copy_blobs(source, geometry, budget, |kind| kind == blob::SPAN)?;
+        let is_state = |kind: u8| kind == blob::SPAN || blob::has_amount(kind);
+        self.copy_blobs(source, geometry, budget, is_state)?;
         let used_blocks = (self.header(Word::Hand) as usize).saturating_add(16).min(geometry.blocks);
         let used = (used_blocks * geometry.block_size).min(source.len());
         // If that much cannot be had at once, less may do, as chunks need not be full.
@@ -180,9 +187,10 @@ impl Contents {
         let oldest = (self.header(Word::Hand) % geometry.blocks as u64) as usize;
         for block in (oldest..geometry.blocks).chain(0..oldest) {
             self.copy_block(source, geometry, block, budget);
+            self.footprint.grow_to(self.bytes.len());
             budget.check()?;
         }
-        self.copy_blobs(source, geometry, budget, |kind| kind != blob::SPAN)?;
+        self.copy_blobs(source, geometry, budget, |kind| !is_state(kind))?;
         // Unused capacity would count against a limit while the profile is saved.
         if self.bytes.len() < self.bytes.capacity() / 2 && budget.has_room_for(self.bytes.len()) {
             self.bytes.shrink_to_fit();
@@ -276,6 +284,8 @@ impl Contents {
         let what = field(offset_of!(Cell, what)).filter(|&what| wanted(what as u8))?;
         let thread = field(offset_of!(Cell, thread))?;
         let (edits, len) = (field(offset_of!(Cell, edits))?, field(offset_of!(Cell, len))?);
+        let word = |at: usize| if blob::has_amount(what as u8) { source.word(first + at) } else { Some(0) };
+        let (amount, changed) = (word(offset_of!(Cell, sp))?, word(offset_of!(Cell, pc))?);
         let chain = Chain { first, stamp: began, reuses };
         let bytes = cells.take_chain(chain, len as usize);
         let len = Cell::steady_len(len, edits, field(offset_of!(Cell, edits))?);
@@ -287,9 +297,8 @@ impl Contents {
             return None;
         };
         bytes.truncate(len as usize);
-        cells
-            .budget
-            .push(&mut self.blobs, BlobCopy { kind: what as u8, index: what >> 8, stamp: began, thread, bytes });
+        let blob = BlobCopy { kind: what as u8, index: what >> 8, stamp: began, thread, amount, changed, bytes };
+        cells.budget.push(&mut self.blobs, blob);
         Some(())
     }
 }

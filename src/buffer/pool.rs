@@ -25,9 +25,11 @@
 use crossbeam_utils::CachePadded;
 
 use super::layout::{CELL, Class, Commit, Geometry, MAGIC, State, VERSION, Word, entry};
+use super::levels::Levels;
+use super::old_cards::OldCards;
 use crate::os::memory::Mapping;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use crate::sync::atomic::{AtomicU64, AtomicUsize, fence};
+use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
 
 pub(crate) struct Pool {
     mapping: Mapping,
@@ -45,6 +47,21 @@ pub(crate) struct Pool {
     lingering: AtomicUsize,
     /// How many have frozen it.
     freezers: AtomicUsize,
+    pub(super) levels: Levels,
+    pub(super) old_cards: OldCards,
+    #[cfg_attr(not(feature = "allocator"), allow(dead_code))]
+    pub(crate) heap: CachePadded<HeapTally>,
+}
+
+/// What `event::heap` counts of a recording's sampled allocations.
+#[derive(Default)]
+#[cfg_attr(not(feature = "allocator"), allow(dead_code))]
+pub(crate) struct HeapTally {
+    /// How many have been taken.
+    pub(crate) samples: AtomicU64,
+    /// How many cells the live ones take.
+    pub(crate) cells: AtomicUsize,
+    pub(crate) has_merged: AtomicBool,
 }
 
 impl Pool {
@@ -61,6 +78,9 @@ impl Pool {
             looked: 0.into(),
             lingering: 0.into(),
             freezers: 0.into(),
+            levels: Levels::new(geometry.blocks),
+            old_cards: OldCards::new(geometry.blocks),
+            heap: Default::default(),
         };
         pool.header(Word::Version).store(VERSION, Relaxed);
         pool.header(Word::BlockSize).store(geometry.block_size as u64, Relaxed);
@@ -100,9 +120,20 @@ impl Pool {
         self.header(Word::Hand).load(Relaxed)
     }
 
+    /// How much of the mapping has ever been used.
+    pub(crate) fn used(&self) -> usize {
+        self.geometry.block((self.hand() as usize).min(self.geometry.blocks))
+    }
+
     /// The offset of a chunk that is the caller's until it releases it.
     pub(super) fn take_chunk(&self, class: Class) -> Option<usize> {
         self.deal(class)
+    }
+
+    /// When the caller's chunk was opened.
+    #[inline(always)]
+    pub(crate) fn opening_time(&self, chunk: usize) -> u64 {
+        self.word(chunk + 8).load(Relaxed)
     }
 
     /// `newest` is the time of the chunk's last record.
@@ -169,7 +200,7 @@ impl Pool {
     /// the mapping has ever been used.
     pub(crate) fn frozen<R>(&self, work: impl FnOnce(usize) -> R) -> R {
         self.freezers.fetch_add(1, AcqRel);
-        let result = work(self.geometry.block((self.hand() as usize).min(self.geometry.blocks)));
+        let result = work(self.used());
         self.freezers.fetch_sub(1, Release);
         result
     }

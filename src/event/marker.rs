@@ -1,4 +1,4 @@
-//! Events that are written at once: markers, frames, gauges and counters.
+//! Events that are written at once: markers and frames.
 
 use super::catalog::Unlisted;
 use super::entry::{Entry, Purpose, in_main_lane};

@@ -57,6 +57,7 @@ impl<'a> OpenSpans<'a> {
     /// Makes sure that the recording has the card that names this thread.
     #[inline(always)]
     pub(super) fn introduce_thread(&self) {
+        self.lists().is_card_in_demand.set(true);
         if !self.lists().is_tidy.load(Relaxed) {
             self.tidy();
         }
@@ -110,6 +111,7 @@ impl<'a> OpenSpans<'a> {
     #[inline(always)]
     pub(super) fn lend(&self, site: u32) -> Option<(u32, &'a Cell)> {
         let (index, cell) = self.take_cell()?;
+        self.lists().is_card_in_demand.set(true);
         cell.key_or_lock.store(0, Relaxed);
         cell.describe(blob::SPAN, site);
         Some((index, cell))
@@ -246,12 +248,17 @@ impl<'a> OpenSpans<'a> {
         self.lists().is_tidy.store(false, Relaxed);
     }
 
-    /// The lane has passed to a new thread. Spans that the last one leaked stay open, with their card.
+    /// The lane has passed to a new thread. Spans that the last one leaked stay open, with their card. So may intervals
+    /// that it began, but nobody counts those.
     pub(super) fn change_owner(&self) {
         // The spare cells name the last thread.
         self.give_up_cells();
-        if self.lists().top.swap(0, Release) != 0 {
-            self.lists().card.set(0);
+        let lists = self.lists();
+        let is_card_in_demand = lists.is_card_in_demand.replace(false);
+        if lists.top.swap(0, Release) != 0 {
+            lists.card.set(0);
+        } else if is_card_in_demand && lists.card.get() != 0 {
+            self.pool.keep_old_card(lists.card.replace(0));
         }
     }
 

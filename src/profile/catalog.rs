@@ -1,10 +1,11 @@
-//! Decodes a recording's blobs: sites, modules, messages and open spans.
+//! Decodes a recording's blobs: sites, modules, messages, open spans, live allocations and the levels of graphs.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::records::Items;
 #[cfg(portable)]
 use super::symbols::loaded::{Loaded, Loader};
 use super::symbols::{Binary, Lookup, Symbols, path_from};
@@ -44,6 +45,18 @@ pub(crate) struct Module {
     pub(crate) is_main: bool,
 }
 
+/// Where one lane had brought one graph when the recording was copied.
+pub(crate) struct Level {
+    pub(crate) key: u64,
+    pub(crate) blob: BlobCopy,
+}
+
+impl Level {
+    pub(crate) fn first_point(&self) -> Items<'_> {
+        Items(Reader(&self.blob.bytes[size_of::<u64>()..]))
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Catalog {
     pub(crate) sites: FxHashMap<u32, Site>,
@@ -55,6 +68,10 @@ pub(crate) struct Catalog {
     /// With the time at which each had that name.
     pub(crate) threads: Vec<(u64, Identity)>,
     pub(crate) open_spans: Vec<BlobCopy>,
+    pub(crate) live_allocations: Vec<BlobCopy>,
+    pub(crate) levels: Vec<Level>,
+    /// Since when points have counted towards no level, if any have.
+    pub(crate) levels_missing: Option<u64>,
     pub(crate) warnings: Vec<String>,
     pub(crate) facts: Vec<(String, String)>,
 }
@@ -95,6 +112,9 @@ impl Catalog {
             }
             blob::THREAD => budget.push(&mut self.threads, (blob.stamp, Identity::read(from)?)),
             blob::SPAN => budget.push(&mut self.open_spans, blob),
+            blob::ALLOCATION => budget.push(&mut self.live_allocations, blob),
+            blob::LEVEL | blob::NOTE_LEVEL => budget.push(&mut self.levels, Level { key: from.u64()?, blob }),
+            blob::LEVELS_MISSING => self.levels_missing = self.levels_missing.or(Some(blob.stamp)),
             blob::LABEL => {}
             blob::WARNING => budget.push(&mut self.warnings, string(from, budget)?),
             blob::FACT => {

@@ -9,7 +9,9 @@ use rustc_hash::FxHashSet;
 
 use super::catalog::{Catalog, Site};
 use super::records::{Item, Items};
+use super::{Ns, Profile};
 use crate::buffer::budget::{Budget, SMALL_ALLOCATION};
+use crate::buffer::cells::blob;
 use crate::buffer::wire::site;
 
 /// How many run-time names get a graph, gauges and counters together.
@@ -22,6 +24,8 @@ pub(crate) struct GraphNames {
     /// How many of those no call site spells out.
     run_time_names: usize,
     pub(crate) points_left_out: u64,
+    /// Whether some graphs may begin at the wrong level.
+    lacks_levels: bool,
 }
 
 impl GraphNames {
@@ -58,20 +62,39 @@ impl GraphNames {
         }
     }
 
+    /// Takes note of the graphs that began before the profile does, at `start`. This comes last, so that names which
+    /// are no longer in use take no room from those that are.
+    pub(super) fn add_earlier(&mut self, profile: &Profile, start: Ns, budget: &Budget) {
+        let (catalog, is_earlier) = (&profile.catalog, |ticks: u64| profile.clock().ns(ticks) <= start);
+        for level in catalog.levels.iter().filter(|level| level.blob.kind == blob::LEVEL) {
+            if let Some(site) = catalog.sites.get(&level.blob.index).filter(|_| is_earlier(level.blob.stamp)) {
+                self.add(site, level.first_point(), budget);
+            }
+        }
+        self.lacks_levels = catalog.levels_missing.is_some_and(is_earlier);
+    }
+
     /// Returns whether there was memory for it.
     fn insert(&mut self, site: &Site, name: &str, budget: &Budget) -> bool {
         let names = if site.kind == site::GAUGE { &mut self.gauges } else { &mut self.counters };
         budget.take(name.len() + SMALL_ALLOCATION).is_ok() && names.insert(name.to_owned())
     }
 
-    pub(super) fn warning(&self) -> Option<String> {
-        (self.points_left_out != 0).then(|| {
-            format!(
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.points_left_out != 0 {
+            warnings.push(format!(
                 "{} points of gauges and counters are left out: only the first {MAX_RUN_TIME_NAMES} names that are \
                  made at run time get a graph",
                 self.points_left_out
-            )
-        })
+            ));
+        }
+        if self.lacks_levels {
+            let text = "some gauges and counters lack what was recorded before this profile begins, as the buffer had \
+                        no room for their levels; use fewer names or a larger capacity";
+            warnings.push(text.to_owned());
+        }
+        warnings
     }
 }
 

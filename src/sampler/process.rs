@@ -1,31 +1,35 @@
-//! Records the process's resident memory, and the time that its cgroup's quota has cost it.
+//! Records the program's resident memory, the profiler's, and the time that its cgroup's quota has cost it.
 
 use std::ffi::CString;
 
+use super::our_memory::OurMemory;
+use crate::buffer::Pool;
 use crate::buffer::wire::note;
 use crate::event::{Entry, Purpose};
 use crate::os::cgroup::Throttling;
 use crate::os::procfs::Resident;
 
 const EVERY: u64 = 20_000_000;
-/// A value that has not changed is still recorded this often, so that the ring never loses the last one.
+/// A value that has not changed is still recorded this often, so that its graph goes on.
 const AT_LEAST_EVERY: u64 = 1_000_000_000;
 
 pub(super) struct Gauges<'a> {
     /// Each with its last value.
     resident: (Resident, u64),
+    ours: (OurMemory<'a>, u64),
     throttling: Option<(Throttling<'a>, u64)>,
     read: u64,
     recorded: u64,
 }
 
 impl<'a> Gauges<'a> {
-    pub(super) fn new(quotas: &'a [CString], has_own_table: bool) -> Self {
+    pub(super) fn new(pool: &'a Pool, quotas: &'a [CString], has_own_table: bool) -> Self {
         let throttling = Throttling::new(quotas, has_own_table).map(|files| {
             let total = files.total();
             (files, total)
         });
-        Self { resident: (Resident::new(has_own_table), 0), throttling, read: 0, recorded: 0 }
+        let (resident, ours) = ((Resident::new(has_own_table), 0), (OurMemory::new(pool, has_own_table), 0));
+        Self { resident, ours, throttling, read: 0, recorded: 0 }
     }
 
     pub(super) fn tick(&mut self, now: u64) {
@@ -38,17 +42,20 @@ impl<'a> Gauges<'a> {
         if is_due {
             self.recorded = now;
         }
-        let (file, last) = &mut self.resident;
-        if let Some(bytes) = file.bytes()
-            && (std::mem::replace(last, bytes) != bytes || is_due)
-        {
-            entry.write_number(note::RESIDENT, bytes);
+        if let Some((all, ours)) = self.ours.0.beside(|| self.resident.0.bytes()) {
+            let graphs =
+                [(note::RESIDENT, all - ours, &mut self.resident.1), (note::OUR_MEMORY, ours, &mut self.ours.1)];
+            for (note, bytes, last) in graphs {
+                if std::mem::replace(last, bytes) != bytes || is_due {
+                    entry.write_point(note, bytes);
+                }
+            }
         }
         if let Some((files, last)) = &mut self.throttling {
             let total = files.total();
             let added = total.saturating_sub(std::mem::replace(last, total));
             if added != 0 || is_due {
-                entry.write_number(note::THROTTLED, added);
+                entry.write_point(note::THROTTLED, added);
             }
         }
     }

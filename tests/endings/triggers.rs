@@ -4,11 +4,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
-use profiler::{Config, marker, trigger};
+use profiler::{Config, Sampling, marker, trigger};
 use support::{Child, ProfileFile};
 
 use crate::tools::system::{self, Watch};
-use crate::tools::{allocator, assert_work, case, config, files, read, scenario, start_and_work, wait_until, work};
+use crate::tools::{allocator, assert_work, case, files, read, scenario, start_and_work, wait_until, work};
 
 const FOLDER: &str = "slow";
 const NEVER: Duration = Duration::from_secs(3600);
@@ -25,6 +25,10 @@ pub fn tests() -> Vec<support::Test> {
         it_neither_allocates_nor_waits_in_a_signal_handler_or_under_a_lock,
         stats_say_how_much_time_the_buffer_holds,
     ]
+}
+
+fn config() -> Config {
+    crate::tools::config().sampling(Sampling::Wall)
 }
 
 fn at_once() -> Config {

@@ -2,6 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
+use std::time::Duration;
 
 use profiler::{Allocator, Config, Sampling};
 use support::{ProfileFile, Viewer};
@@ -13,6 +14,10 @@ pub fn tests() -> Vec<support::Test> {
         estimates_are_within_five_percent,
         the_viewer_shows_allocated_and_retained_bytes,
         frees_pair_up_across_realloc_pause_and_restart,
+        a_leak_beyond_its_room_keeps_its_bytes_and_leaves_room_for_spans,
+        samples_are_merged_while_other_threads_free_them,
+        the_samples_of_earlier_recordings_make_way,
+        saving_a_trigger_is_not_in_the_programs_heap,
         sampling_does_not_allocate,
         control_calls_and_the_sampler_work_under_it,
     ]
@@ -113,6 +118,90 @@ fn frees_pair_up_across_realloc_pause_and_restart() {
         assert_eq!(exact(&file), [8.0, -8.0]);
         assert!(file.counter("Heap").changes.iter().all(|change| change.1 != -7.0));
     }
+}
+
+/// An exactly sampled block of this size, which is never freed unless it is given to [`free_exact`].
+#[inline(always)]
+fn leak_exact(size: usize) -> usize {
+    // SAFETY: no caller asks for an empty block.
+    black_box(unsafe { EXACT.alloc(Layout::from_size_align(size, 1).unwrap()) }).expose_provenance()
+}
+
+fn free_exact(address: usize, size: usize) {
+    // SAFETY: callers pass what `leak_exact` gave them for this size, once.
+    unsafe { EXACT.dealloc(std::ptr::with_exposed_provenance_mut(address), Layout::from_size_align(size, 1).unwrap()) }
+}
+
+/// Some 500 samples stay, so a share has a standard deviation of about 0.02.
+fn a_leak_beyond_its_room_keeps_its_bytes_and_leaves_room_for_spans() {
+    #[inline(never)]
+    fn early() {
+        (0..4000).for_each(|_| _ = leak_exact(25));
+    }
+    #[inline(never)]
+    fn late() {
+        (0..3000).for_each(|_| _ = leak_exact(100));
+    }
+    profiler::start(Config::default().capacity(2 << 20)).unwrap();
+    early();
+    late();
+    // Of 8,000 cells in all.
+    (0..3000).for_each(|_| std::mem::forget(profiler::span!("open")));
+    profiler::marker!("last");
+    let file = finish();
+    let (early, late) = (bytes(&file, "early").1, bytes(&file, "late").1);
+    assert!(early + late == 400_000.0 && (early / 400_000.0 - 0.25).abs() < 0.13, "{early} and {late}");
+    assert!((100..2000).contains(&file.main_thread().allocations.len()));
+    assert!(file.markers("open").len() == 3000 && file.markers("last").len() == 1);
+    assert!(file.extra("Sampler", "Live allocations").as_str().unwrap().contains("fewer samples"));
+}
+
+fn samples_are_merged_while_other_threads_free_them() {
+    #[inline(never)]
+    fn churn(blocks: &mut [usize]) {
+        for _ in 0..4 {
+            blocks.iter_mut().for_each(|block| *block = leak_exact(8));
+            blocks.iter().for_each(|block| free_exact(*block, 8));
+        }
+    }
+    #[inline(never)]
+    fn afterwards() {
+        (0..20).for_each(|_| _ = leak_exact(7));
+    }
+    profiler::start(Config::default().capacity(512 << 10)).unwrap();
+    std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| churn(&mut [0; 400])))));
+    afterwards();
+    let file = finish();
+    assert!(file.extra_section("Sampler").iter().any(|fact| fact.0 == "Live allocations"));
+    assert_eq!(bytes(&file, "churn").1, 0.0);
+    let kept = file.main_thread().allocations.iter().filter(|row| row.stack.has("afterwards"));
+    assert_eq!(kept.map(|row| row.weight).collect::<Vec<_>>(), [7.0; 20], "all the room is free again");
+}
+
+fn the_samples_of_earlier_recordings_make_way() {
+    let mut blocks = Vec::with_capacity(2000);
+    start();
+    blocks.extend((0..2000).map(|_| leak_exact(8)));
+    drop(profiler::stop().unwrap());
+
+    #[inline(never)]
+    fn later() {
+        (0..300).for_each(|_| _ = leak_exact(9));
+    }
+    profiler::start(Config::default().capacity(256 << 10)).unwrap();
+    later();
+    blocks.into_iter().for_each(|block| free_exact(block, 8));
+    assert_eq!(bytes(&finish(), "later").1, 2700.0);
+}
+
+fn saving_a_trigger_is_not_in_the_programs_heap() {
+    profiler::start(Config::default().trigger_folder("slow").trigger_after(Duration::ZERO)).unwrap();
+    profiler::trigger("slow");
+    // `stop` waits for the file.
+    let file = finish();
+    assert_eq!(std::fs::read_dir("slow").unwrap().count(), 1);
+    let others = file.main_thread().allocations.iter().filter(|row| row.weight > 0.0 && !row.stack.has("main"));
+    assert_eq!(others.map(|row| &row.stack).next(), None);
 }
 
 fn sampling_does_not_allocate() {

@@ -3,7 +3,11 @@
 #[cfg(engine)]
 mod live;
 #[cfg(engine)]
+mod random;
+#[cfg(engine)]
 mod sampling;
+#[cfg(engine)]
+mod thinning;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
@@ -47,7 +51,7 @@ impl<A> Allocator<A> {
         Self { inner, rate: Rate::new(64 << 10) }
     }
 
-    /// Sets the mean number of bytes from one sample to the next. With 0, every allocation is recorded.
+    /// Sets the mean number of bytes from one sample to the next. With 0, every allocation is sampled.
     #[must_use]
     pub const fn sample_every(mut self, bytes: usize) -> Self {
         self.rate = Rate::new(bytes);
@@ -88,7 +92,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
         // First, because afterwards another thread may be given the address.
         #[cfg(engine)]
         if live::may_hold(block.addr()) {
-            sampling::freeing(block.addr(), layout.size(), self.rate.interval);
+            sampling::freeing(block.addr());
         }
         // SAFETY: the caller's contract is the same.
         unsafe { self.inner.dealloc(block, layout) }
@@ -100,7 +104,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
         let realloc = || unsafe { self.inner.realloc(block, layout, size) };
         #[cfg(engine)]
         if live::may_hold(block.addr()) {
-            return self.allocated(sampling::moving(block.addr(), layout.size(), self.rate.interval, realloc), size);
+            return self.allocated(sampling::moving(block.addr(), realloc), size);
         }
         self.allocated(realloc(), size)
     }

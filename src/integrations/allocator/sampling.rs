@@ -2,14 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Rate, live};
-use crate::event::{Key, Site, SiteKind, Timestamp, Value, bridge, is_on, is_wanted, session};
+use super::random::Random;
+use super::{Rate, live, thinning};
+use crate::buffer::wire::sample_weight;
+use crate::event::{heap, is_on, is_wanted};
 use crate::os::{clock, cpu};
 use crate::thread::{self, Slot};
-
-const KEYS: &[Key] = &[Key::new("address"), Key::new("size"), Key::new("interval")];
-static ALLOCATION: Site = Site::new(SiteKind::Allocation, Some("allocation"), "Memory", (file!(), line!()), KEYS);
-static FREE: Site = Site::new(SiteKind::Free, Some("free"), "Memory", (file!(), line!()), KEYS);
 
 #[inline(always)]
 pub(super) fn allocated(address: usize, size: usize, rate: &Rate) {
@@ -27,13 +25,9 @@ fn passes(slot: &Slot, size: usize, rate: &Rate) -> bool {
 
 /// Draws the distance to the next sample.
 fn draw(slot: &Slot) {
-    // wyrand.
-    let state = slot.bridge.random.load(Relaxed).wrapping_add(0x2d35_8dcc_aa6c_78a5);
-    slot.bridge.random.store(state, Relaxed);
-    let product = u128::from(state) * u128::from(state ^ 0x8bb8_4b93_962e_acc9);
-    // Never 0, for which `ln` would set `errno`.
-    let uniform = (((product as u64 ^ (product >> 64) as u64) >> 11) + 1) as f64 / (1u64 << 53) as f64;
-    slot.bridge.to_next_sample.store((-uniform.ln() * Rate::WHOLE as f64) as u64, Relaxed);
+    // The number is never 0, for which `ln` would set `errno`.
+    let distance = -Random(&slot.bridge.random).uniform().ln();
+    slot.bridge.to_next_sample.store((distance * Rate::WHOLE as f64) as u64, Relaxed);
 }
 
 #[cold]
@@ -48,48 +42,31 @@ fn sample(address: usize, size: usize, rate: &Rate) {
         return;
     }
     draw(slot);
-    if address == 0 || !is_wanted(&ALLOCATION) {
-        return;
-    }
-    // Without its free, it would pass for a leak.
-    if !live::insert(address, bridge::recording()) {
-        return bridge::count_dropped();
-    }
-    let here = cpu::here();
-    let is_recorded = bridge::marker_with(&ALLOCATION, |sink| {
-        [address, size, rate.interval].into_iter().for_each(|number| sink.put(Value::Unsigned(number as u64)));
-        sink.put(Value::Stack(&here));
-    });
-    if !is_recorded {
-        live::remove(address);
+    if address != 0 && is_wanted(&heap::SITE) {
+        let (weight, random) = (sample_weight(size as u64, rate.interval as u64), Random(&slot.bridge.random));
+        heap::record(size, weight, &cpu::here(), |heap, sample| thinning::admit(heap, address, sample, random));
     }
 }
 
 #[cold]
 #[inline(never)]
-pub(super) fn freeing(address: usize, size: usize, interval: usize) {
-    if let Some(recording) = live::remove(address) {
-        record_free(recording, [address, size, interval], Timestamp::now());
+pub(super) fn freeing(address: usize) {
+    if let Some(sample) = live::remove(address) {
+        sample.end();
     }
 }
 
-/// The block counts as freed from before the call, but only if that succeeds.
+/// The block leaves the table before the call, after which another thread may be given its address. It counts as freed
+/// only if the call succeeds.
 #[cold]
 #[inline(never)]
-pub(super) fn moving(address: usize, size: usize, interval: usize, realloc: impl FnOnce() -> *mut u8) -> *mut u8 {
-    let freed = live::remove(address).map(|recording| (recording, Timestamp::now()));
+pub(super) fn moving(address: usize, realloc: impl FnOnce() -> *mut u8) -> *mut u8 {
+    let sample = live::remove(address);
     let block = realloc();
-    match freed {
-        Some((recording, _)) if block.is_null() && live::insert(address, recording) => {}
-        Some((recording, time)) => record_free(recording, [address, size, interval], time),
+    match sample {
+        Some(sample) if block.is_null() && live::insert(address, sample) => {}
+        Some(sample) => sample.end(),
         None => {}
     }
     block
-}
-
-fn record_free(recording: u16, numbers: [usize; 3], time: Timestamp) {
-    if session::is_running() {
-        let [address, size, interval] = numbers.map(|number| Value::Unsigned(number as u64));
-        bridge::closing_marker(&FREE, recording, &[address, size, interval, Value::At(&time)]);
-    }
 }

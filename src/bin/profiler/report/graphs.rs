@@ -35,6 +35,7 @@ struct Counter<'a> {
     name: &'a str,
     pid: &'a str,
     format: &'a str,
+    /// Since the recording began, which may be before the profile does. The rate is the profile's own.
     total: f64,
     per_second: f64,
 }
@@ -74,7 +75,9 @@ fn counters<'a>(document: &'a Document) -> Vec<Counter<'a>> {
         let total = amounts.skip(1).filter_map(Value::as_f64).fold(0.0, |sum, amount| sum + amount);
         let is_bytes = counter.rest.get("display").is_some_and(|display| display["unit"] == "bytes");
         let format = if is_bytes { "bytes" } else { "decimal" };
-        Counter { name: &counter.name, pid: &counter.pid, format, total, per_second: total * 1e3 / (end - start) }
+        let earlier = counter.rest.get("levelAtStart").and_then(Value::as_f64).unwrap_or(0.0);
+        let per_second = (total - earlier) * 1e3 / (end - start);
+        Counter { name: &counter.name, pid: &counter.pid, format, total, per_second }
     });
     all.collect()
 }

@@ -1,0 +1,226 @@
+//! The points of gauges and counters.
+//!
+//! A profile that leaves out the start of its recording must still know where each graph stood when it begins. So each
+//! point also changes its lane's level for that graph (`buffer::levels`), which answers for a graph that has had no
+//! point since. For the others, a graph's first point in each chunk repeats the level that it found: a *checkpoint*.
+
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
+use super::entry::{Entry, in_main_lane, session_of};
+use super::eviction::evict_for_cell;
+use super::marker::event;
+use super::record::{HEAD, Record};
+use super::{Site, SiteKind, Value};
+use crate::buffer::cells::{Cell, blob};
+use crate::buffer::wire::{self, Writer, kind, tag};
+use crate::buffer::{Counts, Pool};
+use crate::os::clock;
+use crate::sync::MAIN_LANE;
+use crate::sync::atomic::Ordering::{Relaxed, Release};
+use crate::thread::Lane;
+
+/// The most that a checkpoint takes: three items of one word each.
+const CHECKPOINT: usize = 3 * 9;
+/// The longest name of a point that is written the quick way.
+const SHORT_NAME: usize = 64;
+
+/// Where a graph's points come from.
+#[derive(Clone, Copy)]
+struct Source {
+    /// The index of a call site, or the number of a note.
+    index: u32,
+    is_note: bool,
+    is_counter: bool,
+}
+
+impl Source {
+    #[inline(always)]
+    fn of_site(site: &Site, index: u32) -> Self {
+        Self { index, is_note: false, is_counter: matches!(site.kind, SiteKind::Counter) }
+    }
+
+    /// The key of a lane's level. Two names are taken for one if their 64-bit hashes are equal.
+    #[inline(always)]
+    fn key(self, lane: &Lane, name: Option<&str>) -> u64 {
+        let key = u64::from(self.is_note) << 56 | u64::from(self.index) << 32 | u64::from(lane.spans.home.get());
+        name.map_or(key, |name| key ^ FxBuildHasher.hash_one(name))
+    }
+}
+
+/// Records a point of a gauge or a counter. Its values are a name if the site has none, a number, and options.
+#[inline(never)]
+pub fn point(site: &'static Site, values: &[Value]) {
+    let written = match values {
+        [number] => write_quickly(site, None, number),
+        [Value::Name(name), number] if name.len() <= SHORT_NAME => write_quickly(site, Some(name), number),
+        _ => None,
+    };
+    if written.is_none() {
+        write_event(site, values);
+    }
+}
+
+/// For a point that has a level, needs no checkpoint and fits its chunk. This makes up for the time that levels take.
+#[inline(always)]
+fn write_quickly(site: &Site, name: Option<&str>, number: &Value) -> Option<()> {
+    let (tag, bits, len) = spell_number(number)?;
+    in_main_lane(
+        #[inline(always)]
+        |slot, lease| {
+            let (index, lane) = (site.index_in(lease)?, &slot.lanes[MAIN_LANE]);
+            // SAFETY: the lane is held, and its lease is current.
+            let pool = &unsafe { session_of(lane) }.pool;
+            let source = Source::of_site(site, index);
+            let level = pool.level(source.key(lane, name)).filter(|level| !needs_checkpoint(pool, lane, level))?;
+            let name_len = name.map_or(0, |name| 3 + name.len());
+            let (start, room) = lane.cursor.spare();
+            if room < HEAD + name_len + 9 {
+                return None;
+            }
+            // SAFETY: that is the spare room of the lane's chunk, which is ours while we hold the lane.
+            let mut out = Writer::new(unsafe { std::slice::from_raw_parts_mut(start, HEAD + name_len + 9) });
+            let (now, items_len) = (clock::tsc(), name_len + 1 + len);
+            out.bytes(&wire::head(kind::MARKER | kind::ITEMS, index, lane.cursor.delta(now)?).to_le_bytes());
+            out.bytes(&(items_len as u16).to_le_bytes());
+            if let Some(name) = name {
+                out.bytes(&[tag::NAME, name.len() as u8, 0]);
+                out.bytes(name.as_bytes());
+            }
+            out.byte(tag);
+            out.bytes(&bits.to_le_bytes());
+            // SAFETY: the chunk is ours, and the record is whole.
+            unsafe { lane.cursor.commit(HEAD + items_len, now, Counts::Event) };
+            change(level, now, as_f64(number), source.is_counter);
+            Some(())
+        },
+    )
+}
+
+/// Spells a number of the commonest kinds as `event::items` does: its tag, a word, and how many bytes of that count.
+#[inline(always)]
+fn spell_number(number: &Value) -> Option<(u8, u64, usize)> {
+    let integer = |tag: u8, bits: u64| {
+        let len = 8 - bits.leading_zeros() as usize / 8;
+        (tag + len as u8, bits, len)
+    };
+    Some(match *number {
+        Value::Unsigned(number) => integer(tag::UNSIGNED, number),
+        Value::Signed(number) if number >= 0 => integer(tag::UNSIGNED, number as u64),
+        Value::Signed(number) => integer(tag::NEGATIVE, !number as u64),
+        Value::F64(number) => (tag::F64, number.to_bits(), 8),
+        Value::Fraction(share) => (tag::FRACTION, share.to_bits(), 8),
+        Value::Bytes(size) => (tag::BYTES, size, 8),
+        Value::Duration(_) => (tag::DURATION, as_f64(number).to_bits(), 8),
+        _ => return None,
+    })
+}
+
+#[inline(never)]
+fn write_event(site: &Site, values: &[Value]) {
+    event(
+        site,
+        #[cfg_attr(not(unoptimized), inline(always))]
+        |entry, index| write(entry, Source::of_site(site, index), values),
+    );
+}
+
+#[cfg(not(portable))]
+impl Entry {
+    /// Writes a note that is a point of one of the profiler's own graphs.
+    pub(crate) fn write_point(&self, note: u32, number: u64) {
+        let is_counter = note == crate::buffer::wire::note::THROTTLED;
+        write(self, Source { index: note, is_note: true, is_counter }, &[Value::Unsigned(number)]);
+    }
+}
+
+#[cfg_attr(not(unoptimized), inline(always))]
+fn write(entry: &Entry, source: Source, values: &[Value]) -> Option<()> {
+    let (pool, now) = (&entry.session().pool, clock::now());
+    let (name, number) = match values {
+        [Value::Name(name), number, ..] => (Some(*name), number),
+        _ => (None, values.first()?),
+    };
+    let mut record = Record::begin(entry, now, HEAD)?;
+    record.values(values)?;
+    // From here on the record stays in its chunk.
+    record.reserve(CHECKPOINT)?;
+
+    let key = source.key(entry.lane, name);
+    let level =
+        pool.level(key).or_else(|| add_level(entry, source, key, name.is_some(), (now, &record.bytes()[HEAD..])));
+    if let Some(level) = level
+        && needs_checkpoint(pool, entry.lane, level)
+    {
+        write_checkpoint(&mut record, key, level)?;
+    }
+    let (kind, counts) = if source.is_note { (kind::NOTE, Counts::Nothing) } else { (kind::MARKER, Counts::Event) };
+    record.commit(kind, source.index, None, counts)?;
+    if let Some(level) = level {
+        change(level, now, as_f64(number), source.is_counter);
+    }
+    Some(())
+}
+
+#[cold]
+#[inline(never)]
+fn add_level<'a>(
+    entry: &'a Entry,
+    source: Source,
+    key: u64,
+    has_name: bool,
+    first_point: (u64, &[u8]),
+) -> Option<&'a Cell> {
+    let (session, kind) = (entry.session(), if source.is_note { blob::NOTE_LEVEL } else { blob::LEVEL });
+    let add = || session.pool.add_level(kind, source.index, key, first_point);
+    let has_room = session.pool.has_room_for_level(has_name);
+    let level = if has_room { add().or_else(|| evict_for_cell(session, false, add)) } else { None };
+    if level.is_none() {
+        session.pool.note_missing_level();
+    }
+    level
+}
+
+/// Whether the level's last point may lie in an earlier chunk than the lane's present one.
+#[inline(always)]
+fn needs_checkpoint(pool: &Pool, lane: &Lane, level: &Cell) -> bool {
+    lane.cursor.holding().is_none_or(|(chunk, _)| level.changed().load(Relaxed) <= pool.opening_time(chunk))
+}
+
+#[cfg_attr(not(unoptimized), inline(always))]
+fn write_checkpoint(record: &mut Record, key: u64, level: &Cell) -> Option<()> {
+    record.item(tag::UNSIGNED + 8, &key.to_le_bytes())?;
+    record.item(tag::F64, &level.amount().load(Relaxed).to_le_bytes())?;
+    match level.changed().load(Relaxed) {
+        0 => Some(()),
+        time => record.item(tag::SINCE_TICKS, &time.to_le_bytes()),
+    }
+}
+
+#[inline(always)]
+fn change(level: &Cell, now: u64, number: f64, is_counter: bool) {
+    let amount = match is_counter {
+        true if number.is_finite() => f64::from_bits(level.amount().load(Relaxed)) + number,
+        true => return,
+        false => number,
+    };
+    // The time goes first, so that no reader takes the new amount for an old one.
+    level.changed().store(now, Relaxed);
+    level.amount().store(amount.to_bits(), Release);
+}
+
+/// The number as its graph shows it.
+#[inline(always)]
+fn as_f64(number: &Value) -> f64 {
+    match *number {
+        Value::Unsigned(number) | Value::Bytes(number) => number as f64,
+        Value::Signed(number) => number as f64,
+        Value::F64(number) | Value::Fraction(number) => number,
+        Value::F32(number) => number.into(),
+        Value::U128(number) => *number as f64,
+        Value::I128(number) => *number as f64,
+        Value::Duration(duration) => duration.as_nanos() as f64 / 1e6,
+        _ => f64::NAN,
+    }
+}
