@@ -145,6 +145,9 @@ impl Document<'_> {
                         || !index.holds(&record, clock)
                         || (is_mixed && is_gathered(profile, &record, thread.identity.serial))
                     {
+                        if record.kind == kind::MARKER {
+                            markers.pass_over(stacks, &record);
+                        }
                         return trail.skip(record.items);
                     }
                     let stack = stacks.of_record(record.items, trail);
@@ -163,7 +166,7 @@ impl Document<'_> {
             }
             samples::write_markers(out, markers, stacks, observed);
             if is_main {
-                gathered.graphs.write_gauges(out, markers, stacks);
+                gathered.graphs.write_gauges(out, markers, stacks, index.start);
                 let pauses = index.pauses.iter().map(|&(start, end)| ("Profiler paused", When::Between(start, end)));
                 let has_lost_start = index.stats.overwritten() != 0 || index.stats.overwritten_samples() != 0;
                 for (name, when) in

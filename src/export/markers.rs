@@ -11,6 +11,7 @@ use super::threads::Tid;
 use crate::buffer::budget::{Budget, OutOfMemory};
 use crate::buffer::wire::{Ending, kind, site};
 use crate::profile::catalog::Site;
+use crate::profile::graphs::name_of_point;
 use crate::profile::records::{Field, Item, Record, Text};
 use crate::profile::{Ns, Profile};
 
@@ -89,6 +90,17 @@ impl<'a> Markers<'a> {
     pub(super) fn row(&mut self, out: &mut Json, name: u32, category: u32, when: When) {
         self.rows.push(name, category, when, self.budget);
         out.next();
+    }
+
+    /// Takes note of an event that is not in the profile, as the first frame that is may begin with it.
+    pub(super) fn pass_over(&mut self, stacks: &mut Stacks, record: &Record<'a>) {
+        let (profile, site) = (self.profile, self.sites[&record.site].site);
+        let time = profile.clock().ns(record.time);
+        // Up to the horizon, a later frame may have been overwritten.
+        let is_usable = record.time > profile.contents.horizon && time <= profile.index().start;
+        if site.kind == site::FRAME && is_usable && self.budget.reserve_entry(&mut self.frames).is_ok() {
+            self.frames.insert(stacks.frames.strings.index_of(&name_of_point(site, record.items)), time);
+        }
     }
 
     /// Adds an event to the track of thread `track`.
