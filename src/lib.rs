@@ -122,7 +122,7 @@ pub mod __private {
     pub use crate::off::private::*;
 
     #[cfg(engine)]
-    pub use crate::event::{bare_marker, bare_span, bare_task, is_on, is_wanted, marker, span, task};
+    pub use crate::event::{bare_marker, bare_span, bare_task, is_on, is_wanted, marker, point, span, task};
     #[cfg(engine)]
     pub use crate::os::cpu::{Registers, here};
 

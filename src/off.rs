@@ -279,6 +279,8 @@ pub(crate) mod private {
 
     pub fn marker(_: &'static Site, _: &[Value]) {}
 
+    pub fn point(_: &'static Site, _: &[Value]) {}
+
     #[inline(always)]
     pub fn bare_task(_: &'static Site) -> Task {
         Task { _private: () }

@@ -119,6 +119,7 @@ impl Call {
         let (bare, full, otherwise) = match kind.to_string().as_str() {
             "Span" => (quote!(bare_span), quote!(span), quote!(else { #root::Span::NONE })),
             "Task" => (quote!(bare_task), quote!(task), quote!(else { #private::bare_task(&__PROFILER_SITE) })),
+            "Gauge" | "Counter" => (quote!(bare_marker), quote!(point), quote!()),
             _ => (quote!(bare_marker), quote!(marker), quote!()),
         };
         if let Some(name) = self.probe_name() {

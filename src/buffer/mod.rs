@@ -6,9 +6,12 @@ pub(crate) mod budget;
 pub(crate) mod cells;
 pub(crate) mod copy;
 mod cursor;
+pub(crate) mod footprint;
 mod free_cells;
 pub(crate) mod layout;
+mod levels;
 pub(crate) mod limits;
+mod old_cards;
 mod pool;
 #[cfg(test)]
 mod tests;

@@ -39,10 +39,12 @@ pub(crate) mod note {
     pub(crate) const RUNNING: u32 = 4;
     /// A thread, the numbers of a [`Slice`](super::Slice) of its time, and its stack if it is blocked at the end.
     pub(crate) const SLICE: u32 = 5;
-    /// Bytes of resident memory.
+    /// Bytes of resident memory, without those of `OUR_MEMORY`.
     pub(crate) const RESIDENT: u32 = 6;
     /// Nanoseconds for which the cgroup has been throttled since the last such note.
     pub(crate) const THROTTLED: u32 = 7;
+    /// Bytes of resident memory that the profiler itself holds.
+    pub(crate) const OUR_MEMORY: u32 = 12;
 }
 
 /// What a thread did in the `wall` nanoseconds before a record. For what is left of them, it was blocked.
@@ -208,7 +210,7 @@ pub(crate) mod site {
     pub(crate) const GAUGE: u8 = 3;
     pub(crate) const COUNTER: u8 = 4;
     pub(crate) const BRIDGED: u8 = 16;
-    /// Its fields are an address, a size and the sampling interval in bytes, as are those of `FREE`.
+    /// Its spans are the lives of sampled blocks. Version 1 has an event of this kind and one of `FREE` instead.
     pub(crate) const ALLOCATION: u8 = 17;
     pub(crate) const FREE: u8 = 18;
 
@@ -216,6 +218,12 @@ pub(crate) mod site {
     pub(crate) fn is_process_wide(kind: u8) -> bool {
         matches!(kind, GAUGE | COUNTER | ALLOCATION | FREE)
     }
+}
+
+/// The bytes that a sampled block stands for: its size over its chance of being picked.
+pub(crate) fn sample_weight(size: u64, interval: u64) -> u64 {
+    let chance = -(-(size as f64) / interval as f64).exp_m1();
+    (size as f64 / chance).round() as u64
 }
 
 /// Who a thread is. Unlike its tid, its serial number is not reused.

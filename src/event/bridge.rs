@@ -32,27 +32,6 @@ fn write_marker(entry: &Entry, site: u32, fill: impl FnOnce(&mut Sink)) -> Optio
     record.commit(kind::MARKER, site, None, Counts::Event)
 }
 
-fn short_id(id: u32) -> u16 {
-    (id / (thread::lease::FLAGS + 1)) as u16
-}
-
-/// Tells the recording that takes events from the last 65,535.
-pub(crate) fn recording() -> u16 {
-    short_id(session::active())
-}
-
-/// Records the end of something that began in `recording`: also during a pause, and on a thread that is filtered out.
-pub(crate) fn closing_marker(site: &Site, recording: u16, values: &[Value]) {
-    let is_ours = |session: &Session| short_id(session.id) == recording;
-    let Ok(entry) = Entry::enter(Purpose::Upkeep).map_err(|refusal| refusal.count(is_ours)) else { return };
-    if is_ours(entry.session())
-        && let Ok(site) = entry.session().site_index(site)
-        && write_marker(&entry, site, |sink| values.iter().for_each(|value| sink.put(*value))).is_none()
-    {
-        entry.session().pool.count(Word::DroppedBufferFull);
-    }
-}
-
 /// Counts an event for which an integration had no room.
 #[cold]
 pub(crate) fn count_dropped() {

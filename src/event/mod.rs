@@ -20,6 +20,8 @@ pub(crate) mod eviction;
 mod filter;
 #[cfg(engine)]
 mod handle;
+#[cfg(all(engine, feature = "allocator"))]
+pub(crate) mod heap;
 #[cfg(engine)]
 pub(crate) mod interval;
 #[cfg(engine)]
@@ -38,6 +40,8 @@ mod notes;
 mod open_spans;
 #[cfg(engine)]
 pub(crate) mod ours;
+#[cfg(engine)]
+mod points;
 #[cfg(engine)]
 mod record;
 #[cfg(all(engine, not(portable)))]
@@ -72,6 +76,8 @@ pub use handle::{ThreadHandle, current_thread};
 pub use kept::Stack;
 #[cfg(engine)]
 pub use marker::{bare_marker, marker};
+#[cfg(engine)]
+pub use points::point;
 #[cfg(all(engine, not(portable)))]
 pub(crate) use sample::{Place, in_sample_lane};
 #[cfg(engine)]

@@ -97,11 +97,6 @@ impl Entry {
         is_true
     }
 
-    /// A note that holds one number about the process.
-    pub(crate) fn write_number(&self, which: u32, number: u64) {
-        self.write_note(which, |record| record.values(&[Value::Unsigned(number)]));
-    }
-
     fn write_sample(&self, time: u64, which: u32, items: impl FnOnce(&mut Record) -> Option<()>) {
         if self.write(time, which, Counts::Sample, items).is_none() {
             self.session().pool.count(Word::LostSamples);

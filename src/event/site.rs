@@ -14,7 +14,6 @@ pub enum SiteKind {
     /// A marker or span from an integration. Its stack ends in frames that the export drops.
     Bridged = 16,
     Allocation = 17,
-    Free = 18,
 }
 
 /// A field's key, and how to show it. Empty strings stand for the defaults.

@@ -13,6 +13,7 @@
 
 use std::ptr::null_mut;
 
+use crate::buffer::footprint::Footprint;
 use crate::os::memory::Mapping;
 use crate::stack::Walker;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
@@ -22,6 +23,9 @@ use crate::sync::atomic::{AtomicPtr, AtomicUsize};
 const WALKERS_IN_A_SLAB: usize = 16;
 /// Keeps the walkers of different threads out of each other's cache lines.
 const ALIGNMENT: usize = 128;
+
+/// What stacks of ordinary depth touch of a walker: the start of each of its halves, which is a page or two.
+const RESIDENT_BYTES: usize = 10 << 10;
 
 /// The header of a slab.
 struct Slab {
@@ -37,11 +41,12 @@ const _: () = assert!(size_of::<Slab>() <= ALIGNMENT);
 pub(super) struct Walkers {
     depth: usize,
     newest: AtomicPtr<Slab>,
+    footprint: Footprint,
 }
 
 impl Walkers {
     pub(super) fn new(depth: usize) -> Self {
-        Self { depth, newest: AtomicPtr::new(null_mut()) }
+        Self { depth, newest: AtomicPtr::new(null_mut()), footprint: Footprint::default() }
     }
 
     /// A walker that is the caller's until `self` is dropped. `None` if the system refuses the memory.
@@ -54,6 +59,7 @@ impl Walkers {
             if let Some(slab) = unsafe { newest.as_ref() }
                 && let index @ ..WALKERS_IN_A_SLAB = slab.asked.fetch_add(1, Relaxed)
             {
+                self.footprint.add(stride.min(RESIDENT_BYTES));
                 return Some(Walker::at(slab.mapping.start().wrapping_add(ALIGNMENT + index * stride), self.depth));
             }
             let mapping = Mapping::anonymous(ALIGNMENT + WALKERS_IN_A_SLAB * stride).ok()?;

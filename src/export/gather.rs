@@ -11,7 +11,6 @@ use super::threads::Tracks;
 use super::timeline::{Account, Observed, Running};
 use crate::buffer::budget::{Budget, OutOfMemory};
 use crate::buffer::wire::{Reader, Slice, kind, note, site};
-use crate::profile::graphs::name_of_point;
 use crate::profile::records::{Chunk, Item, Items, Record};
 use crate::profile::{Ns, Profile};
 
@@ -75,17 +74,17 @@ impl<'a> Gathered<'a> {
                         let account = Account { end: time, slice, blocked_in: stack };
                         budget.push(&mut of_thread(&mut all.observed, thread, budget)?.accounts, account);
                     }
-                    (kind::NOTE, ..) => all.add_process_note(&record, time, budget),
+                    (kind::NOTE, ..) => all.graphs.add(profile, &record, budget),
                     (.., Some(thread)) => {
                         let event = Event { record, is_unfinished: false, stack, emitter: tracks.tid(writer) };
                         budget.push(of_thread(&mut all.events, thread, budget)?, event);
                     }
                     (_, site, None) => match profile.catalog.sites[&site].kind {
-                        kind @ (site::ALLOCATION | site::FREE) => {
+                        site::ALLOCATION | site::FREE => {
                             let stack = without_plumbing(stacks, stack);
-                            all.allocations.add(&record, kind == site::FREE, clock, stack, tracks.tid(writer), budget);
+                            all.allocations.add(profile, &record, stack, tracks.tid(writer), budget);
                         }
-                        _ => all.add_graph_point(profile, &record, budget),
+                        _ => all.graphs.add(profile, &record, budget),
                     },
                 }
             }
@@ -98,48 +97,13 @@ impl<'a> Gathered<'a> {
             let thread = subject(items, span.thread).unwrap_or(span.thread);
             budget.push(of_thread(&mut all.events, thread, budget)?, event);
         }
-        all.allocations.settle(&mut all.graphs, budget);
+        all.allocations.settle(profile, stacks, &mut all.graphs, budget);
+        all.graphs.add_levels(profile, budget);
         all.graphs.sort(budget);
         for (serial, observed) in &mut all.observed {
             let end = index.threads.get(serial).and_then(|thread| thread.ended).unwrap_or(index.end);
             observed.settle(index.start, end, budget);
         }
         budget.check().map(|()| all)
-    }
-
-    fn add_process_note(&mut self, record: &Record, time: Ns, budget: &Budget) {
-        let [number] = record.items.numbers().map(|number| number as f64);
-        let (all, name, value, description, format) = match record.site {
-            note::RESIDENT => {
-                (&mut self.graphs.gauges, "Resident memory", number, "The process's memory in RAM", "bytes")
-            }
-            note::THROTTLED => {
-                let description = "Milliseconds for which the cgroup's CPU quota held the process back";
-                (&mut self.graphs.counters, "CPU throttled (ms)", number / 1e6, description, "decimal")
-            }
-            _ => return,
-        };
-        all.add_point(name, (time, value), budget, || ("Profiler".to_owned(), description.to_owned(), format));
-    }
-
-    fn add_graph_point(&mut self, profile: &Profile, record: &Record, budget: &Budget) {
-        let site = &profile.catalog.sites[&record.site];
-        let name = name_of_point(site, record.items);
-        if site.name.is_none() && !profile.index().graphs.contains(site, &name) {
-            return;
-        }
-        let (mut time, mut value) = (profile.clock().ns(record.time), None);
-        for item in record.items {
-            match item {
-                Item::At(moment) => time = moment.ns(profile.clock()),
-                Item::Field(field) => value = field.number().map(|number| (number, field.natural_format())),
-                _ => {}
-            }
-        }
-        let Some((value, format)) = value else { return };
-        let all = if site.kind == site::GAUGE { &mut self.graphs.gauges } else { &mut self.graphs.counters };
-        all.add_point(&name, (time, value), budget, || {
-            (site.category.clone(), format!("{}:{}", site.file, site.line), format)
-        });
     }
 }

@@ -57,7 +57,7 @@ pub(crate) struct Index {
     /// Records must be later than this,
     after: Ns,
     /// and must have begun by this.
-    until: u64,
+    pub(crate) until: u64,
 }
 
 impl Record<'_> {
@@ -95,6 +95,7 @@ impl Index {
             index.add_chunk(profile, number, &mut open, budget);
         }
         index.add_open_spans(profile, &open, budget);
+        index.graphs.add_earlier(profile, index.start, budget);
         index.finish(profile, budget)
     }
 
@@ -119,7 +120,9 @@ impl Index {
 
         let marks =
             [profile.until.unwrap_or(0), header(Word::StopTicks), header(Word::Heartbeat), header(Word::PauseTicks)];
-        let marks = marks.into_iter().chain(profile.catalog.open_spans.iter().map(|span| span.stamp));
+        let live = || profile.catalog.live_allocations.iter().map(|allocation| allocation.stamp);
+        index.stats.kept += live().filter(|&stamp| stamp <= index.until).count() as u64;
+        let marks = marks.into_iter().chain(profile.catalog.open_spans.iter().map(|span| span.stamp)).chain(live());
         let mut last = marks.filter(|ticks| *ticks != 0).map(|ticks| clock.ns(ticks)).fold(0, Ns::max);
         for (number, bytes) in contents.chunks().enumerate() {
             match check(profile, bytes) {
@@ -277,6 +280,10 @@ impl Index {
             (note::PAUSE, Some(Item::Since(since))) if is_held => {
                 let end = clock.ns(record.time).max(0);
                 budget.push(&mut self.pauses, (since.ns(clock).clamp(0, end), end));
+            }
+            // It ended while a snapshot was being copied.
+            (note::PAUSE, Some(Item::Since(since))) if record.time > self.until && since.ns(clock) <= self.end => {
+                budget.push(&mut self.pauses, (since.ns(clock).max(0), self.end));
             }
             _ => {}
         }

@@ -79,7 +79,7 @@ impl Profile {
     pub(crate) fn findings(&self) -> Vec<String> {
         let index = self.index();
         let mut warnings = index.stats.warnings();
-        warnings.extend(index.graphs.warning());
+        warnings.extend(index.graphs.warnings());
         let main = self.catalog.modules.iter().find(|module| module.is_main);
         warnings.extend(main.and_then(|main| self.catalog.symbols_of(main).warning(true)));
         warnings

@@ -17,6 +17,7 @@ mod handler;
 mod health;
 mod ledger;
 mod orders;
+mod our_memory;
 mod process;
 mod report;
 mod roster;

@@ -23,7 +23,7 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
     let Shared { session, settings, orders, .. } = shared;
     let sources = Sources::new(shared, has_own_table);
     let mut roster = Roster::new(&sources);
-    let mut process = Gauges::new(&shared.quotas, has_own_table);
+    let mut process = Gauges::new(&session.pool, &shared.quotas, has_own_table);
     // Threads come and go, and a hang should be seen, however long the interval is.
     let period = settings.interval.clamp(if settings.is_wall { 250_000 } else { 2_000_000 }, 100_000_000);
     let mut due = 0;

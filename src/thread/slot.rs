@@ -66,6 +66,8 @@ pub(crate) struct Spans {
     pub(crate) card: Cell<u32>,
     /// Whether the next span may skip housekeeping.
     pub(crate) is_tidy: AtomicBool,
+    /// Whether something that may outlive the thread refers to its card.
+    pub(crate) is_card_in_demand: Cell<bool>,
 }
 
 /// Shared by the sampler's thread and this thread's signal handler. A stale value costs at most one sample's weight.

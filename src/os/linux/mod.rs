@@ -15,6 +15,7 @@ pub(crate) mod loader;
 pub(crate) mod mapped_vec;
 pub(crate) mod memory;
 mod our_thread;
+pub(crate) mod page_map;
 pub(crate) mod process;
 pub(crate) mod procfs;
 mod residents;
