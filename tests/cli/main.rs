@@ -4,6 +4,7 @@ mod convert;
 mod diff;
 mod fixture;
 mod input;
+mod levels;
 mod library;
 mod native;
 mod open;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
         usage::tests(),
         input::tests(),
         report::tests(),
+        levels::tests(),
         diff::tests(),
         convert::tests(),
         rewrite::tests(),

@@ -140,7 +140,8 @@ fn filters_depth_age_and_sources_apply() {
     };
     assert_eq!(events("THREADS=a, b;CATEGORIES= X ,Z,"), "aX aZ bX bZ");
     assert_eq!(events("EXCLUDE_THREADS=a,c;EXCLUDE_CATEGORIES=X"), "bY bZ");
-    assert_eq!(events("MAX_AGE=10ms"), "Earlier events overwrittenProfiler");
+    let aged = events("MAX_AGE=10ms;SAMPLING=wall");
+    assert!(aged.contains("Earlier events overwrittenProfiler") && !aged.contains(['X', 'Y', 'Z']), "{aged}");
 
     let has_source = |file: &ProfileFile| file.json.to_string().contains("fn filters_depth_age_and_sources_apply");
     let (shallow, embedded) = (file("STACK_DEPTH=2"), file("STACK_DEPTH=100;EMBED_SOURCES=yes"));

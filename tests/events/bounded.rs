@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use profiler::{counter, marker, span};
+use profiler::{Config, counter, marker, span};
 use support::Phase;
 
 use crate::tools::{assert_called_from, assert_numbered, config, finish, leaf, memory, names, numbers, on_thread};
@@ -286,7 +286,7 @@ fn counters_load_after_wrapping() {
     (0..50_000).for_each(|_| counter!("sent", 2));
     let profile = profiler::stop().unwrap();
     assert!(profile.stats().overwritten() > 0);
-    assert_eq!(read(&profile).counter("sent").total(), 2.0 * profile.stats().kept() as f64);
+    assert_eq!(read(&profile).counter("sent").total(), 100_000.0);
 }
 
 fn stop_gives_the_memory_back() {
@@ -315,7 +315,7 @@ fn max_age_leaves_out_older_events() {
     const AGE: Duration = Duration::from_millis(200);
     // A stall between the last marker and `stop` ages that marker too; then the attempt shows nothing.
     let attempt = |_| {
-        profiler::start(config().max_age(AGE)).unwrap();
+        profiler::start(Config::default().max_age(AGE)).unwrap();
         marker!("old");
         thread::sleep(2 * AGE);
         let before_new = Instant::now();
@@ -325,5 +325,6 @@ fn max_age_leaves_out_older_events() {
     };
     let profile = (0..).find_map(attempt).unwrap();
     assert_eq!((profile.stats().kept(), profile.stats().overwritten()), (1, 1));
-    assert_eq!(names(&read(&profile)), ["new"]);
+    let file = read(&profile);
+    assert!(file.markers("old").is_empty() && file.markers("new").len() == 1);
 }

@@ -8,6 +8,7 @@ mod logger;
 mod probes;
 mod tools;
 mod tracing_layer;
+mod windows;
 
 fn main() -> std::process::ExitCode {
     support::main([
@@ -18,5 +19,6 @@ fn main() -> std::process::ExitCode {
         logger::tests(),
         probes::tests(),
         tracing_layer::tests(),
+        windows::tests(),
     ])
 }

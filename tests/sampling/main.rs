@@ -9,6 +9,7 @@ mod harm;
 mod health;
 mod limits;
 mod loader;
+mod our_memory;
 mod sandboxes;
 mod shares;
 mod stacks;
@@ -24,6 +25,7 @@ fn main() -> std::process::ExitCode {
         health::tests(),
         limits::tests(),
         loader::tests(),
+        our_memory::tests(),
         sandboxes::tests(),
         shares::tests(),
         stacks::tests(),
