@@ -19,12 +19,13 @@ pub fn tests() -> Vec<support::Test> {
 }
 
 fn the_fixture_reads_as_it_was_recorded() {
-    check(&fixture(), true);
+    check(&fixture(), true, &[]);
 }
 
 fn todays_recording_reads_like_the_fixture() {
     let bytes = generate();
-    check(&bytes, HAS_INTEGRATIONS);
+    let new_kinds = ["note 12", "blob 8", "blob 13", "blob 14", "blob 7"];
+    check(&bytes, HAS_INTEGRATIONS, &new_kinds[..4 + usize::from(HAS_INTEGRATIONS)]);
     for folder in [env!("CARGO_MANIFEST_DIR").into(), env::temp_dir(), env::home_dir().unwrap()] {
         let folder = format!("{}/", folder.display());
         assert!(!bytes.windows(folder.len()).any(|found| found == folder.as_bytes()), "it names {folder}");
@@ -35,7 +36,7 @@ fn todays_recording_reads_like_the_fixture() {
     }
 }
 
-fn check(bytes: &[u8], has_integrations: bool) {
+fn check(bytes: &[u8], has_integrations: bool, new_kinds: &[&str]) {
     let items = (0x01..=0x0d)
         .chain([0x10, 0x20])
         .chain(0x30..=0x3c)
@@ -47,6 +48,7 @@ fn check(bytes: &[u8], has_integrations: bool) {
         .chain(numbered("note", 7))
         .chain(numbered("blob", 6))
         .chain(["blob 16".into()])
+        .chain(new_kinds.iter().map(|kind| kind.to_string()))
         .collect();
     assert_eq!(all.symmetric_difference(&Parts::of(bytes).kinds).collect::<Vec<_>>(), [""; 0]);
 

@@ -77,6 +77,8 @@ fn record() {
     span!("closed", n = 1).record("added", 2);
     gauge!("gauge", 7);
     (0..3).for_each(|_| counter!("counter", 2));
+    // More names than there is room to keep the levels of.
+    (0..100).for_each(|n| gauge!(&format!("gauge {n}"), n));
     (0..3).for_each(|_| frame!("frame"));
     (0..300).for_each(|n| marker!("step", n));
 
@@ -129,4 +131,6 @@ fn use_integrations() {
         // SAFETY: the layout is not empty, and the block goes back with it.
         unsafe { allocator.dealloc(allocator.alloc(layout), layout) };
     }
+    // SAFETY: the layout is not empty. The block stays live.
+    std::hint::black_box(unsafe { allocator.alloc(layout) });
 }
