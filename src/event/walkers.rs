@@ -24,8 +24,8 @@ const WALKERS_IN_A_SLAB: usize = 16;
 /// Keeps the walkers of different threads out of each other's cache lines.
 const ALIGNMENT: usize = 128;
 
-/// What stacks of ordinary depth touch of a walker: the start of each of its halves, which is a page or two.
-const RESIDENT_BYTES: usize = 10 << 10;
+/// What stacks of ordinary depth touch of a walker: a page at the start of each of its halves.
+const RESIDENT_BYTES: usize = 8 << 10;
 
 /// The header of a slab.
 struct Slab {
