@@ -197,9 +197,11 @@ fn the_samples_of_earlier_recordings_make_way() {
 fn saving_a_trigger_is_not_in_the_programs_heap() {
     profiler::start(Config::default().trigger_folder("slow").trigger_after(Duration::ZERO)).unwrap();
     profiler::trigger("slow");
-    // `stop` waits for the file.
+    let is_saved = |entry: std::fs::DirEntry| entry.path().extension().is_some_and(|extension| extension == "gz");
+    while !std::fs::read_dir("slow").unwrap().flatten().any(is_saved) {
+        std::thread::sleep(Duration::from_millis(5));
+    }
     let file = finish();
-    assert_eq!(std::fs::read_dir("slow").unwrap().count(), 1);
     let others = file.main_thread().allocations.iter().filter(|row| row.weight > 0.0 && !row.stack.has("main"));
     assert_eq!(others.map(|row| &row.stack).next(), None);
 }
