@@ -101,9 +101,11 @@ fn play<R>(config: Config, begin_window: impl FnOnce(), end_window: impl FnOnce(
         let waited = start_waiter(scope, "waited", &released);
         let (_open, ending) = (span!("open", n = 1), span!("ends within", n = 2));
         let mut pending = pin!(task!("pending", n = 3).wrap(future::pending::<()>()));
+        // These threads fill the block that has the poller's chunk, and take over its slot.
+        let pass_by = || (0..40).for_each(|_| on_thread("passer-by", || drop(span!("brief"))));
+        pass_by();
         on_thread("poller", || _ = pending.as_mut().poll(&mut Context::from_waker(Waker::noop())));
-        // Later threads take over what the profiler kept for the poller.
-        (0..3).for_each(|_| on_thread("passer-by", || drop(span!("brief"))));
+        pass_by();
         leak();
         freed_before();
         let block = on_thread("allocator", freed_within);
