@@ -39,7 +39,7 @@ pub(crate) mod note {
     pub(crate) const RUNNING: u32 = 4;
     /// A thread, the numbers of a [`Slice`](super::Slice) of its time, and its stack if it is blocked at the end.
     pub(crate) const SLICE: u32 = 5;
-    /// Bytes of resident memory.
+    /// Bytes of resident memory, without those of `OUR_MEMORY`.
     pub(crate) const RESIDENT: u32 = 6;
     /// Nanoseconds for which the cgroup has been throttled since the last such note.
     pub(crate) const THROTTLED: u32 = 7;
@@ -52,6 +52,8 @@ pub(crate) mod note {
     /// A thread, a time, the thousandths of its samples' weight since then that the ticks cannot vouch for, and which
     /// of two checks says so. It replaces an earlier one with that thread, time and check.
     pub(crate) const IN_STEP: u32 = 11;
+    /// Bytes of resident memory that the profiler itself holds.
+    pub(crate) const OUR_MEMORY: u32 = 12;
 }
 
 /// What a sample of a running thread stands for. Times are nanoseconds.
@@ -277,7 +279,7 @@ pub(crate) mod site {
     pub(crate) const GAUGE: u8 = 3;
     pub(crate) const COUNTER: u8 = 4;
     pub(crate) const BRIDGED: u8 = 16;
-    /// Its fields are an address, a size and the sampling interval in bytes, as are those of `FREE`.
+    /// Its spans are the lives of sampled blocks. Version 1 has an event of this kind and one of `FREE` instead.
     pub(crate) const ALLOCATION: u8 = 17;
     pub(crate) const FREE: u8 = 18;
 
@@ -285,6 +287,12 @@ pub(crate) mod site {
     pub(crate) fn is_process_wide(kind: u8) -> bool {
         matches!(kind, GAUGE | COUNTER | ALLOCATION | FREE)
     }
+}
+
+/// The bytes that a sampled block stands for: its size over its chance of being picked.
+pub(crate) fn sample_weight(size: u64, interval: u64) -> u64 {
+    let chance = -(-(size as f64) / interval as f64).exp_m1();
+    (size as f64 / chance).round() as u64
 }
 
 /// Who a thread is. Unlike its tid, its serial number is not reused.

@@ -118,11 +118,6 @@ impl Entry {
         is_true
     }
 
-    /// A note that holds one number about the process.
-    pub(crate) fn write_number(&self, which: u32, number: u64) {
-        self.write_note(which, |record| record.values(&[Value::Unsigned(number)]));
-    }
-
     /// A note that holds numbers about the process, or about one of its threads.
     pub(crate) fn write_numbers<const N: usize>(&self, which: u32, about: Option<&Identity>, numbers: [u64; N]) {
         self.write_note(which, |record| {

@@ -21,6 +21,7 @@ mod health;
 mod ledger;
 mod lockstep;
 mod orders;
+mod our_memory;
 mod probes;
 mod process;
 mod report;

@@ -25,7 +25,7 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
     let Shared { session, settings, orders, .. } = shared;
     let sources = Sources::new(shared, has_own_table);
     let mut roster = Roster::new(&sources);
-    let mut process = Gauges::new(&shared.quotas, has_own_table);
+    let mut process = Gauges::new(&session.pool, &shared.quotas, has_own_table);
     let mut schedule = Schedule::new(shared.tick, clock::monotonic_ns());
     let period = settings.period();
     let (mut answered, mut wanted, mut someone_woke) = (Order::default(), period, false);

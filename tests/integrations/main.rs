@@ -10,6 +10,7 @@ mod returned_futures;
 mod tools;
 mod tracing_layer;
 mod tracing_levels;
+mod windows;
 
 fn main() -> std::process::ExitCode {
     support::main([
@@ -22,5 +23,6 @@ fn main() -> std::process::ExitCode {
         returned_futures::tests(),
         tracing_layer::tests(),
         tracing_levels::tests(),
+        windows::tests(),
     ])
 }
