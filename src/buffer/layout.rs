@@ -53,7 +53,7 @@ pub(crate) enum Word {
     /// How many blocks have been offered for reuse. Modulo their number, the next one.
     Hand,
     /// `Crash` markers from before this time are of faults that the program has outlived.
-    CrashesWithdrawn = 29,
+    CrashesWithdrawn,
 }
 
 pub(crate) const HEADER_WORDS: usize = Word::CrashesWithdrawn as usize + 1;

@@ -7,14 +7,14 @@
 //! makes a system call only if the sampler had said that it is in a long sleep. A ring that is lost to a race only
 //! delays a look.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::time::Duration;
 
 use super::Entry;
 use crate::os::clock;
 use crate::os::process::{wait, wake};
 use crate::sync::MAIN_LANE;
+use crate::sync::atomic::AtomicU32;
+use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::thread::{Slot, lease};
 
 const QUIET: u32 = 0;

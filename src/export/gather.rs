@@ -11,8 +11,8 @@ use super::stacks::{Stacks, Trail};
 use super::threads::Tracks;
 use crate::buffer::budget::{Budget, OutOfMemory};
 use crate::buffer::wire::{Reader, kind, site};
-use crate::profile::records::{Chunk, Item, Items, Record};
-use crate::profile::{Ns, Profile};
+use crate::profile::Profile;
+use crate::profile::records::{Chunk, Items, Record};
 
 #[derive(Default)]
 pub(super) struct Gathered<'a> {
@@ -68,7 +68,7 @@ impl<'a> Gathered<'a> {
                     trail.skip(record.items);
                     continue;
                 }
-                let (stack, time) = (stacks.of_record(record.items, &mut trail), clock.ns(record.time));
+                let stack = stacks.of_record(record.items, &mut trail);
                 match (record.kind, record.site, subject(record.items, writer)) {
                     (kind::NOTE, ..) => all.graphs.add(profile, &record, budget),
                     (.., Some(thread)) => {

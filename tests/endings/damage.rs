@@ -6,7 +6,7 @@ use profiler::{Error, Profile};
 use support::ProfileFile;
 
 use crate::tools::everything;
-use crate::tools::format::{BLOCK_SIZE_AT, BLOCKS_AT, HEADER_WORDS, Parts, VERSION_AT};
+use crate::tools::format::{BLOCK_SIZE_AT, BLOCKS_AT, HEADER_WORDS, Parts, VERSION, VERSION_AT};
 use crate::tools::{RECORDING, Random, allocator, assert_work, config, numbers, read, start_and_work};
 
 const EXTREMES: [u64; 8] = [0, 1, 0xffff, 0xffff_ffff, 1 << 32, i64::MAX as u64, 1 << 63, u64::MAX];
@@ -32,7 +32,7 @@ fn recover(bytes: &[u8]) -> Result<Profile, Error> {
 
 /// With other build ids, so that neither time nor memory goes to the symbols of this machine's libraries.
 fn fixture() -> Vec<u8> {
-    let mut bytes = everything::fixture();
+    let mut bytes = everything::fixture(VERSION);
     for cell in Parts::of(&bytes).blobs {
         let is_module = bytes[cell + 8] == 2;
         bytes[cell + 56 + 19] ^= u8::from(is_module);

@@ -19,7 +19,7 @@ mod shortages;
 mod signals;
 mod tools;
 mod triggers;
-mod version_1;
+mod versions;
 
 fn main() -> std::process::ExitCode {
     support::main([
@@ -41,6 +41,6 @@ fn main() -> std::process::ExitCode {
         shortages::tests(),
         signals::tests(),
         triggers::tests(),
-        version_1::tests(),
+        versions::tests(),
     ])
 }

@@ -63,10 +63,7 @@ pub fn ticked_time() -> f64 {
 }
 
 fn clock(id: libc::clockid_t) -> f64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is writable.
-    unsafe { libc::clock_gettime(id, &mut time) };
-    time.tv_sec as f64 * 1e3 + time.tv_nsec as f64 / 1e6
+    support::process::clock(id).as_secs_f64() * 1e3
 }
 
 /// How long this thread has waited for a CPU.

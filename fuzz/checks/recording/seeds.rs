@@ -10,7 +10,7 @@ use format::{HEADER_WORDS, Parts, number};
 
 use super::pieces::{BLOB, CHUNK, CUT, HEADER_WORD, PATCH, RECORD, SNAPSHOT, TRIGGER, piece};
 
-const FIXTURE: &[u8] = include_bytes!("../../../tests/fixtures/version-1.rec.gz");
+const FIXTURE: &[u8] = include_bytes!("../../../tests/fixtures/version-2.rec.gz");
 
 struct Part {
     piece: Vec<u8>,

@@ -15,14 +15,14 @@ use support::Child;
 use super::format::{Parts, number};
 use super::{RECORDING, config, system};
 
-pub fn fixture_path() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/version-1.rec.gz")
+pub fn fixture_path(version: usize) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/version-{version}.rec.gz"))
 }
 
 /// The committed result of [`generate`].
-pub fn fixture() -> Vec<u8> {
+pub fn fixture(version: usize) -> Vec<u8> {
     let mut bytes = Vec::new();
-    flate2::read::GzDecoder::new(File::open(fixture_path()).unwrap()).read_to_end(&mut bytes).unwrap();
+    flate2::read::GzDecoder::new(File::open(fixture_path(version)).unwrap()).read_to_end(&mut bytes).unwrap();
     bytes
 }
 
@@ -33,6 +33,16 @@ pub fn generate() -> Vec<u8> {
     let mut records = Parts::of(&bytes).chunks.into_iter().flat_map(|chunk| chunk.records);
     let resident = records.find(|&at| number(&bytes, at, 4) == 0x0684).unwrap();
     bytes[resident + 1] = 7;
+    // It takes seconds of a paced loop to bring an IN_STEP note about. A marker with the same items serves.
+    for chunk in Parts::of(&bytes).chunks {
+        let has_doubt =
+            |pair: &&[usize]| bytes[pair[0]..pair[1]].windows(5).any(|found| found == b"\x12\xf4\x01\x11\x01");
+        let bounds = [&chunk.records[..], &[chunk.bytes.end]].concat();
+        if let Some(&[at, _]) = bounds.windows(2).filter(|pair| bytes[pair[0]] == 0x81).find(has_doubt) {
+            bytes[at..at + 4].copy_from_slice(&[0x84, 11, 0, 0]);
+            bytes[chunk.bytes.start + 4..][..2].copy_from_slice(&(chunk.events as u16 - 1).to_le_bytes());
+        }
+    }
     bytes
 }
 
@@ -55,7 +65,7 @@ fn record() {
     // Only an `Instant` from before the start is recorded in nanoseconds.
     let before = Instant::now();
     profiler::start(config.recording_file(RECORDING)).unwrap();
-    let (began, since) = (Instant::now(), Timestamp::now());
+    let since = Timestamp::now();
     let long = span!("long");
 
     marker!(
@@ -91,7 +101,9 @@ fn record() {
         profiler::with_current_thread(|thread| {
             thread.set_name("renamed");
             marker!("deferred", stack: true);
-        })
+        })?;
+        // That has the sampler find this thread, which is a short one.
+        profiler::snapshot().map(drop)
     };
     thread::Builder::new().name("worker".into()).spawn(work).unwrap().join().unwrap().unwrap();
     poll_once(task!("task").wrap(async {}));
@@ -99,7 +111,16 @@ fn record() {
     use_integrations();
     profiler::pause().and_then(|()| profiler::resume()).unwrap();
 
-    while began.elapsed() < Duration::from_millis(500) {}
+    thread::Builder::new()
+        .name("parked".into())
+        .spawn(|| {
+            loop {
+                thread::park()
+            }
+        })
+        .unwrap();
+    while support::process::clock(libc::CLOCK_THREAD_CPUTIME_ID) < Duration::from_millis(500) {}
+    marker!("doubt", thread: main, since: since, share = 500u64, check = 1u64);
     // Beyond 32 bits of ticks, even of nanoseconds: that takes a CLOCK record and a BEGAN item.
     thread::sleep(Duration::from_millis(4400));
     drop(long);

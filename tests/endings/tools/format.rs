@@ -4,10 +4,11 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+pub const VERSION: usize = 2;
 pub const VERSION_AT: usize = 8;
 pub const BLOCK_SIZE_AT: usize = 16;
 pub const BLOCKS_AT: usize = 24;
-pub const HEADER_WORDS: usize = 25;
+pub const HEADER_WORDS: usize = 26;
 const TABLE_AT: usize = 4096;
 const ENTRY: usize = 72;
 const CELL: usize = 128;
@@ -40,7 +41,7 @@ pub fn number(bytes: &[u8], at: usize, len: usize) -> usize {
 
 impl Parts {
     pub fn of(bytes: &[u8]) -> Self {
-        assert!(bytes.starts_with(b"MRKRPROF") && number(bytes, VERSION_AT, 8) == 1);
+        assert!(bytes.starts_with(b"MRKRPROF") && (1..=VERSION).contains(&number(bytes, VERSION_AT, 8)));
         let (block_size, blocks) = (number(bytes, BLOCK_SIZE_AT, 8), number(bytes, BLOCKS_AT, 8));
         let table = TABLE_AT..TABLE_AT + blocks * ENTRY;
         let mut parts = Self { first_block: table.end.next_multiple_of(4096), table, ..Self::default() };

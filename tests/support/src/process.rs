@@ -37,6 +37,14 @@ pub fn with_background<R>(threads: u64, background: impl Fn(u64, u64) + Sync, bo
     })
 }
 
+/// Reads any of the kernel's clocks.
+pub fn clock(id: libc::clockid_t) -> std::time::Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is writable.
+    unsafe { libc::clock_gettime(id, &mut time) };
+    std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 /// The kernel's id of this thread.
 pub fn tid() -> u32 {
     // SAFETY: `gettid` has no preconditions.

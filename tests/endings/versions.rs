@@ -1,4 +1,4 @@
-//! Recordings of version 1 stay readable. docs/recording-format.md says how to make the fixture again.
+//! Recordings of every version stay readable. docs/recording-format.md says how to make the fixture of a new one.
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -11,49 +11,49 @@ use serde_json::json;
 use support::Phase;
 
 use crate::tools::everything::{HAS_INTEGRATIONS, fixture, fixture_path, generate};
-use crate::tools::format::Parts;
+use crate::tools::format::{Parts, VERSION};
 use crate::tools::{numbers, read};
 
 pub fn tests() -> Vec<support::Test> {
-    support::tests![the_fixture_reads_as_it_was_recorded, todays_recording_reads_like_the_fixture]
+    support::tests![each_fixture_reads_as_it_was_recorded, todays_recording_reads_like_the_fixture]
 }
 
-fn the_fixture_reads_as_it_was_recorded() {
-    check(&fixture(), true, &[]);
+fn each_fixture_reads_as_it_was_recorded() {
+    (1..=VERSION).for_each(|version| check(&fixture(version), true, version));
 }
 
 fn todays_recording_reads_like_the_fixture() {
     let bytes = generate();
-    let new_kinds = ["note 12", "blob 8", "blob 13", "blob 14", "blob 7"];
-    check(&bytes, HAS_INTEGRATIONS, &new_kinds[..4 + usize::from(HAS_INTEGRATIONS)]);
+    check(&bytes, HAS_INTEGRATIONS, VERSION);
     for folder in [env!("CARGO_MANIFEST_DIR").into(), env::temp_dir(), env::home_dir().unwrap()] {
         let folder = format!("{}/", folder.display());
         assert!(!bytes.windows(folder.len()).any(|found| found == folder.as_bytes()), "it names {folder}");
     }
     if env::var_os("WRITE_FIXTURE").is_some() && HAS_INTEGRATIONS {
-        let mut gzip = GzEncoder::new(fs::File::create(fixture_path()).unwrap(), Compression::best());
+        let mut gzip = GzEncoder::new(fs::File::create_new(fixture_path(VERSION)).unwrap(), Compression::best());
         gzip.write_all(&bytes).and_then(|()| gzip.try_finish()).unwrap();
     }
 }
 
-fn check(bytes: &[u8], has_integrations: bool, new_kinds: &[&str]) {
+fn check(bytes: &[u8], has_integrations: bool, version: usize) {
     let items = (0x01..=0x0d)
         .chain([0x10, 0x20])
         .chain(0x30..=0x3c)
         .chain(0x40..=0x41 + u8::from(has_integrations))
         .map(|tag| format!("item {tag:02x}"));
     let numbered = |what, last| (1..=last).map(move |number| format!("{what} {number}"));
+    let later_blobs = [7, 8, 13, 14, 15].into_iter().filter(|&blob| version > 1 && (blob != 7 || has_integrations));
     let all: BTreeSet<_> = items
         .chain(numbered("record", 3))
-        .chain(numbered("note", 7))
+        .chain(numbered("note", if version == 1 { 7 } else { 12 }))
         .chain(numbered("blob", 6))
         .chain(["blob 16".into()])
-        .chain(new_kinds.iter().map(|kind| kind.to_string()))
+        .chain(later_blobs.map(|blob| format!("blob {blob}")))
         .collect();
     assert_eq!(all.symmetric_difference(&Parts::of(bytes).kinds).collect::<Vec<_>>(), [""; 0]);
 
-    fs::write("v1.rec", bytes).unwrap();
-    let profile = Profile::recover("v1.rec").unwrap();
+    fs::write("stored.rec", bytes).unwrap();
+    let profile = Profile::recover("stored.rec").unwrap();
     let (file, stats) = (read(&profile), profile.stats());
     assert!(stats.kept() == stats.recorded() && stats.damaged_chunks() == 0, "{stats:?}");
     assert!(stats.deferred() == 1 && stats.cut_fields() == 1, "{stats:?}");
@@ -90,6 +90,11 @@ fn check(bytes: &[u8], has_integrations: bool, new_kinds: &[&str]) {
     assert!(data("task")["polls"] == 1 && file.marker("pending").phase == Phase::Start);
     if has_integrations {
         assert!(data("Mutex wait")["holder_tid"] == main.tid && !main.allocations.is_empty());
+    }
+    if version > 1 {
+        assert!(file.thread("parked").samples.last().unwrap().stack.has("[blocked]"));
+        let doubted = main.samples.iter().filter(|sample| sample.stack.has("[running, not sampled]"));
+        assert!(doubted.map(|sample| sample.weight).sum::<f64>() > 150.0);
     }
     assert!(!file.extra_section("Sampler").is_empty());
     assert!(profile.warnings().iter().any(|warning| warning.contains("SIGURG")));
