@@ -42,6 +42,8 @@ pub(crate) struct Cursor {
     pub(crate) shared_frames: Cell<usize>,
     /// A hash of the labels of the chunk's last stack; 0 for none.
     pub(crate) labels: Cell<u64>,
+    /// When the writer moved to the chunk. The chunk's first record may be dated earlier, as the sampler's are.
+    pub(crate) moved: Cell<u64>,
 }
 
 impl Cursor {

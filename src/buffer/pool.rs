@@ -130,12 +130,6 @@ impl Pool {
         self.deal(class)
     }
 
-    /// When the caller's chunk was opened.
-    #[inline(always)]
-    pub(crate) fn opening_time(&self, chunk: usize) -> u64 {
-        self.word(chunk + 8).load(Relaxed)
-    }
-
     /// `newest` is the time of the chunk's last record.
     pub(crate) fn release_chunk(&self, offset: usize, newest: u64) {
         let block = self.geometry.block_of(offset);

@@ -195,7 +195,7 @@ impl Recorder {
 
 /// Leaves the header as it is, but may empty the blocks.
 fn take_profile(closed: &mut Closed) -> Result<Profile, Error> {
-    closed.take_contents().and_then(|contents| own_profile(contents, None)).map_err(no_room_for_copy)
+    own_profile(closed.take_contents(), None).map_err(no_room_for_copy)
 }
 
 fn no_room_for_copy(error: OutOfMemory) -> Error {
@@ -224,17 +224,20 @@ pub(super) fn copy(session: &Session) -> Result<Profile, Error> {
         let contents = Contents::of(&session.pool).map_err(no_room_for_copy)?;
         // If we were held up, the writers may have overwritten all that we came for.
         if contents.horizon < until || retries.next().is_none() {
-            return own_profile(contents, Some(until)).map_err(no_room_for_copy);
+            return own_profile(Ok(contents), Some(until)).map_err(no_room_for_copy);
         }
     }
 }
 
-fn own_profile(contents: Contents, until: Option<u64>) -> Result<Profile, OutOfMemory> {
-    let profile = Profile::new(contents, until);
+/// At the end of a recording, this lets go of its libraries' files even if there is no profile to give them to.
+fn own_profile(contents: Result<Contents, OutOfMemory>, until: Option<u64>) -> Result<Profile, OutOfMemory> {
+    #[cfg(not(portable))]
+    let files = crate::stack::modules::anchored_files(until.is_none());
+    let profile = Profile::new(contents?, until);
     #[cfg(portable)]
     let profile = profile.map(|profile| profile.with_loader(super::portable::loader()));
     #[cfg(not(portable))]
-    let profile = profile.map(|profile| profile.with_own_files(crate::stack::modules::anchored_files(until.is_none())));
+    let profile = profile.map(|profile| profile.with_own_files(files));
     profile
 }
 

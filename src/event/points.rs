@@ -13,9 +13,9 @@ use super::eviction::evict_for_cell;
 use super::marker::event;
 use super::record::{HEAD, Record};
 use super::{Site, SiteKind, Value};
+use crate::buffer::Counts;
 use crate::buffer::cells::{Cell, blob};
 use crate::buffer::wire::{self, Writer, kind, tag};
-use crate::buffer::{Counts, Pool};
 use crate::os::clock;
 use crate::sync::MAIN_LANE;
 use crate::sync::atomic::Ordering::{Relaxed, Release};
@@ -151,7 +151,7 @@ fn write(entry: &Entry, source: Source, values: &[Value]) -> Option<()> {
     let level =
         pool.level(key).or_else(|| add_level(entry, source, key, name.is_some(), (now, &record.bytes()[HEAD..])));
     if let Some(level) = level
-        && needs_checkpoint(pool, entry.lane, level)
+        && needs_checkpoint(entry.lane, level)
     {
         write_checkpoint(&mut record, key, level)?;
     }
@@ -184,8 +184,8 @@ fn add_level<'a>(
 
 /// Whether the level's last point may lie in an earlier chunk than the lane's present one.
 #[inline(always)]
-fn needs_checkpoint(pool: &Pool, lane: &Lane, level: &Cell) -> bool {
-    lane.cursor.holding().is_none_or(|(chunk, _)| level.changed().load(Relaxed) <= pool.opening_time(chunk))
+fn needs_checkpoint(lane: &Lane, level: &Cell) -> bool {
+    level.changed().load(Relaxed) <= lane.cursor.moved.get()
 }
 
 #[cfg_attr(not(unoptimized), inline(always))]

@@ -144,5 +144,7 @@ fn change_chunk(entry: &Entry, time: u64, room: usize, carry: usize) -> Option<(
     if session.pool.take_pressure() || advanced.is_none() {
         evict_idle_writers(session);
     }
-    advanced.or_else(advance).map(|()| cursor.spare())
+    advanced.or_else(advance)?;
+    cursor.moved.set(clock::now());
+    Some(cursor.spare())
 }

@@ -17,6 +17,7 @@ const SECTION_HEADER: u64 = 64;
 const LOADED: u32 = 1;
 const EXECUTABLE: u32 = 1;
 const WRITABLE: u32 = 2;
+const READABLE: u32 = 4;
 /// Ends the bytes of a fingerprint.
 const MAGIC: [u8; 2] = *b"FP";
 
@@ -35,7 +36,7 @@ impl Fingerprint {
     /// `read` takes offsets in the file.
     pub(crate) fn of_file(read: Read) -> Option<Self> {
         let header: [u8; HEADER] = bytes_at(0, read)?;
-        let mut fingerprint = Self::of_segments(None, read)?;
+        let mut fingerprint = Self::of_segments(None, number(&header[32..40]), number(&header[56..58]), read)?;
         let (table, sections) = (number(&header[40..48]), number(&header[60..62]));
         let end = table.checked_add(sections * SECTION_HEADER)?;
         let mut tail = Crc::new();
@@ -44,15 +45,13 @@ impl Fingerprint {
         Some(fingerprint)
     }
 
-    /// For a file that can be seen only as it is loaded at `start`. `read` takes addresses.
-    pub(crate) fn of_loaded(start: u64, read: Read) -> Option<Self> {
-        Self::of_segments(Some(start), read)
+    /// For a file that can be seen only as it is loaded at `start`, where its ELF header need not be. The loader has
+    /// `count` segment headers at `table`. `read` takes addresses.
+    pub(crate) fn of_loaded(start: u64, table: u64, count: u16, read: Read) -> Option<Self> {
+        Self::of_segments(Some(start), table, count.into(), read)
     }
 
-    fn of_segments(loaded_at: Option<u64>, read: Read) -> Option<Self> {
-        let start = loaded_at.unwrap_or(0);
-        let header: [u8; HEADER] = bytes_at(start, read)?;
-        let (table, count) = (start.checked_add(number(&header[32..40]))?, number(&header[56..58]));
+    fn of_segments(loaded_at: Option<u64>, table: u64, count: u64, read: Read) -> Option<Self> {
         let (mut code, mut constants, mut first_address) = (Crc::new(), Crc::new(), None);
         for index in 0..count {
             let segment: [u8; SEGMENT_HEADER as usize] = bytes_at(table.checked_add(index * SEGMENT_HEADER)?, read)?;
@@ -62,8 +61,8 @@ impl Fingerprint {
                 continue;
             }
             let distance = address.checked_sub(*first_address.get_or_insert(address))?;
-            if flags & WRITABLE == 0 {
-                let position = if loaded_at.is_some() { start.checked_add(distance)? } else { offset };
+            if flags & (READABLE | WRITABLE) == READABLE {
+                let position = loaded_at.map_or(Some(offset), |start| start.checked_add(distance))?;
                 // Stripping rewrites the headers, with which the first segment begins.
                 let headers = if offset == 0 { HEADER as u64 + count * SEGMENT_HEADER } else { 0 };
                 let sum = if flags & EXECUTABLE != 0 { &mut code } else { &mut constants };

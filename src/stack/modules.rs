@@ -38,19 +38,26 @@ pub(crate) struct Permanent {
 static PERMANENT: OnceLock<Vec<Permanent>> = OnceLock::new();
 
 pub(super) fn add_permanent() {
-    let describe = |(object, path)| {
+    let describe = |(object, path): (Object, Vec<u8>)| {
         // SAFETY: the headers of a permanent module, and what they point to, stay mapped.
         let read = &mut |address: u64, out: &mut [u8]| unsafe { loader::read_in_place(address, out) };
         let image = Image::read(&object, read)?;
         // SAFETY: it is never unloaded.
         let anchor = image.build_id.is_none().then(|| unsafe { Anchor::of_loaded(image.addresses.start) }).flatten();
-        Some(Permanent { id: image.id(anchor.as_ref(), read)?, image, path })
+        Some(Permanent { id: image.id(object.headers, anchor.as_ref(), read)?, image, path })
     };
     let _ = PERMANENT.set(loader::permanent_objects().into_iter().filter_map(describe).collect());
 }
 
 pub(crate) fn permanent() -> &'static [Permanent] {
     PERMANENT.get().map_or(&[], Vec::as_slice)
+}
+
+/// The file of the permanent module that has this id. Takes no lock.
+pub(crate) fn permanent_file(id: &[u8]) -> Option<Anchor> {
+    let module = permanent().iter().find(|module| module.id.bytes() == id)?;
+    // SAFETY: it is never unloaded.
+    unsafe { Anchor::of_loaded(module.image.addresses.start) }
 }
 
 const PATH_LIMIT: usize = 984;
@@ -199,7 +206,7 @@ fn anchor<M: Memory>(image: &Image) -> Option<Anchor> {
 fn identify<M: Memory>(object: &Object, image: &Image, memory: &mut M) -> Option<usize> {
     let read = &mut |address: u64, out: &mut [u8]| memory.copy(address, out);
     let file = if image.build_id.is_none() { anchor::<M>(image) } else { None };
-    let id = image.id(file.as_ref(), read)?;
+    let id = image.id(object.headers, file.as_ref(), read)?;
     if let Some(index) = index_of(id) {
         return Some(index);
     }

@@ -17,6 +17,7 @@ pub fn tests() -> Vec<support::Test> {
     support::tests![
         one_that_is_deleted_before_the_start_keeps_its_names_without_privileges,
         one_that_came_with_the_program_keeps_its_names,
+        one_whose_headers_are_not_loaded_keeps_its_names,
         one_that_is_unloaded_and_replaced_keeps_its_names,
         one_from_a_memfd_keeps_its_names,
         names_outlast_a_chroot,
@@ -81,6 +82,27 @@ fn one_that_came_with_the_program_keeps_its_names() {
         plugin("new", flags);
         Child::scenario(scenario).env("LD_PRELOAD", plugin("old", flags)).run().assert_success();
     }
+}
+
+fn one_whose_headers_are_not_loaded_keeps_its_names() {
+    let scenario = || {
+        let library = Library::open(Path::new(&env::var_os("LD_PRELOAD").unwrap()));
+        assert_named(&record_calls(|enter| enter(&library)), &["headless"]);
+    };
+    // Where an ELF header would tell the place of the other headers, the first section has a number far too large.
+    let script =
+        "PHDRS { code PT_LOAD; data PT_LOAD; dynamic PT_DYNAMIC; index PT_GNU_EH_FRAME; stack PT_GNU_STACK FLAGS(6); }
+        SECTIONS {
+            .padding 0x10000 : { FILL(0x11111111) BYTE(0x11) . += 63; } :code
+            .text : { *(.text*) } :code
+            .eh_frame_hdr : { *(.eh_frame_hdr) } :code :index
+            .eh_frame : { *(.eh_frame) } :code
+            .dynamic ALIGN(0x10000) : { *(.dynamic) } :data :dynamic
+            .data : { *(.data*) } :data
+        }";
+    fs::write("headless.ld", script).unwrap();
+    let path = plugin("headless", &[NO_ID, "-nostartfiles", "-Wl,-T,headless.ld"]);
+    Child::scenario(scenario).env("LD_PRELOAD", path).run().assert_success();
 }
 
 fn one_that_is_unloaded_and_replaced_keeps_its_names() {

@@ -100,13 +100,14 @@ impl Image {
 
     /// Without a build id this reads all of the code, and takes a few KiB of stack. It prefers the file itself, which
     /// has the symbols too and none of a debugger's breakpoints.
-    pub(crate) fn id(&self, file: Option<&Anchor>, read: Read) -> Option<FileId> {
+    pub(crate) fn id(&self, headers: Headers, file: Option<&Anchor>, read: Read) -> Option<FileId> {
         if self.build_id.is_some() {
             return self.build_id;
         }
         let of_file =
             file.and_then(Anchor::view).and_then(|view| Fingerprint::of_file(&mut |at, out| view.read_at(at, out)));
-        let fingerprint = of_file.or_else(|| Fingerprint::of_loaded(self.addresses.start, read))?;
+        let fingerprint =
+            of_file.or_else(|| Fingerprint::of_loaded(self.addresses.start, headers.address, headers.count, read))?;
         let mut id = FileId { len: 16, ..FileId::default() };
         id.bytes[..16].copy_from_slice(&fingerprint.to_bytes());
         Some(id)

@@ -136,15 +136,29 @@ impl FileView {
         unsafe { std::slice::from_raw_parts(self.0.start as *const u8, self.0.len) }
     }
 
+    /// Reads the whole file in. One that has been deleted from a network's file system is gone although it is mapped,
+    /// and touching a page of it would raise `SIGBUS`.
+    pub(crate) fn can_be_read(&self) -> bool {
+        populate(self.bytes())
+    }
+
     pub(crate) fn read_at(&self, offset: u64, out: &mut [u8]) -> bool {
         let bytes = self.bytes().get(offset as usize..).and_then(|rest| rest.get(..out.len()));
-        bytes.map(|bytes| out.copy_from_slice(bytes)).is_some()
+        bytes.filter(|bytes| populate(bytes)).map(|bytes| out.copy_from_slice(bytes)).is_some()
     }
 
     /// As [`path_of_mapping`].
     pub(crate) fn path<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
         path_of_mapping(self.0.start as u64..(self.0.start + self.0.len) as u64, buffer)
     }
+}
+
+/// Has the kernel read the pages in, so that a failure is an error and not a fault.
+fn populate(bytes: &[u8]) -> bool {
+    let lead = bytes.as_ptr().addr() % page_size();
+    let arguments = [bytes.as_ptr().addr() - lead, lead + bytes.len(), libc::MADV_POPULATE_READ as usize];
+    // SAFETY: the advice changes no contents.
+    unsafe { syscall(libc::SYS_madvise, arguments) }.is_ok()
 }
 
 /// Where the file of a mapping is now, or was last. `addresses` must be those of the whole mapping.
@@ -163,4 +177,24 @@ pub(crate) fn path_of_mapping(addresses: Range<u64>, buffer: &mut [u8]) -> Optio
 /// The kernel adds a word to the path of a file that has been deleted or replaced.
 pub(crate) fn without_deleted(path: &[u8]) -> &[u8] {
     path.strip_suffix(b" (deleted)").unwrap_or(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsRawFd;
+
+    use super::*;
+    use crate::os::memory::Mapping;
+
+    #[test]
+    fn pages_that_their_file_has_lost_are_an_error_and_no_fault() {
+        let (file, page) = (tempfile::tempfile().unwrap(), page_size());
+        file.set_len(2 * page as u64).unwrap();
+        let start = Mapping::shared(file.as_raw_fd(), 2 * page).unwrap().leak().expose_provenance();
+        let view = FileView(Pages { start, len: 2 * page });
+        assert!(view.can_be_read());
+        file.set_len(page as u64).unwrap();
+        assert!(view.read_at(page as u64 - 8, &mut [0; 8]));
+        assert!(!view.read_at(page as u64 - 7, &mut [0; 8]) && !view.can_be_read());
+    }
 }

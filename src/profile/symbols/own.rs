@@ -7,7 +7,10 @@ use std::sync::Arc;
 use super::Binary;
 use super::elf::Elf;
 #[cfg(not(portable))]
-use crate::os::{file_view::Anchor, loader};
+use crate::os::{
+    file_view::{Anchor, FileView},
+    loader,
+};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct OwnFile {
@@ -23,13 +26,17 @@ impl OwnFile {
     }
 
     pub(super) fn still_loaded(&self, binary: &Binary) -> Option<Elf> {
+        // The loader's lock is the last resort, since a thread that is ending the program may hold it.
+        if let Some(anchor) = crate::stack::modules::permanent_file(&binary.id) {
+            return open(&anchor, binary);
+        }
         loader::anchors_of(binary.has_build_id.then_some(&binary.id)).iter().find_map(|anchor| open(anchor, binary))
     }
 }
 
 #[cfg(not(portable))]
 fn open(anchor: &Anchor, binary: &Binary) -> Option<Elf> {
-    let view = anchor.view()?;
+    let view = anchor.view().filter(FileView::can_be_read)?;
     // If the file has been moved, its debug files may have gone along.
     let path = view.path(&mut [0; 4096]).map_or_else(|| binary.path.clone(), super::path_from);
     Elf::in_memory(&path, view.into()).ok().filter(|elf| elf.is_build_of(binary))
