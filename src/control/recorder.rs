@@ -237,7 +237,7 @@ fn own_profile(contents: Result<Contents, OutOfMemory>, until: Option<u64>) -> R
     #[cfg(portable)]
     let profile = profile.map(|profile| profile.with_loader(super::portable::loader()));
     #[cfg(not(portable))]
-    let profile = profile.map(|profile| profile.with_own_files(files));
+    let profile = profile.map(|profile| profile.with_own_files(files, crate::stack::modules::loaded_files));
     profile
 }
 

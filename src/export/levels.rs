@@ -61,7 +61,8 @@ impl Known {
 
 /// Each level that is older than the profile, with a point that names its graph. The one that changed last comes last.
 pub(super) fn at_start<'a>(profile: &'a Profile, budget: &Budget) -> impl Iterator<Item = (Point<'a>, f64)> {
-    let (clock, start) = (profile.clock(), profile.index().start);
+    // If the clock has stepped back, the profile holds points from before its start, which must not count twice.
+    let (clock, start) = (profile.clock(), profile.index().after);
     let older = || profile.catalog.levels.iter().filter(|level| clock.ns(level.blob.stamp) <= start);
     let mut known = Known { start, by_key: FxHashMap::default() };
     for level in older() {

@@ -62,7 +62,7 @@ pub(crate) struct Index {
     /// The first time that anything names.
     pub(crate) earliest: Ns,
     /// Records must be later than this,
-    after: Ns,
+    pub(crate) after: Ns,
     /// and must have begun by this.
     pub(crate) until: u64,
 }

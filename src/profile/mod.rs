@@ -51,10 +51,14 @@ impl Profile {
 
     /// For a recording of this process's, with the ids and files of libraries that may be gone by the time of saving.
     #[cfg(not(portable))]
-    pub(crate) fn with_own_files(mut self, mut files: Vec<(Vec<u8>, crate::os::file_view::Anchor)>) -> Self {
+    pub(crate) fn with_own_files(
+        mut self,
+        mut files: Vec<(Vec<u8>, crate::os::file_view::Anchor)>,
+        find_loaded: symbols::FindLoaded,
+    ) -> Self {
         for binary in self.catalog.modules.iter_mut().map(|module| &mut module.binary) {
             let anchor = files.iter().position(|(id, _)| *id == binary.id).map(|at| files.swap_remove(at).1.into());
-            binary.own = Some(symbols::OwnFile { anchor });
+            binary.own = Some(symbols::OwnFile { anchor, find_loaded });
         }
         self
     }

@@ -53,11 +53,14 @@ pub(crate) fn permanent() -> &'static [Permanent] {
     PERMANENT.get().map_or(&[], Vec::as_slice)
 }
 
-/// The file of the permanent module that has this id. Takes no lock.
-pub(crate) fn permanent_file(id: &[u8]) -> Option<Anchor> {
-    let module = permanent().iter().find(|module| module.id.bytes() == id)?;
-    // SAFETY: it is never unloaded.
-    unsafe { Anchor::of_loaded(module.image.addresses.start) }
+/// The loaded files that may have this id. Not for the recording path.
+pub(crate) fn loaded_files(id: &[u8], is_build_id: bool) -> Vec<Anchor> {
+    match permanent().iter().find(|module| module.id.bytes() == id) {
+        // SAFETY: it is never unloaded.
+        Some(module) => Vec::from_iter(unsafe { Anchor::of_loaded(module.image.addresses.start) }),
+        // The loader's lock is the last resort, since a thread that is ending the program may hold it.
+        None => loader::anchors_of(is_build_id.then_some(id)),
+    }
 }
 
 const PATH_LIMIT: usize = 984;

@@ -32,6 +32,8 @@ use elf::Elf;
 #[cfg(feature = "open")]
 pub(crate) use elf::open_regular;
 use entries::SourceName;
+#[cfg(not(portable))]
+pub(crate) use own::FindLoaded;
 pub(crate) use own::OwnFile;
 use search::Files;
 use table::SymbolTable;

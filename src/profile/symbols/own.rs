@@ -7,16 +7,19 @@ use std::sync::Arc;
 use super::Binary;
 use super::elf::Elf;
 #[cfg(not(portable))]
-use crate::os::{
-    file_view::{Anchor, FileView},
-    loader,
-};
+use crate::os::file_view::{Anchor, FileView};
 
-#[derive(Clone, Debug, Default)]
+/// Finds the loaded files that may have an id, and is told whether that is a build id.
+#[cfg(not(portable))]
+pub(crate) type FindLoaded = fn(&[u8], bool) -> Vec<Anchor>;
+
+#[derive(Clone, Debug)]
 pub(crate) struct OwnFile {
     /// For a library that may have been unloaded since.
     #[cfg(not(portable))]
     pub anchor: Option<Arc<Anchor>>,
+    #[cfg(not(portable))]
+    pub find_loaded: FindLoaded,
 }
 
 #[cfg(not(portable))]
@@ -26,11 +29,7 @@ impl OwnFile {
     }
 
     pub(super) fn still_loaded(&self, binary: &Binary) -> Option<Elf> {
-        // The loader's lock is the last resort, since a thread that is ending the program may hold it.
-        if let Some(anchor) = crate::stack::modules::permanent_file(&binary.id) {
-            return open(&anchor, binary);
-        }
-        loader::anchors_of(binary.has_build_id.then_some(&binary.id)).iter().find_map(|anchor| open(anchor, binary))
+        (self.find_loaded)(&binary.id, binary.has_build_id).iter().find_map(|anchor| open(anchor, binary))
     }
 }
 
