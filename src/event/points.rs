@@ -73,7 +73,7 @@ fn write_quickly(site: &Site, name: Option<&str>, number: &Value) -> Option<()> 
             // SAFETY: the lane is held, and its lease is current.
             let pool = &unsafe { session_of(lane) }.pool;
             let source = Source::of_site(site, index);
-            let level = pool.level(source.key(lane, name)).filter(|level| !needs_checkpoint(pool, lane, level))?;
+            let level = pool.level(source.key(lane, name)).filter(|level| !needs_checkpoint(lane, level))?;
             let name_len = name.map_or(0, |name| 3 + name.len());
             let (start, room) = lane.cursor.spare();
             if room < HEAD + name_len + 9 {

@@ -35,7 +35,7 @@ pub(crate) struct Fingerprint {
 impl Fingerprint {
     /// `read` takes offsets in the file.
     pub(crate) fn of_file(read: Read) -> Option<Self> {
-        let header: [u8; HEADER] = bytes_at(0, read)?;
+        let header = bytes_at::<HEADER>(0, read).filter(|header| header.starts_with(b"\x7fELF"))?;
         let mut fingerprint = Self::of_segments(None, number(&header[32..40]), number(&header[56..58]), read)?;
         let (table, sections) = (number(&header[40..48]), number(&header[60..62]));
         let end = table.checked_add(sections * SECTION_HEADER)?;

@@ -90,8 +90,8 @@ fn one_whose_headers_are_not_loaded_keeps_its_names() {
         assert_named(&record_calls(|enter| enter(&library)), &["headless"]);
     };
     // Where an ELF header would tell the place of the other headers, the first section has a number far too large.
-    let script =
-        "PHDRS { code PT_LOAD; data PT_LOAD; dynamic PT_DYNAMIC; index PT_GNU_EH_FRAME; stack PT_GNU_STACK FLAGS(6); }
+    let script = "
+        PHDRS { code PT_LOAD; data PT_LOAD; dynamic PT_DYNAMIC; index PT_GNU_EH_FRAME; stack PT_GNU_STACK FLAGS(6); }
         SECTIONS {
             .padding 0x10000 : { FILL(0x11111111) BYTE(0x11) . += 63; } :code
             .text : { *(.text*) } :code
@@ -100,8 +100,9 @@ fn one_whose_headers_are_not_loaded_keeps_its_names() {
             .dynamic ALIGN(0x10000) : { *(.dynamic) } :data :dynamic
             .data : { *(.data*) } :data
         }";
-    fs::write("headless.ld", script).unwrap();
-    let path = plugin("headless", &[NO_ID, "-nostartfiles", "-Wl,-T,headless.ld"]);
+    let script_path = std::path::absolute("headless.ld").unwrap();
+    fs::write(&script_path, script).unwrap();
+    let path = plugin("headless", &[NO_ID, "-nostartfiles", &format!("-Wl,-T,{}", script_path.display())]);
     Child::scenario(scenario).env("LD_PRELOAD", path).run().assert_success();
 }
 
