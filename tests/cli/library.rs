@@ -150,14 +150,17 @@ fn samples_lead_to_their_count_and_the_programs_own_waits() {
         thread::sleep(std::time::Duration::from_millis(100));
         black_box(());
     }
-    profiler::start(Config::default()).unwrap();
-    // A snapshot waits for the sampler, which so finds this thread blocked in the profiler.
-    (0..20).for_each(|_| drop(profiler::snapshot().unwrap()));
-    nap();
-    let profile = profiler::stop().unwrap();
-    profile.save("p.json").unwrap();
-    let report = json("report p.json");
-    assert_eq!(report["samples"], profile.stats().samples());
+    let program = || {
+        profiler::start(Config::default().output("p.json")).unwrap();
+        // A snapshot waits for the sampler, which so finds this thread blocked in the profiler. The exit does too.
+        (0..20).for_each(|_| drop(profiler::snapshot().unwrap()));
+        nap();
+        let snapshot = profiler::snapshot().unwrap();
+        snapshot.save("snapshot.json").unwrap();
+        assert_eq!(json("report snapshot.json")["samples"], snapshot.stats().samples());
+    };
+    let ending = Child::scenario(program).run();
+    let report = json(&format!("report {}", ending.assert_success().dir().join("p.json").display()));
     assert_eq!(columns(&report["waits"], &["function"]).to_string().matches("profiler::").count(), 0, "{report:#}");
     assert!(report["waits"][0]["function"].as_str().unwrap().ends_with("::nap"), "{report:#}");
 }

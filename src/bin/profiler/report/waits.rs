@@ -9,7 +9,8 @@ use crate::names::{is_standard, last_segment};
 use crate::samples::{self, BLOCKED, Time, UNSEEN_WAIT, off_cpu_label};
 use crate::terminal::{Page, duration};
 
-const OUR_SAMPLER: &str = "profiler::sampler::";
+/// The modules in which the profiler waits for its own threads.
+const OUR_WAITERS: [&str; 2] = ["profiler::sampler::", "profiler::control::"];
 
 #[derive(Serialize)]
 pub struct Wait<'a> {
@@ -71,8 +72,12 @@ fn runs(document: &Document, thread: &Thread) -> Vec<Run> {
 /// `None` for time that is not known to be one wait, and for the profiler's own waits as it starts, stops or copies.
 fn place<'a>(document: &'a Document, stack: u32) -> Option<(&'a str, Option<&'a str>)> {
     let code = || document.shared.walk(stack).filter(|frame| frame.address.is_some());
+    // They also call the program's hooks and handlers, whose waits are the program's.
+    let mut ours = code().take_while(|frame| is_standard(document, frame) || frame.function.contains("profiler::"));
+    if ours.any(|frame| OUR_WAITERS.iter().any(|module| frame.function.contains(module))) {
+        return None;
+    }
     match code().find(|frame| !is_standard(document, frame)) {
-        Some(_) if code().any(|frame| frame.function.contains(OUR_SAMPLER)) => None,
         Some(own) => {
             let call = code().take_while(|frame| is_standard(document, frame)).last();
             Some((own.function, call.map(|call| call.function)))
