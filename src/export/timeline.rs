@@ -62,7 +62,8 @@ impl Observed {
                 on_cpu += account.slice.on_cpu as Ns;
                 on_cpu >= scaled_over
             });
-            let (group, rest) = accounts.split_at(len.map_or(accounts.len(), |last| last + 1));
+            let len = len.map_or(accounts.len(), |last| with_long_call(accounts, last + 1, running));
+            let (group, rest) = accounts.split_at(len);
             accounts = rest;
             layout.add_group(group, take_until(&mut running, group[group.len() - 1].end));
         }
@@ -71,6 +72,24 @@ impl Observed {
         layout.rows.retain(|row| row.weight != 0);
         layout.rows
     }
+}
+
+/// A long system call is sampled when it returns. If the first `len` accounts end within one, this adds the rest of it.
+fn with_long_call(accounts: &[Account], len: usize, samples: &[Running]) -> usize {
+    let Some(next) = samples.get(samples.partition_point(|sample| sample.time <= accounts[len - 1].end)) else {
+        return len;
+    };
+    let mut reaches_back = next.weight;
+    for (number, account) in accounts.iter().enumerate().skip(len) {
+        if account.end >= next.time {
+            return number + 1;
+        }
+        reaches_back -= account.slice.on_cpu as Ns;
+        if reaches_back <= 0 {
+            break;
+        }
+    }
+    len
 }
 
 fn take_until<'a>(samples: &mut &'a [Running], end: Ns) -> &'a [Running] {

@@ -2,8 +2,8 @@
 //!
 //! The perf clock fires only in user mode, and each of its samples stands for its period. The CPU timer fires on the
 //! kernel's ticks, in either mode, and its signal arrives where the thread returns to user mode. So beside the perf
-//! clock, a timer sample that follows time in the kernel stands for the CPU time that the perf clock has passed over,
-//! which charges that time to its caller. Alone, it stands for all CPU time since the last.
+//! clock, a timer sample stands for the ticks that have found the thread in the kernel, which charges that time to its
+//! caller. Alone, it stands for all CPU time since the last.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,6 +22,9 @@ const LATENESS: u64 = 100_000_000;
 
 /// The longest pause after slow samples. It is short enough for the next timer sample to stand for all of it.
 const LONGEST_PAUSE: u64 = LATENESS / 2;
+
+/// Over about this much time in the kernel, the samples make up for what its ticks have counted too much or too little.
+const EVENED_OVER: u64 = 32_000_000;
 
 /// The perf clock's. A little more than the interval, and by no simple fraction, so that its samples drift through any
 /// loop whose period is a round number.
@@ -103,13 +106,22 @@ fn timer_sample(slot: &Slot, interval: u64, now: u64) -> Option<Sample> {
     let system =
         timers::system_time(slot.tid()).map_or(0, |now| now.saturating_sub(state.system_time.fetch_max(now, Relaxed)));
     let cpu = timers::cpu_time(slot.tid())?;
-    let unclaimed = cpu.saturating_sub(state.cpu_time.load(Relaxed)).min(system + interval + LATENESS);
-    // System time is counted in ticks, which miss much of it on a busy CPU. So it only bounds the weight.
-    let weight = if state.has_perf_clock.load(Relaxed) { unclaimed.min(4 * system) } else { unclaimed };
-    state.cpu_time.store(cpu - (unclaimed - weight), Relaxed);
+    let claimed = state.cpu_time.load(Relaxed).max(cpu.saturating_sub(system + interval + LATENESS));
+    let weight = match state.has_perf_clock.load(Relaxed) {
+        true => kernel_weight(system, cpu as i64 - claimed as i64),
+        false => cpu.saturating_sub(claimed),
+    };
+    state.cpu_time.store(claimed + weight, Relaxed);
     let short_weight = if cpu < SHORT_THREAD { state.short_weight.load(Relaxed) } else { 0 };
     // A tick that preempts a thread signals it once it runs again, in the very place where it has waited.
     let away = now.saturating_sub(cpu);
     let was_away = away.saturating_sub(state.away.swap(away, Relaxed)) > interval;
     (weight != 0 || short_weight != 0 || was_away).then_some(Sample { cpu: 0, weight, short_weight, is_tick: true })
+}
+
+/// The ticks are a fair draw of the time in the kernel, but on a busy CPU they miss much of it. The `unclaimed` time is
+/// exact, but holds the end of whichever call came before. So that only corrects the ticks' count, and slowly.
+fn kernel_weight(system: u64, unclaimed: i64) -> u64 {
+    let (system, error) = (system as f64, unclaimed as f64 - system as f64);
+    (system + error * system / (system + EVENED_OVER as f64)) as u64
 }

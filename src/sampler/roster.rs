@@ -120,7 +120,8 @@ impl<'a> Roster<'a> {
         // A look costs a microsecond, so the more threads there are, the longer the idle ones are left alone.
         let count = self.watches.len() as u64;
         let longest_doze = (count * MS).clamp(4 * MS, 32 * MS).max(count * 64_000).max(self.sources.settings.period());
-        let look = Look { longest_doze, name_every: SECOND.max(count * 100 * MS), is_thorough };
+        let (name_every, are_dying_young) = (SECOND.max(count * 100 * MS), self.strangers.are_dying_young(now));
+        let look = Look { longest_doze, name_every, are_dying_young, is_thorough };
         let Self { sources, stack, past, strangers, probes, .. } = self;
         self.watches.retain_mut(|watch| {
             if sources.shared.orders.is_abandoned() {
@@ -132,7 +133,9 @@ impl<'a> Roster<'a> {
                 probes.tell(watch, sources);
             }
             if is_gone {
-                strangers.note_end(watch.found, now);
+                if watch.is_short() {
+                    strangers.note_young_death(now);
+                }
                 past.retire(watch, sources);
             }
             !is_gone
@@ -181,7 +184,7 @@ impl<'a> Roster<'a> {
     }
 
     fn adopt(&mut self, now: u64, probation: u64) {
-        if self.listed != Some(now) || self.sources.shared.orders.is_abandoned() {
+        if self.sources.shared.orders.is_abandoned() {
             return;
         }
         let Self { sources, watches, strangers, .. } = self;

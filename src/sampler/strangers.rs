@@ -16,9 +16,9 @@ use crate::os::procfs::TaskFile;
 use crate::os::{signal, thread, timers};
 use crate::thread::{Slot, registry};
 
-/// A thread that ends within this time of being found has died young.
-const YOUNG: u64 = 8_000_000;
-/// For how long after that more are expected to.
+/// The longest that a thread has to last before it gets a watch.
+const LONGEST_PROBATION: u64 = 8_000_000;
+/// A thread *dies young* if it ends with little CPU time. For this long after that, more are expected to.
 const CHURN: u64 = 2_000_000_000;
 /// How many get a timer for one tick. Each takes some 20 µs, and the tick does not wait.
 const MOST_ARMED: usize = 4;
@@ -73,7 +73,7 @@ impl<'a> Strangers<'a> {
     /// Forgets those that have not been listed since the last call.
     pub(super) fn end_listing(&mut self, now: u64) {
         if self.all.iter().any(|stranger| !stranger.is_listed) {
-            self.note_end(now, now);
+            self.note_young_death(now);
         }
         self.all.retain_mut(|stranger| std::mem::take(&mut stranger.is_listed));
         self.all.sort_unstable_by_key(|stranger| stranger.tid);
@@ -84,11 +84,8 @@ impl<'a> Strangers<'a> {
         self.all.len()
     }
 
-    /// A thread that was found at `found` has ended, or was already ending.
-    pub(super) fn note_end(&mut self, found: u64, now: u64) {
-        if now.saturating_sub(found) < YOUNG {
-            self.churn_until = now + CHURN;
-        }
+    pub(super) fn note_young_death(&mut self, now: u64) {
+        self.churn_until = now + CHURN;
     }
 
     pub(super) fn are_dying_young(&self, now: u64) -> bool {
@@ -97,7 +94,7 @@ impl<'a> Strangers<'a> {
 
     /// Passes on those that should get a watch: all, or while threads die young, those that have lasted for `probation`.
     pub(super) fn hand_over(&mut self, now: u64, probation: u64, mut adopt: impl FnMut(Stranger) -> bool) {
-        let (probation, mut is_any_gone) = (if self.are_dying_young(now) { probation.min(YOUNG) } else { 0 }, false);
+        let (probation, mut is_any_gone) = (if self.are_dying_young(now) { probation.min(LONGEST_PROBATION) } else { 0 }, false);
         self.all.retain_mut(|stranger| {
             let is_ready = now - stranger.found >= probation;
             is_any_gone |= is_ready && !adopt(*stranger);
@@ -105,7 +102,7 @@ impl<'a> Strangers<'a> {
         });
         self.sorted = self.all.len();
         if is_any_gone {
-            self.note_end(now, now);
+            self.note_young_death(now);
         }
     }
 

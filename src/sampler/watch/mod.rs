@@ -34,7 +34,7 @@ pub(super) struct Watch<'a> {
     identity: Identity,
     is_ours: bool,
     /// When it was first listed.
-    pub(super) found: u64,
+    found: u64,
     /// When to look again.
     pub(super) due: u64,
     /// The last look: its time, in ticks too, the CPU clock, and what was seen.
@@ -74,6 +74,7 @@ pub(super) struct Look {
     /// The most that an idle thread may be left alone, and go without having its name read.
     pub(super) longest_doze: u64,
     pub(super) name_every: u64,
+    pub(super) are_dying_young: bool,
     /// Whether to leave nothing for later.
     pub(super) is_thorough: bool,
 }
@@ -84,7 +85,7 @@ pub(super) struct Gone;
 impl<'a> Watch<'a> {
     pub(super) fn new(stranger: Stranger, sources: &'a Sources) -> Option<Self> {
         let tid = stranger.tid;
-        let (slot, cpu) = (registry::watch(tid)?, timers::cpu_time(tid)?);
+        let (cpu, slot) = (timers::cpu_time(tid)?, registry::watch(tid)?);
         let (now, ticks) = (Totals { time: sources.stops.now(), ..Totals::default() }, clock::now());
         let samples = slot.sampling.samples.load(Relaxed);
         let mut watch = Self {
@@ -134,6 +135,10 @@ impl<'a> Watch<'a> {
 
     pub(super) fn add_clock_to(&self, sum: Clocks) -> Clocks {
         Clocks { all: sum.all + self.cpu, ours: sum.ours + if self.is_ours { self.cpu } else { 0 } }
+    }
+
+    pub(super) fn is_short(&self) -> bool {
+        self.cpu < SHORT_THREAD
     }
 
     pub(super) fn has_woken(&self) -> bool {
@@ -206,7 +211,9 @@ impl<'a> Watch<'a> {
 
         let is_blocked = matches!(self.seen, Seen::Blocked(_));
         let is_idle = is_blocked || self.seen == Seen::NotAsked || self.ledger.is_none();
-        let doze = if is_idle { ((now - self.active) / 4).min(look.longest_doze) } else { 0 };
+        // A thread takes the time since the last look with it when it ends, which must be little of a short life.
+        let patience = if look.are_dying_young { (now - self.found) / 32 } else { u64::MAX };
+        let doze = if is_idle { ((now - self.active) / 4).min(look.longest_doze).min(patience) } else { 0 };
         if is_blocked && self.ledger.is_some() && doze > sources.settings.period() {
             self.slot.let_doze();
         }
@@ -229,7 +236,7 @@ impl<'a> Watch<'a> {
         let was_sampled = self.ledger.is_some();
         self.close_ledger(sources);
         if was_sampled
-            && self.cpu < SHORT_THREAD
+            && self.is_short()
             && self.read_clocks(sources).is_err()
             && let Ok(entry) = Entry::enter(Purpose::Upkeep)
         {
