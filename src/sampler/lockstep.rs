@@ -106,6 +106,7 @@ pub(super) struct Pace {
     pub(super) since: u64,
     pub(super) samples: u64,
     pub(super) cpu: u64,
+    pub(super) ticked: u64,
 }
 
 impl Pace {

@@ -201,7 +201,8 @@ impl fmt::Display for Text<'_> {
             Warning::Unlisted => "some threads are not sampled: /proc/self/task cannot be listed",
             Warning::InStep => {
                 "a thread keeps step with the kernel's ticks, which alone sample it, so part of its CPU time has no \
-                 stacks: allow perf_event_open, or give its loop a period that is no simple fraction of a tick's"
+                 stacks: give its loop a period that is no simple fraction of a tick's, or allow perf_event_open if \
+                 that is refused"
             }
             Warning::Silent => "the sampler's thread did not answer for seconds, so samples are missing",
             Warning::Died => DIED,

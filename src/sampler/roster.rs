@@ -89,7 +89,12 @@ impl<'a> Roster<'a> {
             self.watches.iter_mut().for_each(|watch| watch.disarm(self.sources));
         }
         // A thread that has ended unnoticed hides a new one from the count, but only until its next look.
-        let is_unchanged = self.strangers.count() == 0 && self.tasks.count() == Some(self.watches.len() + 1);
+        let has_same_count = self.strangers.count() == 0 && self.tasks.count() == Some(self.watches.len() + 1);
+        if !has_same_count {
+            self.changed = now;
+        }
+        // Where threads follow each other closely, that would keep every tick from their beginnings.
+        let is_unchanged = has_same_count && (tick.is_none() || now - self.changed > SECOND / 10);
         // A tick does not come again, so its listing may be paid for afterwards.
         let is_listed = is_unchanged || now + if tick.is_some() { 4 * MS } else { 0 } >= self.next_listing;
         if is_unchanged {
@@ -98,10 +103,16 @@ impl<'a> Roster<'a> {
             self.list(now);
         }
         match tick.filter(|_| is_listed && self.strangers.are_dying_young(now)) {
-            Some(tick) => self.strangers.arm(tick, self.sources),
+            Some(tick) => self.strangers.arm(tick, now, self.sources),
             None if !self.strangers.are_dying_young(now) => self.strangers.disarm(self.sources),
             None => {}
         }
+    }
+
+    /// Whether this round's glance tells how long before a tick to wake. One that has threads to arm takes the longest,
+    /// so where those are rare, the others would make it late every time.
+    pub(super) fn sets_the_lead(&self, now: u64) -> bool {
+        self.strangers.count() != 0 || !self.strangers.are_dying_young(now)
     }
 
     pub(super) fn probe(&mut self, now: u64, tick: Option<Tick>) {
@@ -162,7 +173,6 @@ impl<'a> Roster<'a> {
     }
 
     fn list(&mut self, now: u64) {
-        self.changed = now;
         // Not the wall clock, or being preempted here would hide new threads for long.
         let spent = || timers::cpu_time(thread::tid()).unwrap_or(0);
         let (before, ours, mut has_room) = (spent(), thread::tid(), true);

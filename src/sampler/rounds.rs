@@ -46,7 +46,7 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
         } else {
             let (tick, is_thorough) = (schedule.tick(now), order != answered);
             roster.glance(now, tick, is_thorough);
-            if let Some(tick) = tick {
+            if let Some(tick) = tick.filter(|_| roster.sets_the_lead(now)) {
                 schedule.adapt(tick, sources.stops.now());
             }
             if tick.is_some() || schedule.is_on_time(now) {

@@ -4,6 +4,9 @@
 //! just before each tick, and gives some of the new ones a timer that fires once. Each such sample stands for a tick's
 //! worth of all their time. The threads themselves do nothing, so starting one costs what it did, and none makes a call
 //! that its sandbox may forbid.
+//!
+//! A thread that is born between the listing and the tick is missed, so no sample shows how threads begin. The youngest
+//! that are listed are the likeliest to be doing the same, and their samples stand for that time too.
 
 use std::ffi::c_int;
 
@@ -24,6 +27,8 @@ const CHURN: u64 = 2_000_000_000;
 const MOST_ARMED: usize = 4;
 /// How many ticks that the sampler has missed a sample may stand for, beside its own.
 const MOST_MISSED: u64 = 3;
+/// The CPU time after which most threads have unblocked their signals.
+const USUAL_BIRTH: u64 = 50_000;
 /// What each new finding leaves of the earlier ones.
 const FADING: f64 = 0.98;
 
@@ -94,7 +99,8 @@ impl<'a> Strangers<'a> {
 
     /// Passes on those that should get a watch: all, or while threads die young, those that have lasted for `probation`.
     pub(super) fn hand_over(&mut self, now: u64, probation: u64, mut adopt: impl FnMut(Stranger) -> bool) {
-        let (probation, mut is_any_gone) = (if self.are_dying_young(now) { probation.min(LONGEST_PROBATION) } else { 0 }, false);
+        let (probation, mut is_any_gone) =
+            (if self.are_dying_young(now) { probation.min(LONGEST_PROBATION) } else { 0 }, false);
         self.all.retain_mut(|stranger| {
             let is_ready = now - stranger.found >= probation;
             is_any_gone |= is_ready && !adopt(*stranger);
@@ -106,8 +112,8 @@ impl<'a> Strangers<'a> {
         }
     }
 
-    /// Has `tick` sample some of them. Call right after a listing.
-    pub(super) fn arm(&mut self, tick: Tick, sources: &'a Sources) {
+    /// Has `tick` sample some of them. Call right after a listing, which began at `listed`.
+    pub(super) fn arm(&mut self, tick: Tick, listed: u64, sources: &'a Sources) {
         self.disarm(sources);
         let Some(ours) = sources.signal.get() else { return };
         let count = self.all.len();
@@ -118,7 +124,9 @@ impl<'a> Strangers<'a> {
         }
         for number in 0..chosen {
             let Some(slot) = self.slot_if_safe((first + number) % count, ours, sources) else { continue };
-            let (serial, timer) = (slot.serial(), sources.arm_once(slot, time * count as u64 / chosen as u64));
+            let is_newborn = timers::cpu_time(slot.tid()).is_some_and(|cpu| cpu < USUAL_BIRTH + (tick.time - listed));
+            let weight = time * count as u64 / chosen as u64 * if is_newborn { 2 } else { 1 };
+            let (serial, timer) = (slot.serial(), sources.arm_once(slot, weight));
             self.armed[number] = timer.map(|_timer| Armed { slot, serial, _timer });
         }
         if sources.stops.now() < tick.time {

@@ -54,6 +54,11 @@ pub(crate) fn process_cpu_time() -> Option<u64> {
     read_clock_by_id(libc::CLOCK_PROCESS_CPUTIME_ID as usize).ok()
 }
 
+/// A thread's as the ticks have counted it: a whole tick for each that has found the thread running.
+pub(crate) fn ticked_time(tid: u32) -> Option<u64> {
+    read_clock(tid, Clock::Ticked).ok()
+}
+
 /// The part of a thread's that was spent in the kernel, to within a tick.
 pub(crate) fn system_time(tid: u32) -> Option<u64> {
     // In this order, a tick between the two cannot pass for system time.

@@ -114,7 +114,7 @@ impl<'a> Watch<'a> {
             ],
             booked_cpu: 0,
             samples_before: samples,
-            pace: Pace { since: ticks, samples, cpu },
+            pace: Pace { since: ticks, samples, cpu, ticked: 0 },
             probed: ticks,
             is_in_doubt: Cell::new(false),
         };

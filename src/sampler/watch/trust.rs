@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{MS, Watch};
 use crate::event::{Entry, Purpose};
+use crate::os::timers;
 use crate::sampler::ledger::Seen;
 use crate::sampler::lockstep::{Check, Pace};
 use crate::sampler::report::Warning;
@@ -36,7 +37,8 @@ impl Watch<'_> {
     }
 
     pub(super) fn restart_pace(&mut self) {
-        self.pace = Pace { since: self.looked.1, samples: self.slot.sampling.samples.load(Relaxed), cpu: self.cpu };
+        let (samples, ticked) = (self.slot.sampling.samples.load(Relaxed), timers::ticked_time(self.tid).unwrap_or(0));
+        self.pace = Pace { since: self.looked.1, samples, cpu: self.cpu, ticked };
     }
 
     /// With `is_urgent`, it gives a verdict on as much as there is.
@@ -46,7 +48,10 @@ impl Watch<'_> {
             return;
         }
         let samples = self.slot.sampling.samples.load(Relaxed).saturating_sub(self.pace.samples);
-        self.doubt_samples(Check::Pace, self.pace.since, Pace::doubt(expected, samples), sources);
+        // A long system call meets many ticks, and has one sample for all of them.
+        let ticked = timers::ticked_time(self.tid).unwrap_or(0).saturating_sub(self.pace.ticked);
+        let met = samples.max((ticked / sources.timer_spacing()).min(expected));
+        self.doubt_samples(Check::Pace, self.pace.since, Pace::doubt(expected, met), sources);
         if expected >= Pace::ENOUGH {
             self.restart_pace();
         }
