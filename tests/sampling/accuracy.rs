@@ -27,7 +27,15 @@ pub fn tests() -> Vec<Test> {
     }
     // Each with the number of spinning threads that share two CPUs with it.
     let all = in_every_setting![phases: 12, short_threads: 4, paced_busy_loop: 4, paced_sleeping_loop: 4];
-    all.map(|(name, body)| Test::new(module_path!(), name, body).limit_seconds(300).alone()).into()
+    let quiet: [(&str, fn()); _] = [
+        ("calls_in_turn", || check(calls_in_turn, true, 0)),
+        ("long_calls", || check(long_calls, true, 0)),
+        ("long_calls_without_perf", || check(long_calls, false, 0)),
+        ("a_thread_for_each_request", || check(a_thread_for_each_request, true, 0)),
+        ("rare_short_threads", || check(rare_short_threads, true, 0)),
+    ];
+    let test = |(name, body)| Test::new(module_path!(), name, body).limit_seconds(300).alone();
+    all.into_iter().chain(quiet).map(test).collect()
 }
 
 /// What a workload has measured of itself.
@@ -128,16 +136,93 @@ fn phases(length: u32) -> Truth {
     Truth { parts, counts: |_| true, tolerance: 5.0, is_in_step: false }
 }
 
+/// The CPU time of one system call, which fills `buffer`.
+#[inline(always)]
+fn fill_at_random(buffer: &mut [u8]) -> f64 {
+    let before = cpu_time();
+    // SAFETY: the buffer is writable for its length.
+    unsafe { libc::getrandom(buffer.as_mut_ptr().cast(), buffer.len(), 0) };
+    cpu_time() - before
+}
+
+#[inline(never)]
+fn one_call(buffer: &mut [u8]) -> f64 {
+    fill_at_random(buffer)
+}
+
+/// A buffer that takes about that many milliseconds to fill.
+fn buffer_for(time: f64) -> Vec<u8> {
+    let per_mebibyte = fill_at_random(&mut vec![1; 1 << 20]);
+    vec![1; (time / per_mebibyte * f64::from(1 << 20)) as usize]
+}
+
+/// Many short system calls and then a long one, each for about a tick.
+fn calls_in_turn(length: u32) -> Truth {
+    #[inline(never)]
+    fn many_calls(buffer: &mut [u8]) -> f64 {
+        buffer.chunks_mut(16 << 10).map(fill_at_random).sum()
+    }
+    let (mut buffer, mut parts) = (buffer_for(3.3), vec![("many_calls", 0.0), ("one_call", 0.0)]);
+    for _ in 0..100 * length {
+        parts[0].1 += many_calls(&mut buffer);
+        parts[1].1 += one_call(&mut buffer);
+    }
+    Truth { parts, counts: is_running, tolerance: 5.0, is_in_step: false }
+}
+
+fn long_calls(length: u32) -> Truth {
+    #[inline(never)]
+    fn compute() -> f64 {
+        spin(50.0)
+    }
+    let (mut buffer, mut parts) = (buffer_for(350.0), vec![("compute", 0.0), ("one_call", 0.0)]);
+    for _ in 0..2 * length {
+        parts[0].1 += compute();
+        parts[1].1 += one_call(&mut buffer);
+    }
+    Truth { parts, counts: is_running, tolerance: 5.0, is_in_step: false }
+}
+
+#[inline(never)]
+fn on_main() -> f64 {
+    repeat_for(0.5, || count_down(10_000))
+}
+
+#[inline(never)]
+fn on_worker() -> f64 {
+    repeat_for(0.5, || count_down(20_000))
+}
+
+/// Each thread works, waits as for a database, and works again.
+fn a_thread_for_each_request(length: u32) -> Truth {
+    #[inline(never)]
+    fn after_waiting() -> f64 {
+        thread::sleep(Duration::from_millis(9));
+        repeat_for(0.5, || count_down(10_001))
+    }
+    let mut parts = vec![("on_main", 0.0), ("on_worker", 0.0), ("after_waiting", 0.0)];
+    for _ in 0..150 * length {
+        parts[0].1 += on_main();
+        let (before, after) = thread::spawn(|| (on_worker(), after_waiting())).join().unwrap();
+        (parts[1].1, parts[2].1) = (parts[1].1 + before, parts[2].1 + after);
+    }
+    Truth { parts, counts: is_running, tolerance: 10.0, is_in_step: false }
+}
+
+/// Most ticks find no thread at all.
+fn rare_short_threads(length: u32) -> Truth {
+    let mut parts = vec![("on_main", 0.0), ("on_worker", 0.0)];
+    for _ in 0..200 * length {
+        parts[0].1 += on_main();
+        let worker = thread::spawn(on_worker);
+        thread::sleep(Duration::from_millis(7));
+        parts[1].1 += worker.join().unwrap();
+    }
+    Truth { parts, counts: is_running, tolerance: 10.0, is_in_step: false }
+}
+
 /// CPU time, half of it on threads that each run for half a millisecond.
 fn short_threads(length: u32) -> Truth {
-    #[inline(never)]
-    fn on_main() -> f64 {
-        repeat_for(0.5, || count_down(10_000))
-    }
-    #[inline(never)]
-    fn on_worker() -> f64 {
-        repeat_for(0.5, || count_down(20_000))
-    }
     let mut parts = vec![("on_main", 0.0), ("on_worker", 0.0)];
     for _ in 0..500 * length {
         parts[0].1 += on_main();
