@@ -10,7 +10,7 @@ use crate::buffer::budget::Budget;
 use crate::buffer::wire::{Balance, Slice};
 use crate::profile::{MAX_NS, Ns};
 
-/// With fewer short threads than this, each keeps its own samples.
+/// With fewer short threads than this, each that had a watch keeps its own samples.
 const MANY: usize = 32;
 /// Less than this is only what a few threads have used in ending, and gets no track.
 const LEAST: Ns = 10_000_000;
@@ -21,7 +21,7 @@ fn is_short(thread: &Observed) -> bool {
     thread.is_short || (thread.accounts.is_empty() && is_stranger())
 }
 
-/// Takes the short threads' samples, if there are many. `balances` are in order.
+/// Takes the short threads' samples, if there are many or if only those tell of their time. `balances` are in order.
 pub(super) fn pool(
     threads: &mut FxHashMap<u32, Observed>,
     balances: &[(Ns, Balance)],
@@ -33,10 +33,12 @@ pub(super) fn pool(
     let are_many =
         threads.values().filter(|thread| is_short(thread)).count() >= MANY && threads.values().any(has_ticks);
     let mut pool = Observed { is_pool: true, ..Observed::default() };
+    add_unseen_time(&mut pool.accounts, balances, start, budget);
+    let is_much_unseen = pool.on_cpu() >= LEAST;
     // CPU time to add to the pool's, or to take from it, by when it was used.
     let mut changes: Vec<(Ns, Ns)> = Vec::new();
     for thread in threads.values_mut() {
-        if are_many && is_short(thread) {
+        if is_short(thread) && (are_many || (is_much_unseen && thread.accounts.is_empty())) {
             thread.is_pooled = true;
             thread.accounts.iter().for_each(|one| budget.push(&mut changes, (one.end, one.slice.on_cpu as Ns)));
             for sample in std::mem::take(&mut thread.running).into_iter().filter(|sample| sample.short_weight != 0) {
@@ -52,7 +54,6 @@ pub(super) fn pool(
     budget.sort_by_key(&mut pool.running, |sample| (sample.time, sample.stack));
     budget.sort_by_key(&mut changes, |change| *change);
 
-    add_unseen_time(&mut pool.accounts, balances, start, budget);
     let (mut changes, mut owed) = (changes.into_iter().peekable(), 0);
     for (account, (_, balance)) in pool.accounts.iter_mut().zip(balances) {
         let due = std::iter::from_fn(|| changes.next_if(|change| change.0 <= account.end));
@@ -61,7 +62,7 @@ pub(super) fn pool(
         (account.slice.on_cpu, owed) = (on_cpu.max(0) as u64, on_cpu.min(0));
         account.unreachable = account.slice.on_cpu / 1000 * balance.deaf.min(1000);
     }
-    (are_many || pool.on_cpu() >= LEAST).then_some(pool)
+    (are_many || !pool.running.is_empty() || pool.on_cpu() >= LEAST).then_some(pool)
 }
 
 /// A total that a later one falls below was too high by that much, so each counts as the least from it on.

@@ -112,7 +112,7 @@ impl<'a> Roster<'a> {
     /// Whether this round's glance tells how long before a tick to wake. One that has threads to arm takes the longest,
     /// so where those are rare, the others would make it late every time.
     pub(super) fn sets_the_lead(&self, now: u64) -> bool {
-        self.strangers.count() != 0 || !self.strangers.are_dying_young(now)
+        self.strangers.is_any_armed() || !self.strangers.are_dying_young(now)
     }
 
     pub(super) fn probe(&mut self, now: u64, tick: Option<Tick>) {

@@ -100,10 +100,10 @@ impl Schedule {
     /// Call when the work that had to come before `tick` is done. About one round in eight is then late.
     pub(super) fn adapt(&mut self, tick: Tick, now: u64) {
         if now < tick.time {
-            self.lead -= MICROSECOND;
-        } else if now - tick.time < NEAR {
+            self.lead -= self.lead / 64;
+        } else if now - tick.time < 2 * NEAR {
             // Any later, and the sampler has waited for a CPU, which no lead would help.
-            self.lead += 7 * MICROSECOND;
+            self.lead += self.lead / 8;
         }
         self.lead = self.lead.clamp(20 * MICROSECOND, 600 * MICROSECOND);
     }

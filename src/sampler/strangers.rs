@@ -153,6 +153,10 @@ impl<'a> Strangers<'a> {
         sources.session.threads.admits_thread(&slot.identity_or_named(&stat.name)).then_some(slot)
     }
 
+    pub(super) fn is_any_armed(&self) -> bool {
+        self.armed.iter().any(Option::is_some)
+    }
+
     /// In thousandths.
     pub(super) fn deaf_share(&self) -> u64 {
         (1000.0 * self.tried[1] / (self.tried[0] + self.tried[1]).max(1.0)) as u64

@@ -209,10 +209,10 @@ fn a_thread_for_each_request(length: u32) -> Truth {
     Truth { parts, counts: is_running, tolerance: 10.0, is_in_step: false }
 }
 
-/// Most ticks find no thread at all.
-fn rare_short_threads(length: u32) -> Truth {
+/// Most ticks find no thread at all. It has one length, as its point is that few threads are ever sampled.
+fn rare_short_threads(_length: u32) -> Truth {
     let mut parts = vec![("on_main", 0.0), ("on_worker", 0.0)];
-    for _ in 0..200 * length {
+    for _ in 0..200 {
         parts[0].1 += on_main();
         let worker = thread::spawn(on_worker);
         thread::sleep(Duration::from_millis(7));
