@@ -16,6 +16,14 @@ const WORDS: usize = 64;
 /// The square of how many standard errors apart two counts must be. Each probe tries many words, several times.
 const SIGNIFICANT: f64 = 25.0;
 
+/// The kinds of reading. Those at a tick are spread over the moments around it, and where a loop passes from one
+/// function to the next just then, they look like a fair draw together. The earlier and the later half do not.
+const BETWEEN: usize = 0;
+const EARLY: usize = 1;
+const LATE: usize = 2;
+/// The nanoseconds by which each reading moves the line between the two halves.
+const STEP: i64 = 3000;
+
 /// What has given a verdict. The numbers are in recordings.
 pub(super) enum Check {
     Pace = 0,
@@ -26,29 +34,31 @@ pub(super) enum Check {
 struct Word {
     offset: usize,
     value: u64,
-    /// How often it was in its place: between ticks, and at them.
-    matches: [u32; 2],
+    /// How often it was in its place, by kind of reading.
+    matches: [u32; 3],
 }
 
 pub(super) struct Probe {
     start: u64,
     words: [Word; WORDS],
     len: usize,
-    /// Between ticks, and at them.
-    readings: [u32; 2],
+    readings: [u32; 3],
+    /// How long before its tick the median reading comes.
+    usual_lead: Option<i64>,
 }
 
 impl Probe {
-    /// It is done after this many readings of each kind.
+    /// It is done after this many readings at ticks, and as many between them.
     pub(super) const ENOUGH: u32 = 256;
 
     /// Takes the addresses that are on a stack now, from `sp` up.
     pub(super) fn new(sp: u64, memory: &mut RemoteStack) -> Option<Self> {
         let mut probe = Self {
             start: sp & !7,
-            words: [Word { offset: 0, value: 0, matches: [0; 2] }; _],
+            words: [Word { offset: 0, value: 0, matches: [0; 3] }; _],
             len: 0,
-            readings: [0; 2],
+            readings: [0; 3],
+            usual_lead: None,
         };
         memory.forget_stack();
         let stack =
@@ -60,27 +70,41 @@ impl Probe {
         (probe.len != 0).then_some(probe)
     }
 
-    pub(super) fn read(&mut self, is_at_tick: bool, memory: &mut RemoteStack) {
+    /// `lead` is the time until the tick that the reading is for, if any.
+    pub(super) fn read(&mut self, lead: Option<i64>, memory: &mut RemoteStack) {
+        let kind = lead.map_or(BETWEEN, |lead| self.half_of(lead));
         let (mut bytes, words) = ([0; WINDOW], &mut self.words[..self.len]);
         let bytes = &mut bytes[..words[words.len() - 1].offset + 8];
         if memory.copy(self.start, bytes) {
-            self.readings[usize::from(is_at_tick)] += 1;
+            self.readings[kind] += 1;
             for word in words {
-                word.matches[usize::from(is_at_tick)] +=
-                    u32::from(bytes[word.offset..][..8] == word.value.to_ne_bytes());
+                word.matches[kind] += u32::from(bytes[word.offset..][..8] == word.value.to_ne_bytes());
             }
         }
     }
 
-    /// The readings of the rarer kind.
+    fn half_of(&mut self, lead: i64) -> usize {
+        let usual = self.usual_lead.get_or_insert(lead);
+        *usual += (lead - *usual).clamp(-STEP, STEP);
+        if lead > *usual { EARLY } else { LATE }
+    }
+
+    /// The readings at ticks or those between them, whichever are fewer.
     pub(super) fn progress(&self) -> u32 {
-        self.readings[0].min(self.readings[1])
+        self.readings[BETWEEN].min(self.readings[EARLY] + self.readings[LATE])
     }
 
     /// The share of the thread's time that the ticks have wrong.
     pub(super) fn doubt(&self) -> u64 {
-        self.words[..self.len].iter().map(|word| difference(word.matches, self.readings)).max().unwrap_or(0)
+        self.words[..self.len].iter().map(|word| largest_difference(word.matches, self.readings)).max().unwrap_or(0)
     }
+}
+
+/// Sets the readings between ticks against each half of those at them, and against both.
+fn largest_difference(matches: [u32; 3], readings: [u32; 3]) -> u64 {
+    let pairs = |[between, early, late]: [u32; 3]| [[between, early], [between, late], [between, early + late]];
+    let differences = std::iter::zip(pairs(matches), pairs(readings)).map(|(matches, all)| difference(matches, all));
+    differences.max().unwrap_or(0)
 }
 
 /// Between two shares, each given as a count out of a number of readings; 0 if chance could explain it.
@@ -137,5 +161,11 @@ mod tests {
         assert_eq!(difference([64, 128], [128, 128]), 550);
         assert_eq!([(100, 140), (100, 60), (4, 12)].map(|(expected, met)| Pace::doubt(expected, met)), [0; 3]);
         assert_eq!([(100, 250), (100, 10)].map(|(expected, met)| Pace::doubt(expected, met)), [600, 900]);
+    }
+
+    #[test]
+    fn a_loop_that_changes_function_at_the_tick_is_found() {
+        assert_eq!(largest_difference([64, 64, 0], [128, 64, 64]), 550);
+        assert_eq!(largest_difference([64, 36, 28], [128, 64, 64]), 0);
     }
 }

@@ -69,7 +69,7 @@ impl Probes {
                     return;
                 }
                 if let Some((watch, one)) = place.take_if(|(_, one)| one.is_running(now)) {
-                    one.read(tick.is_some(), watch, stack);
+                    one.read(tick.map(|tick| tick.time as i64 - now as i64), watch, stack);
                     left -= 1;
                 }
             }
@@ -99,10 +99,10 @@ impl Assigned {
         has_run_throughout || timers::cpu_time(self.tid) != Some(cpu)
     }
 
-    fn read(&mut self, is_at_tick: bool, watch: &Watch, stack: &mut RemoteStack) {
+    fn read(&mut self, lead: Option<i64>, watch: &Watch, stack: &mut RemoteStack) {
         match &mut self.probe {
-            Some(probe) => probe.read(is_at_tick, stack),
-            None if is_at_tick => self.probe = Probe::new(watch.last_sp(), stack),
+            Some(probe) => probe.read(lead, stack),
+            None if lead.is_some() => self.probe = Probe::new(watch.last_sp(), stack),
             None => {}
         }
     }
