@@ -93,7 +93,7 @@ impl<'a> Roster<'a> {
         if !has_same_count {
             self.changed = now;
         }
-        // Where threads follow each other closely, that would keep every tick from their beginnings.
+        // Where threads follow each other closely, each would be hidden so at first. Then a tick gets a listing anyway.
         let is_unchanged = has_same_count && (tick.is_none() || now - self.changed > SECOND / 10);
         // A tick does not come again, so its listing may be paid for afterwards.
         let is_listed = is_unchanged || now + if tick.is_some() { 4 * MS } else { 0 } >= self.next_listing;

@@ -209,26 +209,25 @@ fn a_thread_for_each_request(length: u32) -> Truth {
     Truth { parts, counts: is_running, tolerance: 10.0, is_in_step: false }
 }
 
-/// Most ticks find no thread at all. It has one length, as its point is that few threads are ever sampled.
-fn rare_short_threads(_length: u32) -> Truth {
+/// CPU time, half of it on threads that each run for half a millisecond. The main thread rests after starting each.
+fn threads_in_turn(count: u32, rest: Duration) -> Truth {
     let mut parts = vec![("on_main", 0.0), ("on_worker", 0.0)];
-    for _ in 0..200 {
+    for _ in 0..count {
         parts[0].1 += on_main();
         let worker = thread::spawn(on_worker);
-        thread::sleep(Duration::from_millis(7));
+        thread::sleep(rest);
         parts[1].1 += worker.join().unwrap();
     }
     Truth { parts, counts: is_running, tolerance: 10.0, is_in_step: false }
 }
 
-/// CPU time, half of it on threads that each run for half a millisecond.
 fn short_threads(length: u32) -> Truth {
-    let mut parts = vec![("on_main", 0.0), ("on_worker", 0.0)];
-    for _ in 0..500 * length {
-        parts[0].1 += on_main();
-        parts[1].1 += thread::spawn(on_worker).join().unwrap();
-    }
-    Truth { parts, counts: is_running, tolerance: 10.0, is_in_step: false }
+    threads_in_turn(500 * length, Duration::ZERO)
+}
+
+/// Most ticks find no thread at all. It has one length, as its point is that few threads are ever sampled.
+fn rare_short_threads(_length: u32) -> Truth {
+    threads_in_turn(200, Duration::from_millis(7))
 }
 
 #[inline(never)]

@@ -62,8 +62,8 @@ pub(crate) fn ticked_time(tid: u32) -> Option<u64> {
 /// The part of a thread's that was spent in the kernel, to within a tick.
 pub(crate) fn system_time(tid: u32) -> Option<u64> {
     // In this order, a tick between the two cannot pass for system time.
-    let [all, user] = [Clock::Ticked, Clock::User].map(|clock| read_clock(tid, clock).ok());
-    Some(all?.saturating_sub(user?))
+    let all = ticked_time(tid)?;
+    Some(all.saturating_sub(read_clock(tid, Clock::User).ok()?))
 }
 
 /// Fires on the first tick that finds a thread running, in user mode or in the kernel, once it has used enough CPU time.
