@@ -87,7 +87,7 @@ pub use off::*;
 #[cfg(engine)]
 mod buffer;
 #[cfg(engine)]
-mod export;
+mod formats;
 #[cfg(engine)]
 mod os;
 #[cfg(engine)]
@@ -97,6 +97,8 @@ mod sampler;
 #[cfg(engine)]
 #[cfg_attr(portable, path = "stack/portable.rs")]
 mod stack;
+#[cfg(engine)]
+mod symbols;
 #[cfg(engine)]
 mod sync;
 #[cfg(engine)]
@@ -136,10 +138,21 @@ pub mod __private {
     }
 }
 
+#[cfg(all(engine, feature = "cli"))]
+mod analysis;
+#[cfg(all(engine, feature = "cli"))]
+mod cli;
 mod integrations;
+#[cfg(all(engine, feature = "open"))]
+mod viewer;
+
+/// The `profiler` command, for its `main` and for fuzzers. Not part of the API.
 #[cfg(all(engine, feature = "cli"))]
 #[doc(hidden)]
-pub use control::files as __files;
+pub mod __cli {
+    pub use crate::cli::{Arguments, main};
+}
+
 #[cfg(feature = "allocator")]
 pub use integrations::allocator::Allocator;
 #[cfg(feature = "criterion")]
@@ -150,9 +163,6 @@ pub use integrations::locks;
 pub use integrations::log::Logger;
 #[cfg(feature = "tracing")]
 pub use integrations::tracing::TracingLayer;
-#[cfg(all(engine, feature = "open"))]
-#[doc(hidden)]
-pub use integrations::viewer as __viewer;
 
 #[cfg(all(engine, feature = "__fuzzing"))]
 #[doc(hidden)]

@@ -6,5 +6,4 @@ mod checks;
 pub use checks::*;
 
 // The product's sources that the checks include look for these here.
-use command::sources::*;
 use profiler::Sampling;

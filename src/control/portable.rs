@@ -4,7 +4,7 @@ use std::mem;
 
 use super::{Config, Sampling};
 use crate::os::process;
-use crate::profile::symbols::loaded::Loader;
+use crate::symbols::loaded::Loader;
 
 /// Returns the settings that it can serve, and warnings about what it cannot do.
 pub(super) fn prepare_back_end(mut config: Config) -> (Config, Vec<&'static str>) {

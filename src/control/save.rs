@@ -8,7 +8,8 @@ use super::files::{Destination, Handling};
 use crate::buffer::budget::Budget;
 use crate::buffer::copy::Source;
 use crate::event::session::Session;
-use crate::{Error, Profile, export};
+use crate::formats::firefox;
+use crate::{Error, Profile};
 
 impl Profile {
     /// Writes a file that <https://profiler.firefox.com> opens: gzipped if `path` ends in `.gz`, else plain JSON.
@@ -20,9 +21,9 @@ impl Profile {
     }
 
     pub(super) fn save_to(&self, destination: &Destination) -> Result<(), Error> {
-        let write = |out: &mut dyn io::Write| check_spare_descriptors().and_then(|()| export::write(self, out));
+        let write = |out: &mut dyn io::Write| check_spare_descriptors().and_then(|()| firefox::write(self, out));
         let saved =
-            Budget::new().take(export::BUFFERS).map_err(io::Error::from).and_then(|()| destination.write(write));
+            Budget::new().take(firefox::BUFFERS).map_err(io::Error::from).and_then(|()| destination.write(write));
         saved.map_err(Error::io("save the profile to", Some(destination.path())))
     }
 }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use crate::event::session::{self, Session};
-use crate::profile::symbols;
 #[cfg(not(portable))]
 use crate::sampler::Monitor;
+use crate::symbols;
 use crate::sync::ForkSafe;
 
 /// What the profiler is doing, from [`status`].

@@ -1,8 +1,5 @@
 //! Opt-in bridges to other tools.
 
-#[cfg(all(engine, feature = "open"))]
-pub mod viewer;
-
 #[cfg(feature = "allocator")]
 pub mod allocator;
 #[cfg(feature = "criterion")]

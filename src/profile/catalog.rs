@@ -1,19 +1,18 @@
 //! Decodes a recording's blobs: sites, modules, messages, open spans, live allocations and the levels of graphs.
 
 use std::borrow::Cow;
-use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::records::Items;
-#[cfg(portable)]
-use super::symbols::loaded::{Loaded, Loader};
-use super::symbols::{Binary, Lookup, Symbols, path_from};
 use crate::buffer::budget::{Budget, OutOfMemory};
 use crate::buffer::cells::blob;
 use crate::buffer::copy::{BlobCopy, Contents};
 use crate::buffer::layout::Word;
 use crate::buffer::wire::{Identity, Reader};
+#[cfg(portable)]
+use crate::symbols::loaded::{Loaded, Loader};
+use crate::symbols::{Binary, Lookup, Module, Symbols, path_from};
 
 const GRAPHS: [&str; 3] = ["line", "line-filled", "bar"];
 const COLORS: [&str; 10] = ["blue", "green", "grey", "ink", "magenta", "orange", "purple", "red", "teal", "yellow"];
@@ -35,14 +34,6 @@ pub(crate) struct Site {
     pub(crate) file: String,
     pub(crate) line: u32,
     pub(crate) keys: Vec<Key>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Module {
-    /// The frames that lie in it.
-    pub(crate) codes: Range<u64>,
-    pub(crate) binary: Binary,
-    pub(crate) is_main: bool,
 }
 
 /// Where one lane had brought one graph when the recording was copied.

@@ -6,7 +6,6 @@ pub(crate) mod graphs;
 pub(crate) mod index;
 pub(crate) mod records;
 mod stats;
-pub(crate) mod symbols;
 mod withdrawn;
 
 use std::fmt;
@@ -43,7 +42,7 @@ impl Profile {
 
     /// For a recording of this process's.
     #[cfg(portable)]
-    pub(crate) fn with_loader(mut self, loader: symbols::loaded::Loader) -> Self {
+    pub(crate) fn with_loader(mut self, loader: crate::symbols::loaded::Loader) -> Self {
         self.catalog.modules.extend(loader.module_of(loader.program_start));
         self.catalog.loader = Some(loader);
         self
@@ -54,11 +53,11 @@ impl Profile {
     pub(crate) fn with_own_files(
         mut self,
         mut files: Vec<(Vec<u8>, crate::os::file_view::Anchor)>,
-        find_loaded: symbols::FindLoaded,
+        find_loaded: crate::symbols::FindLoaded,
     ) -> Self {
         for binary in self.catalog.modules.iter_mut().map(|module| &mut module.binary) {
             let anchor = files.iter().position(|(id, _)| *id == binary.id).map(|at| files.swap_remove(at).1.into());
-            binary.own = Some(symbols::OwnFile { anchor, find_loaded });
+            binary.own = Some(crate::symbols::OwnFile { anchor, find_loaded });
         }
         self
     }

@@ -16,6 +16,9 @@ mod profile;
 #[path = "../../src/stack/mod.rs"]
 mod stack;
 #[allow(dead_code, unused_imports)]
+#[path = "../../src/symbols/mod.rs"]
+mod symbols;
+#[allow(dead_code, unused_imports)]
 #[path = "../../src/thread/mod.rs"]
 mod thread;
 

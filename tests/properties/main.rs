@@ -8,7 +8,6 @@ mod random;
 mod walker;
 
 // The product's sources that the checks include look for these here.
-use checks::command::sources::*;
 use profiler::Sampling;
 
 fn main() -> std::process::ExitCode {

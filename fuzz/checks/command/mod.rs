@@ -1,7 +1,6 @@
 //! The command refuses a file with a reason, or gives a result that adds up and that it can read again.
 
 mod file;
-pub mod sources;
 
 use std::cell::RefCell;
 use std::io::Write;
@@ -9,23 +8,14 @@ use std::os::fd::AsRawFd;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches};
+use profiler::__cli::Arguments;
 use serde_json::Value;
 
 use super::capture::{capture, memory_file, printable};
 use super::input::{Input, noise};
 use super::recording;
-use sources::{convert, diff, merge, report, scrub};
 
 pub use file::SMALL;
-
-#[derive(clap::Parser)]
-enum Command {
-    Report(report::Report),
-    Diff(diff::Diff),
-    Merge(merge::Merge),
-    Scrub(scrub::Scrub),
-    Convert(convert::Convert),
-}
 
 pub const TIMES: &str = "report FILE --json --time wall --limit 1000000";
 
@@ -98,7 +88,7 @@ fn names_no_binary(file: &[u8]) -> bool {
 fn run(call: &str, file: &[u8]) -> (Result<()>, Vec<u8>) {
     thread_local! {
         // Building it takes longer than most calls.
-        static PARSER: RefCell<clap::Command> = RefCell::new(Command::command());
+        static PARSER: RefCell<clap::Command> = RefCell::new(Arguments::command());
     }
     let files = [file, SMALL.as_bytes()].map(|bytes| {
         let mut file = memory_file();
@@ -108,13 +98,7 @@ fn run(call: &str, file: &[u8]) -> (Result<()>, Vec<u8>) {
     let [file, small] = files.each_ref().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()));
     let line = format!("profiler {call} --max-size 16MiB").replace("FILE", &file).replace("SMALL", &small);
     let matches = PARSER.with_borrow_mut(|parser| parser.try_get_matches_from_mut(line.split(' '))).unwrap();
-    capture(libc::STDOUT_FILENO, || match Command::from_arg_matches(&matches).unwrap() {
-        Command::Report(command) => command.run(),
-        Command::Diff(command) => command.run(),
-        Command::Merge(command) => command.run(),
-        Command::Scrub(command) => command.run(),
-        Command::Convert(command) => command.run(),
-    })
+    capture(libc::STDOUT_FILENO, || Arguments::from_arg_matches(&matches).unwrap().run().map(drop))
 }
 
 #[track_caller]

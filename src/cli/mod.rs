@@ -1,0 +1,78 @@
+//! The `profiler` command.
+
+mod convert;
+mod diff;
+mod document;
+mod markers;
+mod merge;
+mod names;
+mod open;
+mod output;
+mod record;
+mod recover;
+mod report;
+mod samples;
+mod scrub;
+mod symbolicate;
+mod terminal;
+mod wrong_call;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use wrong_call::WrongCall;
+
+/// Records, shows and compares profiles of programs that use marker-profiler.
+#[derive(Parser)]
+#[command(name = "profiler", version)]
+#[command(after_help = "Examples:
+  profiler record -- target/release/server --port 8080
+  profiler open profile.json.gz
+  profiler report profile.json.gz --annotate parse
+  profiler diff before.json.gz after.json.gz --fail-above 5%
+
+Exit status: 0, 1 for a failure, 2 for a wrong call; `record` returns that of its command.")]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Record(record::Record),
+    Open(open::Open),
+    Report(report::Report),
+    Diff(diff::Diff),
+    Recover(recover::Recover),
+    Merge(merge::Merge),
+    Symbolicate(symbolicate::Symbolicate),
+    Scrub(scrub::Scrub),
+    Convert(convert::Convert),
+}
+
+impl Arguments {
+    /// Runs the command that they name.
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self.command {
+            Command::Record(command) => return command.run(),
+            Command::Open(command) => command.run()?,
+            Command::Report(command) => command.run()?,
+            Command::Diff(command) => command.run()?,
+            Command::Recover(command) => command.run()?,
+            Command::Merge(command) => command.run()?,
+            Command::Symbolicate(command) => command.run()?,
+            Command::Scrub(command) => command.run()?,
+            Command::Convert(command) => command.run()?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Runs the command that the process's arguments name, and reports its failure.
+pub fn main() -> ExitCode {
+    Arguments::parse().run().unwrap_or_else(|error| {
+        terminal::complain(&error);
+        ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
+    })
+}

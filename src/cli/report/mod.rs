@@ -1,0 +1,116 @@
+//! `profiler report`
+
+mod annotate;
+mod failures;
+mod graphs;
+mod groups;
+mod losses;
+mod slowest;
+mod summary;
+mod waits;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+pub use losses::{Notice, notices};
+
+use crate::cli::diff::parse_percent;
+use crate::cli::document::{Reader, plain};
+use crate::cli::samples::{FunctionTime, Time};
+use crate::cli::terminal::{Page, Show, Style, duration, percent, with_progress};
+
+/// Print crashes, hot functions, a call tree, waits, markers, graphs and losses
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  profiler report profile.json.gz
+  profiler report profile.json.gz --time off-cpu --thread worker
+  profiler report profile.json.gz --slowest request
+  profiler report profile.json.gz --by cpu
+  profiler report profile.json.gz --annotate parse_header")]
+pub struct Report {
+    /// The profile
+    file: PathBuf,
+    /// List the longest markers of this name, with their fields
+    #[arg(long, value_name = "NAME", group = "view")]
+    slowest: Option<String>,
+    /// Show which functions ran on each thread or CPU
+    #[arg(long, value_enum, group = "view")]
+    by: Option<groups::By>,
+    /// Show a function's time by source line and by instruction
+    #[arg(long, value_name = "FUNCTION", group = "view")]
+    annotate: Option<String>,
+    /// Which samples count
+    #[arg(long, value_enum, default_value = "cpu")]
+    time: Time,
+    /// Only threads with this id, or with this in their name
+    #[arg(long, value_name = "NAME")]
+    thread: Option<String>,
+    /// The order of functions
+    #[arg(long, value_enum, default_value = "self")]
+    sort: Sort,
+    /// The most rows in a table
+    #[arg(short = 'n', long, default_value_t = 20)]
+    limit: usize,
+    /// Leave branches with less than this out of the call tree
+    #[arg(long, value_name = "PERCENT", default_value = "2%", value_parser = parse_percent)]
+    min_percent: f64,
+    #[command(flatten)]
+    style: Style,
+    #[command(flatten)]
+    reader: Reader,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Sort {
+    /// Time in the function itself
+    #[value(name = "self")]
+    Own,
+    /// Time in the function and in what it calls
+    Total,
+}
+
+impl Report {
+    pub fn run(self) -> Result<()> {
+        let text = self.reader.read(&self.file)?;
+        let mut document = text.parse()?;
+        if let Some(wanted) = &self.thread {
+            document.threads.retain(|thread| thread.name.contains(wanted) || plain(&thread.tid) == *wanted);
+            ensure!(!document.threads.is_empty(), "no thread matches {wanted}; `--by thread` lists them");
+        }
+        const WORKING: &str = "Adding up";
+        if let Some(name) = &self.slowest {
+            with_progress(WORKING, || slowest::list(&document, name, self.limit))?.print(&self.style)
+        } else if let Some(by) = self.by {
+            with_progress(WORKING, || groups::split(&document, by, &self))?.print(&self.style)
+        } else if let Some(function) = &self.annotate {
+            with_progress(WORKING, || annotate::annotate(&document, function, self.time))?.print(&self.style)
+        } else {
+            with_progress(WORKING, || summary::summarize(&document, &self))?.print(&self.style)
+        }
+    }
+
+    /// Sorts `functions` and cuts them to the limit. Returns how many were cut.
+    fn select(&self, functions: &mut Vec<FunctionTime>) -> usize {
+        match self.sort {
+            Sort::Own => functions.retain(|function| function.self_ms != 0.0),
+            Sort::Total => functions.sort_by(|a, b| b.total_ms.total_cmp(&a.total_ms)),
+        }
+        let omitted = functions.len().saturating_sub(self.limit);
+        functions.truncate(self.limit);
+        omitted
+    }
+}
+
+fn function_table(page: &mut Page, functions: &[FunctionTime], whole_ms: f64) {
+    let rows = functions.iter().map(|&FunctionTime { function, self_ms: own, total_ms: total }| {
+        [percent(own, whole_ms), duration(own), percent(total, whole_ms), duration(total), function.into()]
+    });
+    page.function_table(["self", "", "total", "", "function"], rows);
+}
+
+/// The end of a message about a name that matched nothing, or too much.
+fn some_of(names: &[&str]) -> String {
+    let more = if names.len() > 8 { format!(", and {} more", names.len() - 8) } else { String::new() };
+    names[..names.len().min(8)].join(", ") + &more
+}
