@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::Profile;
 use crate::buffer::copy::{Contents, Source};
+use crate::profile::window::WindowStart;
 
 impl Source for &[u8] {
     fn len(&self) -> usize {
@@ -20,7 +21,7 @@ impl Source for &[u8] {
 pub fn decode(bytes: &[u8], until: Option<u64>, trigger: Option<(Duration, u64)>) -> Option<Profile> {
     let profile = Profile::new(Contents::read(&bytes).ok()?, until).ok()?;
     Some(match trigger {
-        Some((before, time)) => profile.starting(before, time),
+        Some((before, tick)) => profile.starting(WindowStart { before, tick }),
         None => profile,
     })
 }

@@ -113,6 +113,8 @@ pub use event::ours::trigger;
 #[cfg(engine)]
 pub use event::{Profiled, Span, Stack, Task, ThreadHandle, Timestamp, current_thread};
 #[cfg(engine)]
+pub use formats::PprofKind;
+#[cfg(engine)]
 pub use profile::{DropCause, Profile, Stats};
 
 /// What the macros expand to. Not part of the API.

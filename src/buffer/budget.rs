@@ -123,11 +123,25 @@ impl Budget {
         self.take(more * size_of::<T>())
     }
 
+    /// As [`reserve`](Self::reserve), for `more` bytes of text.
+    #[inline]
+    pub(crate) fn reserve_text(&self, text: &mut String, more: usize) -> Result<(), OutOfMemory> {
+        if text.capacity() - text.len() < more {
+            text.try_reserve_exact(self.pay_for_growth::<u8>(text.len(), more)?).map_err(|_| self.refuse())?;
+        }
+        self.take(more)
+    }
+
     #[cold]
     pub(crate) fn grow<T>(&self, vector: &mut Vec<T>, more: usize) -> Result<(), OutOfMemory> {
-        let old_bytes = size_of_val(vector.as_slice());
+        vector.try_reserve_exact(self.pay_for_growth::<T>(vector.len(), more)?).map_err(|_| self.refuse())
+    }
+
+    /// Returns by how many elements a vector of `len` may grow, which is at least `more`.
+    fn pay_for_growth<T>(&self, len: usize, more: usize) -> Result<usize, OutOfMemory> {
+        let old_bytes = len * size_of::<T>();
         let is_small = old_bytes < DOUBLE_UP_TO;
-        let more = more.max(if is_small { vector.len() } else { vector.len() / 8 });
+        let more = more.max(if is_small { len } else { len / 8 });
         let new_bytes = more.saturating_mul(size_of::<T>());
         if is_small {
             self.take(new_bytes.saturating_add(old_bytes + self.overhead()))?;
@@ -135,7 +149,7 @@ impl Budget {
             // An allocator that cannot grow it in place holds two copies for a moment.
             self.renew(Need { resident: old_bytes, ..Need::heap(new_bytes) })?;
         }
-        vector.try_reserve_exact(more).map_err(|_| self.refuse())
+        Ok(more)
     }
 
     /// Leaves the element out if there is no room for it.

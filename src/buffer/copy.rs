@@ -49,8 +49,10 @@ impl Source for Pool {
     }
 
     fn read(&self, offset: usize, out: &mut [u8]) -> Option<()> {
-        (offset.checked_add(out.len())? <= self.len()).then_some(())?;
-        // SAFETY: in bounds.
+        if offset.checked_add(out.len())? > self.len() {
+            return None;
+        }
+        // SAFETY: the range was just found to lie in the mapping.
         unsafe { memory::copy_racy(self.mapping().start().add(offset), out) };
         fence(Acquire);
         Some(())
@@ -61,8 +63,10 @@ impl Source for Pool {
     }
 
     fn half_word(&self, offset: usize) -> Option<u32> {
-        (offset.is_multiple_of(4) && offset < self.len()).then_some(())?;
-        // SAFETY: in bounds and aligned.
+        if !offset.is_multiple_of(4) || offset >= self.len() {
+            return None;
+        }
+        // SAFETY: the offset was just found to be aligned, and to lie in the mapping.
         Some(unsafe { AtomicU32::from_ptr(self.mapping().start().add(offset).cast()) }.load(Acquire))
     }
 }
@@ -86,6 +90,17 @@ pub(crate) struct BlobCopy {
     pub(crate) bytes: Vec<u8>,
 }
 
+/// The part of a recording that a copy leaves out. Its records are counted as overwritten.
+#[derive(Clone, Copy)]
+pub(crate) struct Older<'a> {
+    /// A block is left out if all its chunks were finished before this tick.
+    pub(crate) than: u64,
+    /// Picks those of their chunks that are wanted all the same. With it, they all have to be read.
+    pub(crate) except: Option<ChunkFilter<'a>>,
+}
+
+type ChunkFilter<'a> = &'a dyn Fn(&[u8]) -> bool;
+
 /// What keeps a pool's mapping alive.
 pub(crate) type PoolOwner = Arc<dyn AsRef<Pool> + Send + Sync>;
 
@@ -106,6 +121,8 @@ pub(crate) struct Contents {
     pub(crate) overwritten_samples: u64,
     /// No record after this time has been overwritten.
     pub(crate) horizon: u64,
+    /// No record after this time has been left out of the copy.
+    left_out_until: u64,
     /// Chunks and blobs that are cut off or make no sense.
     pub(crate) damaged: u64,
 }
@@ -113,6 +130,11 @@ pub(crate) struct Contents {
 impl Contents {
     pub(crate) fn header(&self, word: Word) -> u64 {
         self.header[word as usize]
+    }
+
+    /// No record after this tick is missing, whether overwritten or left out of the copy.
+    pub(crate) fn whole_after(&self) -> u64 {
+        self.horizon.max(self.left_out_until)
     }
 
     pub(crate) fn chunk(&self, number: usize) -> &[u8] {
@@ -129,7 +151,18 @@ impl Contents {
     }
 
     pub(crate) fn of(pool: &Pool) -> Result<Self, OutOfMemory> {
-        Self::default().fill(pool, pool.geometry(), &Budget::new())
+        Self::default().fill(pool, pool.geometry(), None, &Budget::new())
+    }
+
+    pub(crate) fn without(older: Older, pool: &Pool) -> Result<Self, OutOfMemory> {
+        Self::default().fill(pool, pool.geometry(), Some(older), &Budget::new())
+    }
+
+    /// Only the header and the call sites.
+    pub(crate) fn sites_of(pool: &Pool) -> Result<Self, OutOfMemory> {
+        let mut contents = Self::default();
+        contents.copy_header(pool);
+        contents.copy_blobs(pool, pool.geometry(), &Budget::new(), |kind| kind == blob::SITE).map(|()| contents)
     }
 
     /// The contents of a pool whose writers have left. Its chunks are moved out if memory is plentiful, and `done_with`
@@ -141,7 +174,7 @@ impl Contents {
         let (pool, budget) = ((*owner).as_ref(), Budget::new());
         let geometry = pool.geometry();
         let in_place = Some(AssertUnwindSafe(owner.clone()));
-        let mut contents = Self { in_place, ..Self::default() }.fill(pool, geometry, &budget)?;
+        let mut contents = Self { in_place, ..Self::default() }.fill(pool, geometry, None, &budget)?;
         let (len, mut bytes) = (contents.chunks.iter().map(Range::len).sum::<usize>(), Vec::new());
         // A copy must not take the room that the export needs, which may be twice as much again.
         if !budget.has_room_for(3 * len) || bytes.try_reserve_exact(len).is_err() {
@@ -172,22 +205,28 @@ impl Contents {
         }
         let geometry = Geometry::checked(word(Word::BlockSize)?, word(Word::Blocks)?);
         let geometry = geometry.filter(|geometry| geometry.block(0) <= source.len()).ok_or(Unreadable::Header)?;
-        Self::default().fill(source, geometry, &Budget::new()).map_err(|OutOfMemory| Unreadable::OutOfMemory)
+        Self::default().fill(source, geometry, None, &Budget::new()).map_err(|OutOfMemory| Unreadable::OutOfMemory)
     }
 
-    fn fill(mut self, source: &dyn Source, geometry: Geometry, budget: &Budget) -> Result<Self, OutOfMemory> {
+    fn fill(
+        mut self,
+        source: &dyn Source,
+        geometry: Geometry,
+        older: Option<Older>,
+        budget: &Budget,
+    ) -> Result<Self, OutOfMemory> {
         self.copy_header(source);
         let is_state = |kind: u8| matches!(kind, blob::SPAN | blob::WAIT) || blob::has_amount(kind);
         self.copy_blobs(source, geometry, budget, is_state)?;
         let used_blocks = (self.header(Word::Hand) as usize).saturating_add(16).min(geometry.blocks);
         let used = (used_blocks * geometry.block_size).min(source.len());
         // If that much cannot be had at once, less may do, as chunks need not be full.
-        if self.in_place.is_none() && budget.has_room_for(used) {
+        if self.in_place.is_none() && older.is_none() && budget.has_room_for(used) {
             let _ = self.bytes.try_reserve_exact(used);
         }
         let oldest = (self.header(Word::Hand) % geometry.blocks as u64) as usize;
         for block in (oldest..geometry.blocks).chain(0..oldest) {
-            self.copy_block(source, geometry, block, budget);
+            self.copy_block(source, geometry, block, older, budget);
             self.footprint.grow_to(self.bytes.len());
             budget.check()?;
         }
@@ -205,18 +244,33 @@ impl Contents {
         self.header = std::array::from_fn(|index| source.word(index * 8).unwrap_or(0));
     }
 
-    fn copy_block(&mut self, source: &dyn Source, geometry: Geometry, block: usize, budget: &Budget) -> Option<()> {
+    fn copy_block(
+        &mut self,
+        source: &dyn Source,
+        geometry: Geometry,
+        block: usize,
+        older: Option<Older>,
+        budget: &Budget,
+    ) -> Option<()> {
         let word = |word: usize| source.word(geometry.entry(block, word));
         let (chunks, damaged) = (self.chunks.len(), self.damaged);
         // A second try fails only if the writers go a whole lap meanwhile.
         for _ in 0..100 {
             let state = State::unpack(word(entry::STATE)?);
-            let [events, samples, newest] = entry::losses(state.generation).map(word);
+            let [events, samples, newest_lost] = entry::losses(state.generation).map(word);
+            // Once a block has no pins, each writer has released its chunk and has noted its last time.
+            let newest = word(entry::NEWEST)?;
+            let older = older.filter(|older| state.pins == 0 && state.class.holds_chunks() && newest < older.than);
+            let (mut events_left_out, mut samples_left_out) = (0, 0);
             if state.class.holds_chunks() {
                 let size = geometry.piece_size(state.class);
                 for chunk in geometry.pieces(block, state.class) {
-                    if self.copy_chunk(source, chunk, size, budget).is_none() {
-                        self.damaged += 1;
+                    match self.copy_unless_older(source, chunk, size, older, budget) {
+                        Some(left_out) => {
+                            events_left_out += left_out.events();
+                            samples_left_out += left_out.samples();
+                        }
+                        None => self.damaged += 1,
                     }
                 }
             } else if state.class.0 > Class::CELLS.0
@@ -225,9 +279,14 @@ impl Contents {
                 self.damaged += 1;
             }
             if State::unpack(word(entry::STATE)?).generation == state.generation {
-                self.overwritten_events = self.overwritten_events.saturating_add(events?);
-                self.overwritten_samples = self.overwritten_samples.saturating_add(samples?);
-                self.horizon = self.horizon.max(newest?);
+                self.overwritten_events =
+                    self.overwritten_events.saturating_add(events?).saturating_add(events_left_out);
+                self.overwritten_samples =
+                    self.overwritten_samples.saturating_add(samples?).saturating_add(samples_left_out);
+                self.horizon = self.horizon.max(newest_lost?);
+                if older.is_some() {
+                    self.left_out_until = self.left_out_until.max(newest);
+                }
                 return Some(());
             }
             self.chunks.truncate(chunks);
@@ -235,6 +294,28 @@ impl Contents {
         }
         self.damaged += 1;
         None
+    }
+
+    /// `older` is given for a chunk that is too old. Returns the counts of the records that have been left out.
+    fn copy_unless_older(
+        &mut self,
+        source: &dyn Source,
+        offset: usize,
+        size: usize,
+        older: Option<Older>,
+        budget: &Budget,
+    ) -> Option<Commit> {
+        if let Some(Older { except, .. }) = older {
+            let commit = Commit(source.word(offset)?);
+            let is_wanted = except.is_some_and(|is_wanted| {
+                let mut chunk = vec![0; commit.len().min(size)];
+                source.read(offset, &mut chunk).is_some() && is_wanted(&chunk)
+            });
+            if !is_wanted {
+                return Some(commit);
+            }
+        }
+        self.copy_chunk(source, offset, size, budget).map(|()| Commit(0))
     }
 
     fn copy_chunk(&mut self, source: &dyn Source, offset: usize, size: usize, budget: &Budget) -> Option<()> {
@@ -267,7 +348,7 @@ impl Contents {
     ) -> Result<(), OutOfMemory> {
         let mut cells = Cells { source, geometry, budget, taken: FxHashMap::default() };
         for block in 0..geometry.blocks {
-            if cells.fill(block) {
+            if cells.are_in(block) {
                 for first in geometry.pieces(block, Class::CELLS) {
                     self.copy_blob(&mut cells, first, &wanted);
                 }
@@ -330,7 +411,7 @@ struct Cells<'a> {
 
 impl Cells<'_> {
     /// Whether a block is cut into cells.
-    fn fill(&self, block: usize) -> bool {
+    fn are_in(&self, block: usize) -> bool {
         let state = self.source.word(self.geometry.entry(block, entry::STATE));
         state.is_some_and(|state| State::unpack(state).class == Class::CELLS)
     }
@@ -341,7 +422,9 @@ impl Cells<'_> {
             if !bytes.is_empty() {
                 cell = self.source.half_word(cell + offset_of!(Cell, more))? as usize * CELL;
                 let is_in_a_block = (self.geometry.block(0)..self.geometry.len()).contains(&cell);
-                (is_in_a_block && self.fill(self.geometry.block_of(cell))).then_some(())?;
+                if !is_in_a_block || !self.are_in(self.geometry.block_of(cell)) {
+                    return None;
+                }
             }
             self.budget.reserve_entry(&mut self.taken).ok()?;
             if self.taken.insert(cell, chain).is_some_and(|taker| taker.is_current(self.source)) {

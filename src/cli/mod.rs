@@ -1,17 +1,14 @@
-//! The `profiler` command.
+//! The `profiler` command: its arguments, its files and its printing. What it works out is in `analysis`.
 
 mod convert;
 mod diff;
-mod document;
-mod markers;
+mod input;
 mod merge;
-mod names;
 mod open;
 mod output;
 mod record;
 mod recover;
 mod report;
-mod samples;
 mod scrub;
 mod symbolicate;
 mod terminal;

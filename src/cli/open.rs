@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::viewer::{HOSTED_VIEWER, PERMISSION_HINT, Server};
 use anyhow::{Context, Result};
 
-use crate::cli::document::Reader;
+use crate::cli::input::Reader;
 use crate::cli::terminal::{Page, note};
 
 /// Show a profile in the Firefox Profiler, with source and assembly
@@ -41,9 +41,8 @@ impl Open {
 }
 
 pub fn bind(file: &Path, reader: &Reader, port: u16) -> Result<Server> {
-    let text = reader.read(file)?;
-    let libraries = text.parse()?.libs;
-    Server::bind(port, text.into_bytes(), libraries).with_context(|| format!("cannot listen on 127.0.0.1:{port}"))
+    let (json, libraries) = reader.read_for_viewer(file)?;
+    Server::bind(port, json, libraries).with_context(|| format!("cannot listen on 127.0.0.1:{port}"))
 }
 
 /// The URL alone goes to standard output, for scripts.

@@ -8,9 +8,10 @@ use crate::control::files::{Destination, file_id};
 use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use serde::Serialize;
 
 use crate::cli::{WrongCall, terminal};
+use crate::formats::firefox;
+use crate::profile::timeline::Timeline;
 
 /// Where a result goes. `-` is standard output.
 pub struct Output {
@@ -40,13 +41,9 @@ impl Output {
         self.path == Path::new("-")
     }
 
-    pub fn write_json(&self, value: &impl Serialize) -> Result<()> {
-        self.write_profile(|out| Ok(serde_json::to_writer(out, value)?))
-    }
-
-    pub fn write_profile(&self, body: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    pub fn write_timeline(&self, timeline: &Timeline) -> Result<()> {
         self.refuse_terminal()?;
-        self.write(Gzip::ByName, body)
+        self.write(Gzip::ByName, |out| firefox::write_timeline(timeline, out))
     }
 
     /// For formats whose text is not escaped for a terminal.

@@ -28,6 +28,6 @@ impl Recover {
         let output = Output::named_after(&self.file, "recovered.json.gz", self.output)?;
         let name = self.file.display();
         let profile = with_progress(format_args!("Reading {name}"), || Profile::recover(&self.file))?;
-        output.write_profile(|out| profile.write_json(out).map_err(io::Error::other))
+        output.write_timeline(&with_progress("Finding symbols", || profile.timeline()).map_err(io::Error::from)?)
     }
 }

@@ -9,26 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::cli::names::shorten;
+use crate::analysis::names::shorten;
+use crate::formats::text::{acts_on_terminal, escape};
 
 /// For output that goes to no terminal.
 const USUAL_WIDTH: usize = 120;
 /// A name keeps this much, however narrow the terminal.
 const LEAST_ROOM: usize = 24;
-
-/// Control characters, line separators, and what reorders the text around it.
-fn acts_on_terminal(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// `text` as one line that only prints.
-pub fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        if acts_on_terminal(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
-    }
-    escaped
-}
 
 /// Writes one line to standard error.
 pub fn note(line: impl Display) {
@@ -68,32 +55,15 @@ impl Style {
 /// `$COLUMNS`, or the width of the terminal on standard output.
 fn width() -> usize {
     let wished = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
-    wished.into_iter().chain([terminal_width().into()]).find(|&width| width != 0).unwrap_or(USUAL_WIDTH)
+    let actual = || terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0.into());
+    wished.filter(|&width| width != 0).or_else(actual).unwrap_or(USUAL_WIDTH)
 }
 
-/// 0 if there is none.
-#[cfg(unix)]
-fn terminal_width() -> u16 {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: the call fills in `size`, or fails and leaves it.
-    unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &mut size) };
-    size.ws_col
-}
-
-/// 0 if there is none.
-#[cfg(windows)]
-fn terminal_width() -> u16 {
-    use std::os::windows::io::{AsRawHandle, RawHandle};
-
-    #[link(name = "kernel32")]
-    unsafe extern "system" {
-        fn GetConsoleScreenBufferInfo(console: RawHandle, info: *mut [u16; 11]) -> i32;
-    }
-    let mut info = [0; 11];
-    // SAFETY: the call fills in `info`, which has the size of its struct, or fails and leaves it.
-    unsafe { GetConsoleScreenBufferInfo(io::stdout().as_raw_handle(), &mut info) };
-    // The struct starts with the number of columns.
-    info[0]
+/// Cuts the rows of a table to `limit`, and returns how many that has left out.
+pub fn cut_to<T>(rows: &mut Vec<T>, limit: usize) -> usize {
+    let omitted = rows.len().saturating_sub(limit);
+    rows.truncate(limit);
+    omitted
 }
 
 /// A result that prints as text or, with `--json`, as its fields.

@@ -15,12 +15,12 @@ use super::triggers::Triggers;
 use super::{Config, endings, paths, status, threads};
 use crate::buffer::Pool;
 use crate::buffer::budget::OutOfMemory;
-use crate::buffer::copy::Contents;
 use crate::buffer::layout::{Geometry, Word};
 use crate::event::session::{Closed, Open, Session, Takes};
 use crate::event::{Filter, lifecycle};
 use crate::os::memory::Mapping;
 use crate::os::{clock, sandbox};
+use crate::profile::window::WindowStart;
 #[cfg(not(portable))]
 use crate::sampler::Sampler;
 use crate::sync::{Rank, RankedGuard, RankedMutex};
@@ -195,7 +195,8 @@ impl Recorder {
 
 /// Leaves the header as it is, but may empty the blocks.
 fn take_profile(closed: &mut Closed) -> Result<Profile, Error> {
-    own_profile(closed.take_contents(), None).map_err(no_room_for_copy)
+    own_profile(closed.take_contents().and_then(|contents| Profile::new(contents, None)), true)
+        .map_err(no_room_for_copy)
 }
 
 fn no_room_for_copy(error: OutOfMemory) -> Error {
@@ -217,23 +218,26 @@ pub fn snapshot() -> Result<Profile, Error> {
 
 /// Needs no lock.
 pub(super) fn copy(session: &Session) -> Result<Profile, Error> {
+    copy_window(session, None)
+}
+
+pub(super) fn copy_window(session: &Session, start: Option<WindowStart>) -> Result<Profile, Error> {
     bring_up_to_date(session);
     let mut retries = 0..8;
     loop {
         let until = clock::now();
-        let contents = Contents::of(&session.pool).map_err(no_room_for_copy)?;
+        let profile = Profile::copy(&session.pool, start, until).map_err(no_room_for_copy)?;
         // If we were held up, the writers may have overwritten all that we came for.
-        if contents.horizon < until || retries.next().is_none() {
-            return own_profile(Ok(contents), Some(until)).map_err(no_room_for_copy);
+        if profile.contents.horizon < until || retries.next().is_none() {
+            return own_profile(Ok(profile), false).map_err(no_room_for_copy);
         }
     }
 }
 
 /// At the end of a recording, this lets go of its libraries' files even if there is no profile to give them to.
-fn own_profile(contents: Result<Contents, OutOfMemory>, until: Option<u64>) -> Result<Profile, OutOfMemory> {
+fn own_profile(profile: Result<Profile, OutOfMemory>, is_end: bool) -> Result<Profile, OutOfMemory> {
     #[cfg(not(portable))]
-    let files = crate::stack::modules::anchored_files(until.is_none());
-    let profile = Profile::new(contents?, until);
+    let files = crate::stack::modules::anchored_files(is_end);
     #[cfg(portable)]
     let profile = profile.map(|profile| profile.with_loader(super::portable::loader()));
     #[cfg(not(portable))]

@@ -10,6 +10,7 @@ use super::{Config, paths, recorder, save, status};
 use crate::Error;
 use crate::event::session::Session;
 use crate::os::thread::OurThread;
+use crate::profile::window::WindowStart;
 
 const PREFIX: &str = "trigger-";
 const SUFFIX: &str = ".json.gz";
@@ -47,7 +48,7 @@ fn run(session: &Session, folder: &Path, config: &Config) {
     while let Some((time, reason)) = session.trigger.next() {
         let (pulled, now) = (Instant::now(), paths::now());
         session.trigger.rest(config.trigger_after);
-        let profile = recorder::copy(session).map(|profile| profile.starting(config.trigger_before, time));
+        let profile = recorder::copy_window(session, Some(WindowStart { before: config.trigger_before, tick: time }));
         // From here on a trigger would be in no file, so without a gap it gets one of its own.
         let has_gap = pulled.elapsed() < config.trigger_gap;
         if !has_gap {

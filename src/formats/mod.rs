@@ -1,3 +1,47 @@
-//! The file formats that a profile is written in.
+//! File formats. Each has a writer over a [`Timeline`](crate::profile::timeline::Timeline), and the Firefox Profiler's
+//! has a reader that yields one.
+#![forbid(unsafe_code)]
 
 pub(crate) mod firefox;
+#[cfg(feature = "cli")]
+pub(crate) mod folded;
+pub(crate) mod pprof;
+mod pprof_kind;
+mod protobuf;
+#[cfg(feature = "cli")]
+pub(crate) mod text;
+
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+pub use pprof_kind::PprofKind;
+
+use crate::{Error, Profile};
+
+impl Profile {
+    /// Writes the profile as plain JSON, for <https://profiler.firefox.com>. It does its own buffering.
+    pub fn write_json(&self, mut out: impl Write) -> Result<(), Error> {
+        firefox::write(self, &mut out).map_err(Error::io("write the profile", None))
+    }
+
+    /// Writes one kind of samples as gzipped pprof, for `go tool pprof`, Pyroscope or Parca. It holds no markers.
+    ///
+    /// ```no_run
+    /// use profiler::PprofKind;
+    ///
+    /// # fn main() -> std::io::Result<()> {
+    /// profiler::start(profiler::Config::default())?;
+    /// // The work to be profiled goes here.
+    /// profiler::stop()?.write_pprof(std::fs::File::create("cpu.pb.gz")?, PprofKind::Cpu)?;
+    /// # Ok(()) }
+    /// ```
+    pub fn write_pprof(&self, out: impl Write, kind: PprofKind) -> Result<(), Error> {
+        let write = || {
+            let mut gzip = GzEncoder::new(out, Compression::fast());
+            pprof::write(&self.timeline()?, kind, &mut gzip)?;
+            gzip.finish()?.flush()
+        };
+        write().map_err(Error::io("write the profile", None))
+    }
+}

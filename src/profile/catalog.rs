@@ -36,6 +36,13 @@ pub(crate) struct Site {
     pub(crate) keys: Vec<Key>,
 }
 
+impl Site {
+    /// Its name, if it is one of the profiler's own sites, which are those without a category.
+    pub(crate) fn name_if_profilers(&self) -> Option<&str> {
+        self.name.as_deref().filter(|_| self.category.is_empty())
+    }
+}
+
 /// Where one lane had brought one graph when the recording was copied.
 pub(crate) struct Level {
     pub(crate) key: u64,

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::graphs::GraphNames;
 use super::records::{Chunk, Item, Items, Record};
+use super::threads::{SHORT_THREADS, Threads};
 use super::{Clock, Ns, Profile, Stats};
 use crate::buffer::budget::Budget;
 use crate::buffer::copy::Contents;
@@ -23,31 +24,24 @@ const MAX_COUNT: u64 = 1 << 50;
 /// The thread, site and beginning of each of the catalog's open spans whose end has not been seen.
 type OpenSpans = FxHashMap<(u32, u32, u64), ()>;
 
-/// The serial number of a thread that stands for all the short ones. No real one has it.
-pub(crate) const SHORT_THREADS: u32 = 0;
-
-pub(crate) struct Thread {
-    pub(crate) identity: Identity,
-    /// When it had that name.
-    named: u64,
-    pub(crate) ended: Option<Ns>,
-    /// Those that it wrote, in order of their opening.
-    pub(crate) chunks: Vec<usize>,
-    /// Whether it recorded an event or a sample, or one is about it.
-    pub(crate) is_involved: bool,
-    /// Whether its chunks hold an event for its own track.
-    pub(crate) has_own_events: bool,
-    /// The ticks of its last slice before the stretch of time, if none since is missing, and whether that left it blocked.
-    pub(crate) last_earlier_slice: (u64, bool),
+/// A chunk that makes sense.
+#[derive(Clone, Copy)]
+pub(crate) struct ChunkEntry {
+    /// The serial number of the thread that wrote it.
+    pub(crate) writer: u32,
+    /// Its place among the recording's chunks.
+    pub(crate) number: u32,
+    /// Whether it has records that belong somewhere other than among its writer's markers.
+    pub(crate) is_mixed: bool,
+    pub(crate) has_stacks: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Index {
     pub(crate) stats: Stats,
-    /// By serial number.
-    pub(crate) threads: FxHashMap<u32, Box<Thread>>,
-    /// Chunks with records that belong on a track other than their writer's markers. Sorted.
-    pub(crate) mixed_chunks: Vec<usize>,
+    pub(crate) threads: Threads,
+    /// By writer, and then in the order of their opening.
+    pub(crate) chunks: Vec<ChunkEntry>,
     /// Of the catalog's, those that had not ended.
     pub(crate) open_spans: Vec<usize>,
     /// Of the catalog's waits, those that began before the stretch of time.
@@ -57,14 +51,20 @@ pub(crate) struct Index {
     /// The stretch of time.
     pub(crate) start: Ns,
     pub(crate) end: Ns,
-    /// The first and last time that an `at:` names, or that stretch.
+    /// That stretch, widened to take in each time that an `at:` names.
     pub(crate) shown: (Ns, Ns),
     /// The first time that anything names.
     pub(crate) earliest: Ns,
-    /// Records must be later than this,
+    /// A record is in the profile if it is later than this,
     pub(crate) after: Ns,
-    /// and must have begun by this.
+    /// and had begun by this tick.
     pub(crate) until: u64,
+}
+
+#[derive(Default)]
+struct FoundItems {
+    is_about_another_thread: bool,
+    has_stack: bool,
 }
 
 impl Record<'_> {
@@ -158,7 +158,8 @@ impl Index {
         if pause_ticks != 0 && paused <= self.end {
             budget.push(&mut self.pauses, (paused, self.end));
         }
-        self.mixed_chunks.sort_unstable();
+        self.threads.finish();
+        budget.sort_by_key(&mut self.chunks, |chunk| chunk.writer);
         self.pauses.sort_unstable();
         self.pauses.dedup_by_key(|pause| pause.0);
         self.shown = (self.shown.0.min(self.start), self.shown.1.max(self.end));
@@ -173,35 +174,17 @@ impl Index {
         self.shown.0 = self.shown.0.min(time);
     }
 
-    /// `None` for a new thread that there is no memory for.
-    fn thread(&mut self, identity: &Identity, time: u64, budget: &Budget) -> Option<&mut Thread> {
-        if !self.threads.contains_key(&identity.serial) {
-            budget
-                .reserve_entry(&mut self.threads)
-                .and_then(|()| budget.take(size_of::<Thread>() + budget.overhead()))
-                .ok()?;
-            let (named, ended, chunks, is_involved, has_own_events, last_earlier_slice) = Default::default();
-            let identity = *identity;
-            let thread = Thread { identity, named, ended, chunks, is_involved, has_own_events, last_earlier_slice };
-            self.threads.insert(identity.serial, Box::new(thread));
-        }
-        let thread = self.threads.get_mut(&identity.serial)?;
-        if time > thread.named && !identity.name().is_empty() {
-            (thread.identity, thread.named) = (*identity, time);
-        }
-        Some(thread)
-    }
-
-    fn involve(&mut self, identity: &Identity, budget: &Budget) {
-        if let Some(thread) = self.thread(identity, 0, budget) {
-            thread.is_involved = true;
-        }
+    /// The chunks that a thread wrote, in the order of their opening.
+    pub(crate) fn chunks_of(&self, writer: u32) -> &[ChunkEntry] {
+        let rest = &self.chunks[self.chunks.partition_point(|chunk| chunk.writer < writer)..];
+        &rest[..rest.partition_point(|chunk| chunk.writer == writer)]
     }
 
     fn add_chunk(&mut self, profile: &Profile, number: usize, open: &mut OpenSpans, budget: &Budget) {
         let Some(chunk) = Chunk::open(profile.contents.chunk(number)) else { return };
         let (writer, opened, clock) = (chunk.thread, chunk.time, profile.clock());
-        let (mut is_involved, mut is_mixed, mut has_own_events) = (false, false, false);
+        let mut entry = ChunkEntry { writer: writer.serial, number: number as u32, is_mixed: false, has_stacks: false };
+        let (mut is_involved, mut has_own_events) = (false, false);
         for record in chunk.filter(|record| !profile.is_withdrawn(record)) {
             if record.kind == kind::SPAN && !open.is_empty() {
                 let opener = record.items.opener().map_or(writer.serial, |(serial, _)| serial);
@@ -222,34 +205,33 @@ impl Index {
             }
             if record.kind == kind::NOTE {
                 is_involved |= is_held && record.site == note::RUNNING;
-                is_mixed |= record.site >= note::RUNNING;
+                entry.is_mixed |= record.site >= note::RUNNING;
+                entry.has_stacks |= is_sample || record.site == note::WAS_BLOCKED;
                 self.add_note(profile, &record, is_held, budget);
             } else if is_held {
                 self.earliest = self.earliest.min(clock.ns(record.began().min(record.time)));
                 is_involved = true;
                 let site = &profile.catalog.sites[&record.site];
-                let is_about_another = self.add_items(record.items, writer.serial, clock, budget);
-                if is_about_another || site::is_process_wide(site.kind) {
-                    is_mixed = true;
+                let found = self.add_items(record.items, writer.serial, clock, budget);
+                entry.has_stacks |= found.has_stack;
+                if found.is_about_another_thread || site::is_process_wide(site.kind) {
+                    entry.is_mixed = true;
                     self.graphs.add(site, record.items, budget);
                 } else {
                     has_own_events = true;
                 }
             }
         }
-        let Some(thread) = self.thread(&writer, opened, budget) else { return };
-        budget.push(&mut thread.chunks, number);
+        let Some(thread) = self.threads.add(&writer, opened, budget) else { return };
         thread.is_involved |= is_involved;
         thread.has_own_events |= has_own_events;
-        if is_mixed {
-            budget.push(&mut self.mixed_chunks, number);
-        }
+        budget.push(&mut self.chunks, entry);
     }
 
-    /// Returns whether the event is about another thread.
+    /// Takes note of the times and threads that an event's items name.
     #[inline]
-    fn add_items(&mut self, items: Items, writer: u32, clock: Clock, budget: &Budget) -> bool {
-        let mut is_about_another = false;
+    fn add_items(&mut self, items: Items, writer: u32, clock: Clock, budget: &Budget) -> FoundItems {
+        let mut found = FoundItems::default();
         for item in items {
             match item {
                 Item::Since(time) => self.earliest = self.earliest.min(time.ns(clock)),
@@ -258,28 +240,31 @@ impl Index {
                     self.earliest = self.earliest.min(time);
                     self.shown = (self.shown.0.min(time), self.shown.1.max(time));
                 }
-                // A handle's name may be old, so any other goes first.
+                // The name in a thread's handle may be old, so it is used only if no other is found.
                 Item::Thread(identity) => {
-                    self.involve(&identity, budget);
-                    is_about_another = true;
+                    self.threads.involve(&identity, budget);
+                    found.is_about_another_thread = true;
                 }
                 Item::Opener { serial, tid } if serial != writer => {
-                    self.involve(&Identity::new(serial, tid, 0, &[]), budget);
-                    is_about_another = true;
+                    self.threads.involve(&Identity::new(serial, tid, 0, &[]), budget);
+                    found.is_about_another_thread = true;
                 }
+                Item::Stack(_) => found.has_stack = true,
                 _ => {}
             }
         }
-        is_about_another
+        found
     }
 
     fn add_note(&mut self, profile: &Profile, record: &Record, is_held: bool, budget: &Budget) {
         let clock = profile.clock();
         match (record.site, { record.items }.next()) {
-            (note::NAME, Some(Item::Thread(identity))) => drop(self.thread(&identity, record.time, budget)),
+            (note::NAME, Some(Item::Thread(identity))) => drop(self.threads.add(&identity, record.time, budget)),
             (note::SLICE, Some(Item::Thread(identity))) => {
-                let is_earlier = clock.ns(record.time) <= self.after && record.time > profile.contents.horizon;
-                if let Some(thread) = self.thread(&identity, record.time, budget) {
+                let is_earlier = clock.ns(record.time) <= self.after && record.time > profile.contents.whole_after();
+                let [wall] = record.items.numbers();
+                let start = record.time.saturating_sub(clock.ticks_in(Duration::from_nanos(wall)));
+                if let Some(thread) = self.threads.add_from_slice(&identity, (start, record.time), budget) {
                     thread.is_involved |= is_held;
                     if is_earlier && record.time >= thread.last_earlier_slice.0 {
                         let is_blocked = { record.items }.any(|item| matches!(item, Item::Stack(_)));
@@ -287,11 +272,11 @@ impl Index {
                     }
                 }
             }
-            (note::RUNNING | note::BALANCE, _) if is_held && !self.threads.contains_key(&SHORT_THREADS) => {
-                self.involve(&Identity::new(SHORT_THREADS, 0, record.time, b"[short threads]"), budget);
+            (note::RUNNING | note::BALANCE, _) if is_held && !self.threads.contains(SHORT_THREADS) => {
+                self.threads.involve(&Identity::new(SHORT_THREADS, 0, record.time, b"[short threads]"), budget);
             }
             (note::EXIT, Some(Item::Thread(identity))) => {
-                if let Some(thread) = self.thread(&identity, u64::MAX, budget) {
+                if let Some(thread) = self.threads.add(&identity, u64::MAX, budget) {
                     thread.ended = Some(clock.ns(record.time));
                 }
             }
@@ -313,14 +298,14 @@ impl Index {
             let items = Items(Reader(&wait.bytes));
             match items.thread().filter(|_| are_whole(profile, items)) {
                 Some(identity) if profile.clock().ns(wait.stamp) <= self.after => {
-                    self.involve(&identity, budget);
+                    self.threads.involve(&identity, budget);
                     budget.push(&mut self.earlier_waits, number);
                 }
                 Some(_) => {}
                 None => self.stats.damaged += 1,
             }
         }
-        for thread in self.threads.values_mut() {
+        for thread in self.threads.iter_mut() {
             thread.is_involved |= thread.last_earlier_slice.1 && thread.ended.is_none_or(|ended| ended > self.start);
         }
     }
@@ -328,18 +313,18 @@ impl Index {
     fn add_open_spans(&mut self, profile: &Profile, open: &OpenSpans, budget: &Budget) {
         let catalog = &profile.catalog;
         for (time, identity) in &catalog.threads {
-            self.thread(identity, *time, budget);
+            self.threads.add(identity, *time, budget);
         }
         for (number, span) in catalog.open_spans.iter().enumerate() {
             if span.stamp > self.until || !open.contains_key(&(span.thread, span.index, span.stamp)) {
                 continue;
             }
             let items = Items(Reader(&span.bytes));
-            // It may have outlived its thread, and all that named that.
+            // The span may have outlived its thread, and every record that named that thread.
             if let Some((serial, tid)) = items.opener() {
-                self.thread(&Identity::new(serial, tid, 0, &[]), 0, budget);
+                self.threads.add(&Identity::new(serial, tid, 0, &[]), 0, budget);
             }
-            match self.threads.get_mut(&span.thread) {
+            match self.threads.get_mut(span.thread) {
                 Some(thread) if catalog.sites.contains_key(&span.index) && are_whole(profile, items) => {
                     thread.is_involved = true;
                     self.earliest = self.earliest.min(profile.clock().ns(span.stamp));
@@ -386,7 +371,9 @@ fn check(profile: &Profile, bytes: &[u8]) -> Option<(u64, Ns)> {
         latest = latest.max(clock.ns(record.time));
         events += u64::from(record.kind != kind::NOTE);
         let is_known = record.kind == kind::NOTE || profile.catalog.sites.contains_key(&record.site);
-        (is_known && are_whole(profile, record.items)).then_some(())?;
+        if !is_known || !are_whole(profile, record.items) {
+            return None;
+        }
     }
     (chunk.is_finished() && events == chunk.commit.events()).then_some((opened, latest))
 }

@@ -1,11 +1,18 @@
-//! Recordings, decoded. Safe Rust over a copy of their bytes, which may be damaged; it never touches live state.
+//! Reads a recording, and decodes it into a [`timeline`].
+//!
+//! This is safe Rust over a copy of the recording's bytes, which may be damaged. It never touches a running recording,
+//! so the same code serves `stop`, `snapshot` and `recover`.
 #![forbid(unsafe_code)]
 
 pub(crate) mod catalog;
+mod decode;
 pub(crate) mod graphs;
 pub(crate) mod index;
 pub(crate) mod records;
 mod stats;
+mod threads;
+pub(crate) mod timeline;
+pub(crate) mod window;
 mod withdrawn;
 
 use std::fmt;
@@ -73,12 +80,6 @@ impl Profile {
         "Linux"
     }
 
-    /// Leaves out what is older than `before` the tick `time`.
-    pub(crate) fn starting(mut self, before: std::time::Duration, time: u64) -> Self {
-        self.from = Some(self.clock().ns(time) - before.as_nanos().min(MAX_NS as u128) as Ns - 1);
-        self
-    }
-
     /// How much was recorded, and what was lost.
     pub fn stats(&self) -> &Stats {
         &self.index().stats
@@ -86,17 +87,22 @@ impl Profile {
 
     /// What makes the profile less than it could be, such as missing symbols. The viewer shows these too.
     pub fn warnings(&self) -> Vec<String> {
-        self.catalog.warnings.iter().cloned().chain(self.findings()).collect()
+        let mut warnings = self.warnings_about_records();
+        warnings.extend(self.warning_about_program().map(|(_, text)| text));
+        warnings
     }
 
-    /// The warnings that come of reading the recording, rather than those that it holds.
-    pub(crate) fn findings(&self) -> Vec<String> {
+    /// The warnings that the recording holds, and those that come of reading it.
+    fn warnings_about_records(&self) -> Vec<String> {
         let index = self.index();
-        let mut warnings = index.stats.warnings();
-        warnings.extend(index.graphs.warnings());
-        let main = self.catalog.modules.iter().find(|module| module.is_main);
-        warnings.extend(main.and_then(|main| self.catalog.symbols_of(main).warning(true)));
-        warnings
+        [self.catalog.warnings.clone(), index.stats.warnings(), index.graphs.warnings()].concat()
+    }
+
+    /// The program's path and what its files lack, if they lack anything.
+    fn warning_about_program(&self) -> Option<(String, String)> {
+        let program = self.catalog.modules.iter().find(|module| module.is_main)?;
+        let text = self.catalog.symbols_of(program).warning(true)?;
+        Some((program.binary.path.to_string_lossy().into_owned(), text))
     }
 
     /// The whole index. If there is no memory for it now, a later call tries again.
@@ -120,11 +126,7 @@ impl Profile {
     }
 
     pub(crate) fn clock(&self) -> Clock {
-        let tick = f64::from_bits(self.contents.header(Word::TickLength));
-        Clock {
-            start: self.contents.header(Word::StartTicks),
-            tick: if tick > 1e-3 && tick < 1e3 { tick } else { 1.0 },
-        }
+        Clock::of(&self.contents)
     }
 }
 
@@ -140,13 +142,24 @@ pub(crate) type Ns = i64;
 /// No time or length goes beyond this, 18 years, so that a few can be added up.
 pub(crate) const MAX_NS: Ns = 1 << 59;
 
+/// Turns a recording's ticks into time.
 #[derive(Clone, Copy)]
 pub(crate) struct Clock {
     start: u64,
+    /// In nanoseconds.
     tick: f64,
 }
 
 impl Clock {
+    fn of(contents: &Contents) -> Self {
+        let tick = f64::from_bits(contents.header(Word::TickLength));
+        Self { start: contents.header(Word::StartTicks), tick: if tick > 1e-3 && tick < 1e3 { tick } else { 1.0 } }
+    }
+
+    fn ticks_in(self, duration: std::time::Duration) -> u64 {
+        (duration.as_nanos() as f64 / self.tick) as u64
+    }
+
     #[inline]
     pub(crate) fn ns(self, ticks: u64) -> Ns {
         ((ticks.wrapping_sub(self.start) as i64 as f64 * self.tick) as Ns).clamp(-MAX_NS, MAX_NS)

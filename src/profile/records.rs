@@ -1,4 +1,4 @@
-//! Reads the records of a chunk, and the items of a record; `buffer::wire` says how they are spelt.
+//! Reads the records of a chunk, and the items of a record; `buffer::wire` says how they are encoded.
 
 use std::borrow::Cow;
 
@@ -30,6 +30,16 @@ impl<'a> Chunk<'a> {
         let mut rest = Reader(bytes);
         let (commit, time) = (Commit(rest.u64()?), rest.u64()?);
         Some(Self { commit, time, thread: Identity::read(&mut rest)?, rest })
+    }
+
+    /// The record that begins `offset` bytes into a chunk, given the time at which it was written.
+    pub(crate) fn record_at(bytes: &'a [u8], offset: usize, time: u64) -> Option<(Identity, Record<'a>)> {
+        let mut chunk = Self { rest: Reader(bytes.get(offset..)?), ..Self::open(bytes)? };
+        Some((chunk.thread, Record { time, ..chunk.next()? }))
+    }
+
+    pub(crate) fn bytes_left(&self) -> usize {
+        self.rest.0.len()
     }
 
     /// After the last record: whether that was the end, rather than damage.

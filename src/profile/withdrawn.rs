@@ -8,8 +8,7 @@ use crate::buffer::wire::kind;
 impl Profile {
     #[inline]
     pub(crate) fn is_withdrawn(&self, record: &Record) -> bool {
-        // The profiler's own sites have no category.
-        let is_crash = |site: &super::catalog::Site| site.category.is_empty() && site.name.as_deref() == Some("Crash");
+        let is_crash = |site: &super::catalog::Site| site.name_if_profilers() == Some("Crash");
         record.time < self.contents.header(Word::CrashesWithdrawn)
             && record.kind == kind::MARKER
             && self.catalog.sites.get(&record.site).is_some_and(is_crash)

@@ -11,7 +11,7 @@ use gimli::{DwarfPackage, ReaderOffset, SectionId, UnitOffset};
 use super::elf::Elf;
 use super::entries::{Entries, Reader, SourceName};
 use super::search::Files;
-use super::{names, path_from};
+use super::{names, path_from, units};
 
 type Sections = gimli::Dwarf<Reader>;
 
@@ -40,20 +40,29 @@ pub(super) struct Dwarf {
     packages: Vec<DwarfPackage<Reader>>,
     /// The first `.dwo` file that was needed, and is neither in a package nor at its path.
     missing_unit: RefCell<Option<PathBuf>>,
+    /// If some units are hidden: the same file with all of them, once a look-up has needed one of those.
+    with_all_units: Option<OnceCell<Option<Box<Dwarf>>>>,
 }
 
 impl Dwarf {
-    pub fn open(files: &Files) -> Option<Dwarf> {
-        catch_unwind(AssertUnwindSafe(|| Self::try_open(files))).ok().flatten()
+    /// `expected` are the only addresses that will be looked up, in order, if those are known.
+    pub fn open(files: &Files, expected: Option<&[u64]>) -> Option<Dwarf> {
+        catch_unwind(AssertUnwindSafe(|| Self::try_open(files, expected))).ok().flatten()
     }
 
-    fn try_open(files: &Files) -> Option<Dwarf> {
+    fn try_open(files: &Files, expected: Option<&[u64]>) -> Option<Dwarf> {
         let (file, entries) = (files.with_dwarf()?, OnceCell::new());
-        let index = match open_loader(file, files.shared_dwarf().as_ref()) {
+        // Rust's units are few and refer to each other, so nothing is gained by hiding some.
+        let expected = expected.filter(|_| !file.is_from_rustc() && !file.may_have_split_units());
+        let loader = if expected.is_none() { open_loader(file, files.shared_dwarf().as_ref()) } else { None };
+        let index = match loader {
             Some(loader) => Index::Loader(Box::new(loader)),
             None => {
-                let mut sections = load_sections(files, |_| true)?;
+                let mut sections = load_sections(files, |id| !is_about_variables(id))?;
                 sections.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
+                if let Some(addresses) = expected {
+                    units::hide_all_but(addresses, &mut sections).ok()?;
+                }
                 let sections = Arc::new(sections);
                 entries.get_or_init(|| Some(Entries::new(sections.clone())));
                 Index::Context(Context::from_arc_dwarf(sections).ok()?)
@@ -62,7 +71,8 @@ impl Dwarf {
         let load_package =
             |package: &Elf| DwarfPackage::load(package.sections_of_dwarf(|id| id.dwo_name())?, empty()).ok();
         let packages = files.packages().iter().filter_map(load_package).collect();
-        Some(Dwarf { index, entries, packages, missing_unit: RefCell::default() })
+        let with_all_units = expected.map(|_| OnceCell::new());
+        Some(Dwarf { index, entries, packages, missing_unit: RefCell::default(), with_all_units })
     }
 
     pub fn missing_unit(&self) -> Option<PathBuf> {
@@ -72,7 +82,12 @@ impl Dwarf {
     /// Outermost first. `None` if the DWARF is damaged.
     pub fn frames(&self, address: u64, files: &Files) -> Option<Vec<DwarfFrame>> {
         // The DWARF reader indexes and subtracts with numbers from the file.
-        catch_unwind(AssertUnwindSafe(|| self.try_frames(address, files))).ok().flatten()
+        let frames = catch_unwind(AssertUnwindSafe(|| self.try_frames(address, files))).ok().flatten();
+        // After link-time optimisation, or `dwz`, a function's name may be in a unit that is hidden.
+        frames.or_else(|| {
+            let whole = self.with_all_units.as_ref()?.get_or_init(|| Self::open(files, None).map(Box::new));
+            whole.as_ref()?.frames(address, files)
+        })
     }
 
     fn try_frames(&self, address: u64, files: &Files) -> Option<Vec<DwarfFrame>> {
@@ -90,7 +105,7 @@ impl Dwarf {
 
     fn source_name(&self, address: u64, entry: UnitOffset, mangled: &str, files: &Files) -> Option<SourceName> {
         // The loader has the other sections already, and they may have to be inflated.
-        let is_needed = |id| !matches!(id, SectionId::DebugLoc | SectionId::DebugLocLists | SectionId::DebugRanges);
+        let is_needed = |id| !is_about_variables(id) && id != SectionId::DebugRanges;
         let load = || Some(Entries::new(Arc::new(load_sections(files, is_needed)?)));
         let entries = self.entries.get_or_init(load).as_ref()?;
         match &self.index {
@@ -125,6 +140,10 @@ impl Dwarf {
             unit
         })
     }
+}
+
+fn is_about_variables(section: SectionId) -> bool {
+    matches!(section, SectionId::DebugLoc | SectionId::DebugLocLists)
 }
 
 fn open_loader(file: &Elf, shared: Option<&Elf>) -> Option<Loader> {

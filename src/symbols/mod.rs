@@ -13,9 +13,11 @@ pub(crate) mod loaded;
 mod names;
 mod own;
 mod search;
+pub(crate) mod source_paths;
 mod table;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
+mod units;
 mod warnings;
 
 use std::cell::OnceCell;
@@ -113,6 +115,9 @@ pub struct SourceFrame {
 
 /// The symbols of one module, wherever they come from.
 pub(crate) trait Lookup {
+    /// Says that only these addresses, which are in order, will be looked up. That can save much memory.
+    fn expect_only(&mut self, _addresses: &[u32]) {}
+
     /// Asks for the memory that a look-up of `address` may take. A library gives up its lines rather than the profile.
     fn make_room(&mut self, address: u32, is_main_program: bool, budget: &Budget) -> Result<(), OutOfMemory>;
 
@@ -134,6 +139,11 @@ pub(crate) trait Lookup {
 }
 
 impl Lookup for Symbols {
+    fn expect_only(&mut self, addresses: &[u32]) {
+        let base = self.files.with_dwarf().map_or(0, Elf::base);
+        self.expected = Some(addresses.iter().map(|&address| base.saturating_add(address.into())).collect());
+    }
+
     fn make_room(&mut self, address: u32, is_main_program: bool, budget: &Budget) -> Result<(), OutOfMemory> {
         if let Some(elf) = self.files.with_symbols().filter(|_| self.table.get().is_none()) {
             // The table is a copy of what stays in the cache of reads, and may get an index of its names.
@@ -189,6 +199,8 @@ pub(crate) struct Symbols {
     table: OnceCell<SymbolTable>,
     dwarf: OnceCell<Option<Dwarf>>,
     dwarf_cost: OnceCell<Cost>,
+    /// The addresses that will be looked up, as the DWARF has them, if they are known.
+    expected: Option<Vec<u64>>,
     /// The addresses of the functions that room has been made for.
     functions_seen: FxHashMap<u32, ()>,
     /// Whether the DWARF has been given up to save memory.
@@ -207,8 +219,19 @@ impl Symbols {
     fn load_with_debug_dir(binary: &Binary, debug_dir: &Path) -> Symbols {
         let files = Files::find(binary, debug_dir);
         let (table, dwarf, dwarf_cost, functions_seen, lacks_room, has_room_for_bounds, gaps) = Default::default();
-        let path = binary.path.clone();
-        Symbols { path, files, table, dwarf, dwarf_cost, functions_seen, lacks_room, has_room_for_bounds, gaps }
+        let (path, expected) = (binary.path.clone(), None);
+        Symbols {
+            path,
+            files,
+            table,
+            dwarf,
+            dwarf_cost,
+            expected,
+            functions_seen,
+            lacks_room,
+            has_room_for_bounds,
+            gaps,
+        }
     }
 
     fn table(&self) -> &SymbolTable {
@@ -268,7 +291,7 @@ impl Symbols {
     /// Outermost first.
     fn dwarf_frames(&self, address: u32) -> Vec<DwarfFrame> {
         let Some(file) = self.files.with_dwarf().filter(|_| !self.lacks_room) else { return Vec::new() };
-        let dwarf = self.dwarf.get_or_init(|| Dwarf::open(&self.files)).as_ref();
+        let dwarf = self.dwarf.get_or_init(|| Dwarf::open(&self.files, self.expected.as_deref())).as_ref();
         let frames = dwarf.and_then(|dwarf| dwarf.frames(file.base().checked_add(address.into())?, &self.files));
         self.gaps.has_damage.set(self.gaps.has_damage.get() || frames.is_none());
         frames.unwrap_or_default()
@@ -337,7 +360,7 @@ pub(crate) fn main_program_warning() -> Option<String> {
     warnings::about_files(&binary.path, &Files::around(vec![elf], &binary, Path::new(SYSTEM_DEBUG_DIR)), true)
 }
 
-/// A path as a Linux process or an ELF file spells it.
+/// A path from the bytes that a Linux process or an ELF file has for it.
 pub(crate) fn path_from(bytes: &[u8]) -> PathBuf {
     #[cfg(unix)]
     return <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into();

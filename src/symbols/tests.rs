@@ -72,6 +72,19 @@ fn inlined_frames_come_outermost_first_however_dwarf_is_stored() {
 }
 
 #[test]
+fn only_the_units_of_expected_addresses_are_read() {
+    let other = "echo 'int other(void) { return 7; }' > b.c";
+    // After link-time optimisation, the names of `f` and `inner` are in a unit that has no code.
+    for (flags, is_other_hidden) in [("", true), ("-flto", false)] {
+        let dir = build(&format!("{other}; cc -O1 -g -rdynamic {flags} a.c b.c -o a"));
+        let (mut symbols, address) = (Symbols::load(&binary(&dir, "a")), address_of(&dir, "a", "f"));
+        symbols.expect_only(&[address]);
+        assert_eq!(chain(&symbols, address), f_with_inner(), "{flags}");
+        assert_eq!(chain(&symbols, address_of(&dir, "a", "other"))[0].1.is_none(), is_other_hidden, "{flags}");
+    }
+}
+
+#[test]
 fn split_debug_files_are_found_and_checked() {
     for link in ["--build-id", "--build-id=none"] {
         let dir = build(&format!(

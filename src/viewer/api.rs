@@ -1,11 +1,14 @@
-//! The viewer's `/source/v1` and `/asm/v1` calls.
+//! The viewer's calls: `/source/v1`, `/asm/v1`, and `/symbolicate/v5` for a profile that has only addresses.
 
 use std::io;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Code, Library};
+use super::Code;
+use crate::profile::timeline::Library;
+use crate::symbols::source_paths::to_fetchable;
+use crate::symbols::{Located, SourceFrame};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,6 +28,58 @@ struct AsmRequest {
     size: String,
     #[serde(default)]
     continue_until_function_end: bool,
+}
+
+#[derive(Deserialize)]
+struct SymbolRequest {
+    jobs: Vec<SymbolJob>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SymbolJob {
+    /// The name and id of each library.
+    memory_map: Vec<(String, String)>,
+    /// Each frame is an index into those, and an address.
+    stacks: Vec<Vec<(usize, u32)>>,
+}
+
+pub(super) fn symbolicate(libraries: &[Library], body: &[u8]) -> io::Result<Value> {
+    let request: SymbolRequest = serde_json::from_slice(body)?;
+    let results = request.jobs.iter().map(|SymbolJob { memory_map, stacks }| {
+        let codes =
+            Vec::from_iter(memory_map.iter().map(|(name, id)| load(libraries, name, id).ok().filter(Code::is_found)));
+        let found = memory_map.iter().zip(&codes).map(|((name, id), code)| (format!("{name}/{id}"), code.is_some()));
+        let describe = |(frame, &(library, address)): (usize, &(usize, u32))| {
+            let located = codes.get(library).and_then(|code| code.as_ref()?.lookup(address));
+            let mut described = located.map_or(json!({}), |located| describe_frames(&located, address));
+            described["frame"] = frame.into();
+            described["module"] = memory_map.get(library).map(|(name, _)| name.as_str()).into();
+            described["module_offset"] = format!("{address:#x}").into();
+            described
+        };
+        let stacks =
+            Value::from_iter(stacks.iter().map(|stack| Value::from_iter(stack.iter().enumerate().map(describe))));
+        json!({ "found_modules": Value::from_iter(found), "stacks": stacks })
+    });
+    Ok(json!({ "results": Value::from_iter(results) }))
+}
+
+fn describe_frames(Located { symbol, frames }: &Located, address: u32) -> Value {
+    let mut frames = frames.iter().map(|SourceFrame { function, file, line }| {
+        let mut frame = json!({ "function": function });
+        if let Some((file, line)) = file.as_deref().zip(*line) {
+            (frame["file"], frame["line"]) = (to_fetchable(file).into(), line.into());
+        }
+        frame
+    });
+    let mut outermost = frames.next().unwrap_or_default();
+    outermost["function_offset"] = format!("{:#x}", address.saturating_sub(symbol.address)).into();
+    if let Some(size) = symbol.size {
+        outermost["function_size"] = format!("{size:#x}").into();
+    }
+    outermost["inlines"] = frames.rev().collect();
+    outermost
 }
 
 pub(super) fn source(libraries: &[Library], body: &[u8]) -> io::Result<Value> {

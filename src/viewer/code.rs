@@ -1,52 +1,15 @@
 //! The machine code and source files behind a profile's libraries.
 
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
-
-use serde::{Deserialize, Serialize};
 
 use super::disassembly::{Instruction, InstructionSet};
-use crate::symbols::{Binary, Located, Symbols, breakpad_id, code_id, open_regular};
+use crate::profile::timeline::Library;
+use crate::symbols::source_paths::to_fetchable;
+use crate::symbols::{Binary, Located, Symbols, code_id, open_regular};
 
 const MAX_SOURCE_BYTES: u64 = 16 << 20;
 const MAX_CODE_BYTES: u32 = 4 << 20;
 const MAX_INSTRUCTION_BYTES: u32 = 15;
-
-/// A row of a profile's `libs`.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[allow(missing_docs, reason = "the viewer's format names the fields")]
-pub struct Library {
-    pub name: String,
-    pub path: String,
-    pub debug_name: String,
-    pub debug_path: String,
-    pub arch: Option<String>,
-    pub breakpad_id: String,
-    /// `None` for a binary without a build id.
-    pub code_id: Option<String>,
-}
-
-impl Library {
-    /// Whether the file at `path` is a build of this library, or its debug file.
-    pub fn is_at(&self, path: &Path) -> io::Result<bool> {
-        self.binary().is_at(path)
-    }
-
-    fn binary(&self) -> Binary {
-        // The byte swaps of a Breakpad id undo themselves.
-        let fingerprint = || from_hex(&breakpad_id(&from_hex(&self.breakpad_id)));
-        let id = self.code_id.as_deref().map_or_else(fingerprint, from_hex);
-        Binary {
-            also_at: Vec::from_iter((self.debug_path != self.path).then(|| self.debug_path.clone().into())),
-            ..Binary::new(self.path.clone().into(), id, self.code_id.is_some())
-        }
-    }
-}
-
-fn from_hex(hex: &str) -> Vec<u8> {
-    hex.as_bytes().chunks_exact(2).map_while(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok()).collect()
-}
 
 /// A library's files on this computer, if they have the recorded id.
 pub struct Code {
@@ -61,6 +24,10 @@ impl Code {
         Code { symbols: Symbols::load(&binary), binary }
     }
 
+    pub fn is_found(&self) -> bool {
+        self.symbols.warning(false).is_none()
+    }
+
     /// The function and lines at an address.
     pub fn lookup(&self, address: u32) -> Option<Located> {
         self.symbols.lookup(address)
@@ -69,9 +36,11 @@ impl Code {
     /// The text of `file`, provided that the debug information names it for `address`.
     pub fn source(&self, address: u32, file: &str) -> io::Result<String> {
         let frames = self.lookup(address).map(|found| found.frames).unwrap_or_default();
-        if !frames.iter().any(|frame| frame.file.as_deref() == Some(file)) {
+        let mut named = frames.iter().filter_map(|frame| frame.file.as_deref());
+        // A saved profile has the paths of published sources in another form.
+        let Some(file) = named.find(|named| to_fetchable(named) == to_fetchable(file)) else {
             return Err(self.refusal(format!("its debug information does not name {file} at {address:#x}")));
-        }
+        };
         let mut text = Vec::new();
         super::toolchain::locate(file)
             .and_then(|path| open_regular(&path))
@@ -84,8 +53,9 @@ impl Code {
     }
 
     /// Whether `file` was written after the binary, so that its lines may have moved.
+    #[cfg(feature = "cli")]
     pub fn is_older_than(&self, file: &str) -> bool {
-        let modified = |path: &PathBuf| path.metadata().and_then(|metadata| metadata.modified()).ok();
+        let modified = |path: &std::path::PathBuf| path.metadata().and_then(|metadata| metadata.modified()).ok();
         let built = self.binary.also_at.iter().chain([&self.binary.path]).find_map(modified);
         built.is_some() && built < modified(&file.into())
     }

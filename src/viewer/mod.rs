@@ -13,7 +13,5 @@ mod show;
 mod toolchain;
 
 pub use browser::PERMISSION_HINT;
-pub use code::{Code, Library};
+pub use code::Code;
 pub use server::{HOSTED_VIEWER, Server};
-
-pub use crate::symbols::Located;

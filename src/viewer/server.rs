@@ -11,10 +11,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::api;
 use super::browser::Browser;
 use super::http::{Request, Response};
 use super::listener::Listener;
-use super::{Library, api};
+use crate::profile::timeline::Library;
 use crate::symbols::code_id;
 
 /// Mozilla's copy of the viewer. It runs in the browser, and uploads nothing unless asked to.
@@ -38,25 +39,12 @@ struct Site {
     libraries: Vec<Library>,
 }
 
-#[cfg(unix)]
-fn random() -> io::Result<[u8; 16]> {
-    let mut random = [0; 16];
-    io::Read::read_exact(&mut std::fs::File::open("/dev/urandom")?, &mut random).map(|()| random)
-}
-
-/// The hasher's key is 128 bits from the system's generator, and the only way to it in `std`.
-#[cfg(not(unix))]
-fn random() -> io::Result<[u8; 16]> {
-    use std::hash::{BuildHasher, RandomState};
-
-    let key = RandomState::new();
-    Ok((u128::from(key.hash_one(0)) << 64 | u128::from(key.hash_one(1))).to_le_bytes())
-}
-
 impl Server {
     /// Listens on `port` of 127.0.0.1, or on a free one if it is 0.
     pub fn bind(port: u16, json: Vec<u8>, libraries: Vec<Library>) -> io::Result<Server> {
-        let site = Site { token: code_id(&random()?), json: Arc::new(json), libraries };
+        let mut random = [0; 16];
+        getrandom::fill(&mut random)?;
+        let site = Site { token: code_id(&random), json: Arc::new(json), libraries };
         let listener = Listener::bind(port)?;
         Ok(Server { port: listener.port()?, listener, site, browser: RefCell::default() })
     }
@@ -115,6 +103,7 @@ impl Site {
                 .header("Access-Control-Allow-Private-Network", "true"),
             ("GET", "profile.json") => Response::new("200 OK", "application/json", Arc::clone(&self.json)),
             ("POST", "source/v1") => reply(api::source(&self.libraries, &request.body)),
+            ("POST", "symbolicate/v5") => reply(api::symbolicate(&self.libraries, &request.body)),
             ("POST", "asm/v1") => reply(api::asm(&self.libraries, &request.body)),
             _ => Response::error("404 Not Found"),
         }

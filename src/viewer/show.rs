@@ -1,15 +1,9 @@
 //! `Profile::open`
 
-use serde::Deserialize;
-
-use super::{HOSTED_VIEWER, Library, PERMISSION_HINT, Server};
+use super::{HOSTED_VIEWER, PERMISSION_HINT, Server};
+use crate::formats::firefox;
 use crate::os::stderr::say;
 use crate::{Error, Profile};
-
-#[derive(Deserialize)]
-struct Libraries {
-    libs: Vec<Library>,
-}
 
 impl Profile {
     /// Shows the profile in the Firefox Profiler, with source and assembly. Needs the feature `open`.
@@ -28,11 +22,10 @@ impl Profile {
     /// }
     /// ```
     pub fn open(&self) -> Result<(), Error> {
-        let mut json = Vec::new();
-        self.write_json(&mut json)?;
         let bind = || {
-            let Libraries { libs } = serde_json::from_slice(&json)?;
-            Server::bind(0, json, libs)
+            let (timeline, mut json) = (self.timeline()?, Vec::new());
+            firefox::write_timeline(&timeline, &mut json)?;
+            Server::bind(0, json, timeline.stacks.libraries)
         };
         let server = bind().map_err(Error::io("serve the profile", None))?;
         let url = server.viewer_url(HOSTED_VIEWER);

@@ -1,14 +1,20 @@
 //! `profiler convert`
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::fs::File;
+use std::hint::black_box;
 use std::time::Duration;
+use std::{env, thread};
 
+use profiler::{Config, PprofKind};
+use serde_json::json;
 use support::target_dir;
 
 use crate::fixture::{Fixture, server};
-use crate::{fails, here, need, text};
+use crate::{fails, here, json, need, text};
 
 pub fn tests() -> Vec<support::Test> {
-    support::tests![folded_stacks, names_cannot_break_a_folded_line, go_tool_pprof_reads_it: 400]
+    support::tests![folded_stacks, names_cannot_break_a_folded_line, go_tool_pprof_reads_it: 400, the_library_writes_each_kind_of_pprof: 400, the_program_is_the_first_mapping: 400]
 }
 
 fn folded_stacks() {
@@ -60,4 +66,57 @@ fn go_tool_pprof_reads_it() {
         let lines = pprof(arguments);
         assert!(lines.iter().any(|line| line == expected), "no {expected:?} in {lines:#?}");
     }
+}
+
+fn the_library_writes_each_kind_of_pprof() {
+    /// It samples every allocation.
+    static ALLOCATOR: profiler::Allocator = profiler::Allocator::new(System).sample_every(0);
+    #[inline(never)]
+    fn keep_two_of_three() {
+        let layout = Layout::new::<[u8; 1000]>();
+        // SAFETY: the layout is not empty, and the block that is freed was allocated with it.
+        unsafe { ALLOCATOR.dealloc(black_box([(); 3].map(|()| ALLOCATOR.alloc(layout)))[0], layout) };
+    }
+    need("go");
+    profiler::start(Config::default()).unwrap();
+    keep_two_of_three();
+    while profiler::snapshot().unwrap().stats().samples() < 20 {
+        (0..200_000).for_each(|step| _ = black_box(step));
+        thread::sleep(Duration::from_millis(5));
+    }
+    let profile = profiler::stop().unwrap();
+    profile.save("p.json").unwrap();
+
+    let total = |kind: PprofKind, options: &str| {
+        profile.write_pprof(File::create("p.pb.gz").unwrap(), kind).unwrap();
+        let lines = pprof(&format!("-top -nodefraction=0 {options} p.pb.gz"));
+        let program = env::current_exe().unwrap().file_name().unwrap().display().to_string();
+        assert_eq!(lines[0], format!("File: {program}"));
+        let summary = lines.iter().find_map(|line| line.strip_prefix("Showing nodes accounting for ")).unwrap();
+        summary.split(|c: char| !c.is_ascii_digit()).next().unwrap().parse::<f64>().unwrap()
+    };
+    for (kind, time) in [(PprofKind::Cpu, "cpu"), (PprofKind::Wall, "wall"), (PprofKind::Waits, "off-cpu")] {
+        let expected = json(&format!("report p.json --time {time}"))["total_ms"].as_f64().unwrap();
+        assert!(expected > 0.0 && total(kind, "-unit=ns") == (expected * 1e6).round(), "{time}");
+    }
+    for (options, expected) in
+        [("", 2000.0), ("-alloc_space ", 3000.0), ("-inuse_objects ", 2.0), ("-alloc_objects ", 3.0)]
+    {
+        assert_eq!(
+            total(PprofKind::Heap, &format!("{options}-unit=B -focus=keep_two_of_three")),
+            expected,
+            "{options}"
+        );
+    }
+}
+
+fn the_program_is_the_first_mapping() {
+    need("go");
+    let mut fixture = server();
+    let mut library = fixture.json["libs"][0].clone();
+    (library["name"], library["path"]) = ("libfirst.so".into(), "/libfirst.so".into());
+    fixture.json["libs"] = json!([library, fixture.json["libs"][0]]);
+    fixture.save("p.json");
+    text("convert p.json --to pprof");
+    assert_eq!(pprof("-top p.pb.gz")[0], "File: small");
 }

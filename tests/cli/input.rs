@@ -19,6 +19,7 @@ pub fn tests() -> Vec<support::Test> {
         no_damaged_number_makes_a_command_panic,
         a_gzip_bomb_stops_at_the_limit,
         names_cannot_control_the_terminal,
+        many_markers_pass_through_a_temporary_file,
     ]
 }
 
@@ -77,10 +78,11 @@ fn other_formats_are_named() {
     refused(r#"{"name": "left-pad"}"#, "JSON, but not a profile");
     refused(r#"{"a": nope}"#, "not valid JSON");
     refused("main;work 12\n", "not a JSON profile");
-    refused(r#"{"threads": [{}], "meta": {"preprocessedProfileVersion": 55}}"#, "format version 55");
+    let older = r#"{"threads": [{}], "meta": {"preprocessedProfileVersion": 48}}"#;
+    refused(older, "format version 48, and this command reads 49 to 75; load it at https://profiler.firefox.com");
     let mut newer = server().json;
-    newer["meta"]["preprocessedProfileVersion"] = 71.into();
-    refused(newer.to_string(), "format version 71, and this command reads 70");
+    newer["meta"]["preprocessedProfileVersion"] = 76.into();
+    refused(newer.to_string(), "format version 76, and this command reads 49 to 75; install a newer one");
     fails("report .", 1, "Is a directory");
 }
 
@@ -96,7 +98,7 @@ fn indexes_out_of_range_are_named() {
         ("/threads/1/samples/stack/0", "threads[1]: samples.stack has the index"),
         ("/threads/1/markers/name/0", "markers.name has the index"),
         ("/threads/1/markers/data/0/cause/stack", "cause.stack has the index"),
-        ("/counters/0/mainThreadIndex", "thread index 9999"),
+        ("/counters/0/mainThreadIndex", "mainThreadIndex has the index 9999"),
     ] {
         let mut damaged = whole.clone();
         *damaged.pointer_mut(pointer).unwrap() = 9999.into();
@@ -174,4 +176,18 @@ fn names_cannot_control_the_terminal() {
         assert!(!all.contains(|c: char| c != '\n' && (c.is_control() || c == '\u{202e}')), "{command}: {all:?}");
     }
     assert_eq!(json("report p.json")["functions"][0]["function"], name);
+}
+
+fn many_markers_pass_through_a_temporary_file() {
+    let mut fixture = Fixture::new();
+    fixture.schema("Long", &[("text", "string")]);
+    let long = |n: u32| format!("{n}:{}", "x".repeat(1 << 20));
+    for n in 0..20 {
+        fixture.marker("m", 1, (0.0, f64::from(n * 7 % 20)), json!({ "type": "Long", "text": long(n) }));
+    }
+    fs::write("p.json", fixture.json.to_string()).unwrap();
+    let slowest = json("report p.json --slowest m -n 2");
+    assert!([0, 1].map(|row| &slowest["markers"][row]["fields"]["text"]) == [&long(17), &long(14)]);
+    let ending = profiler("report p.json").env("TMPDIR", "missing").run();
+    assert!(ending.assert_code(1).stderr.contains("cannot keep its markers in missing"), "{ending}");
 }

@@ -3,9 +3,11 @@
 mod convert;
 mod diff;
 mod fixture;
+mod foreign;
 mod input;
 mod levels;
 mod library;
+mod meanings;
 mod native;
 mod open;
 mod record;
@@ -32,6 +34,8 @@ fn main() -> ExitCode {
     support::main([
         usage::tests(),
         input::tests(),
+        foreign::tests(),
+        meanings::tests(),
         report::tests(),
         levels::tests(),
         diff::tests(),

@@ -17,7 +17,7 @@ __attribute__((noipa)) void hot(long n) {
 int main(int count, char **words) { hot(count); }
 ";
 pub const BREAKPAD_ID: &str = "131211101514171618191A1B1C1D1E1F0";
-const BUILD_ID: &str = "101112131415161718191a1b1c1d1e1f20212223";
+pub const BUILD_ID: &str = "101112131415161718191a1b1c1d1e1f20212223";
 
 /// The instructions of `hot`: address and text.
 pub struct Hot(pub Vec<(u64, String)>);

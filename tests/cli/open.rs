@@ -80,7 +80,7 @@ impl Served {
         (head.into(), body.into())
     }
 
-    fn request(&self, method: &str, resource: &str, rest: &str) -> (String, String) {
+    pub fn request(&self, method: &str, resource: &str, rest: &str) -> (String, String) {
         self.raw(&format!("{method} /{}/{resource} HTTP/1.1\r\nHost: {}\r\n{rest}", self.token, self.host))
     }
 

@@ -55,7 +55,7 @@ fn merge_puts_processes_on_one_timeline() {
     assert_eq!(merged.counters[0].changes[1], (253.0, 5.0));
     assert_eq!(
         (&merged.json["meta"]["startTime"], &merged.json["meta"]["profilingEndTime"]),
-        (&json!(750.0), &json!(1250.0))
+        (&json!(750.0), &json!(1250))
     );
     assert!(text("report merged.json.gz").contains("Events dropped (small 7.2): 3"));
 

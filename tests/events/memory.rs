@@ -1,9 +1,10 @@
 //! Reading a recording when memory is short: an error rather than an abort, and no error where the profile fits.
 
 use std::io::{self, ErrorKind};
-use std::{fs, hint};
+use std::time::Duration;
+use std::{fs, hint, thread};
 
-use profiler::{Config, Error, Flow, Profile, counter, gauge, marker, span};
+use profiler::{Config, Error, Flow, Profile, counter, frame, gauge, marker, span};
 use support::{Child, ProfileFile};
 
 use crate::tools::{allocator, config, leaf, memory, on_thread};
@@ -21,6 +22,9 @@ pub fn tests() -> Vec<support::Test> {
         a_snapshot_and_a_recovery_report_a_lack_of_room,
         an_exit_keeps_its_status_and_leaves_the_raw_recording,
         a_schema_for_each_event_takes_little_memory,
+        a_string_for_each_event_takes_little_memory,
+        a_point_for_each_event_takes_little_memory,
+        a_window_copies_only_its_own_chunks,
     ]
 }
 
@@ -65,7 +69,7 @@ fn assert_out_of_memory<T>(result: Result<T, Error>) {
     assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}");
 }
 
-/// Records 16 MiB of names, each of which the export must keep.
+/// Records 16 MiB of names, which fill all the tables that the export has for them.
 fn record_long_names(config: Config) {
     profiler::start(config).unwrap();
     let padding = "x".repeat(4000);
@@ -173,4 +177,64 @@ fn a_schema_for_each_event_takes_little_memory() {
     (0..20_000).for_each(|n| span!("request").record(&format!("key_{n}"), n));
     let profile = profiler::stop().unwrap();
     Limit::Allocator.with_spare(20 * MIB, || profile.write_json(io::sink())).unwrap();
+}
+
+fn a_string_for_each_event_takes_little_memory() {
+    let name = |n: usize| format!("{}{}", n % 9000, "x".repeat(3000));
+    profiler::start(Config::default()).unwrap();
+    let flows = Vec::from_iter((0..12_000).map(|n| {
+        let flow = Flow::new();
+        marker!(&name(n), flow: flow, n);
+        marker!("literal", end_flow: flow, n);
+        flow
+    }));
+    let profile = profiler::stop().unwrap();
+    profile.save("p.json").unwrap();
+    let file = ProfileFile::read("p.json");
+    let markers = Vec::from_iter(file.main_thread().markers.iter().filter(|marker| marker.data["n"].is_u64()));
+    assert_eq!(markers.len(), 2 * flows.len());
+    for (n, pair) in markers.chunks(2).enumerate() {
+        assert!(
+            pair[0].name == name(n) && pair[1].name == "literal" && pair[0].data["flow"] == pair[1].data["end_flow"],
+            "{n}"
+        );
+    }
+    assert!(markers.windows(3).step_by(2).all(|three| three[0].data["flow"] != three[2].data["flow"]));
+
+    // The names alone are 26 MiB. The sampler is off, or its stacks would need memory for symbols too.
+    profiler::start(config()).unwrap();
+    (0..12_000).for_each(|n| marker!(&name(n)));
+    let profile = profiler::stop().unwrap();
+    Limit::Allocator.with_spare(24 * MIB, || profile.write_json(io::sink())).unwrap();
+}
+
+fn a_point_for_each_event_takes_little_memory() {
+    profiler::start(config()).unwrap();
+    (0..1_000_000).for_each(|n| counter!("sent", n % 100));
+    let profile = profiler::stop().unwrap();
+    // Unpacked, the points alone are 15 MiB.
+    Limit::Allocator.with_spare(18 * MIB, || profile.write_json(io::sink())).unwrap();
+}
+
+fn a_window_copies_only_its_own_chunks() {
+    const AGE: Duration = Duration::from_millis(500);
+    let text = "x".repeat(4000);
+    profiler::start(Config::default().max_age(AGE)).unwrap();
+    frame!("render");
+    counter!("sent", 5);
+    let _open = span!("still open");
+    (0..8000).for_each(|_| marker!("old", text));
+    // A copy begins a second before its window.
+    thread::sleep(AGE + Duration::from_millis(1100));
+    // A stall ages what should be within the window too, and then the attempt shows nothing.
+    let attempt = |n| {
+        frame!("render");
+        marker!("new", n);
+        let profile = Limit::Allocator.with_spare(8 * MIB, profiler::snapshot).unwrap();
+        Some((crate::tools::read(&profile), profile)).filter(|(file, _)| !file.markers("new").is_empty())
+    };
+    let (file, profile) = (0..).find_map(attempt).unwrap();
+    assert!(file.markers("old").is_empty() && profile.stats().overwritten() >= 8002, "{profile:?}");
+    assert!(file.markers("render")[0].end - file.markers("render")[0].start >= AGE.as_secs_f64() * 1e3);
+    assert_eq!((file.counter("sent").total(), file.markers("still open").len()), (5.0, 1));
 }

@@ -76,7 +76,7 @@ pub fn events(profile: &Profile) -> Vec<Event> {
         events.extend(shown.map(|record| event(record.site, record.items, tid, false)));
     }
     for span in index.open_spans.iter().map(|&number| &catalog.open_spans[number]) {
-        events.push(event(span.index, Items(Reader(&span.bytes)), index.threads[&span.thread].identity.tid, true));
+        events.push(event(span.index, Items(Reader(&span.bytes)), index.threads.get(span.thread).unwrap().tid, true));
     }
     events.sort();
     events

@@ -15,6 +15,7 @@ pub fn tests() -> Vec<support::Test> {
     support::tests![
         an_open_span_lies_within_the_profile_whatever_the_clock_did,
         samples_and_pauses_lie_within_it_too,
+        a_slice_does_not_bring_back_a_name_that_its_thread_has_changed,
         times_that_cannot_be_added_up_are_refused,
         a_marker_that_ends_before_it_starts_takes_no_time,
         an_amount_beyond_64_bits_is_refused,
@@ -44,6 +45,22 @@ fn samples_and_pauses_lie_within_it_too() {
     ] {
         assert!(recording::check(&[word(5, START), rest, piece(SNAPSHOT, &[&until.to_le_bytes()])].concat()));
     }
+}
+
+fn a_slice_does_not_bring_back_a_name_that_its_thread_has_changed() {
+    let thread = |serial: u8, name: &str| {
+        [&[serial, 0, 0, 0, serial, 0, 0, 0][..], &[0; 8], &[name.len() as u8], name.as_bytes()].concat()
+    };
+    // A slice of thread 7 that has lasted for 200 ticks, and ends that long after the record before it.
+    let slice = |name| piece(RECORD, &[&[4, 5, 0, 0], &[200, 0, 0, 0], &[0x37], &thread(7, name), &[0x11, 200]]);
+    let names = |slices: &[&'static str]| {
+        let samplers = piece(CHUNK, &[&100_u64.to_le_bytes(), &thread(8, "sampler")]);
+        let own = piece(CHUNK, &[&200_u64.to_le_bytes(), &thread(7, "worker")]);
+        let input = [samplers, slices.iter().flat_map(|name| slice(name)).collect(), own].concat();
+        let profile: Value = serde_json::from_slice(&recording::export(&input).unwrap().1).unwrap();
+        profile["threads"][1]["name"].clone()
+    };
+    assert_eq!([names(&["parent", "parent"]), names(&["parent", "renamed"])], ["worker", "renamed"]);
 }
 
 fn small_with(edits: &[(&str, Value)]) -> Vec<u8> {

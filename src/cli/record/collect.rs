@@ -13,8 +13,9 @@ use std::time::{Duration, Instant};
 use crate::Profile;
 use anyhow::{Context, Error, Result};
 
-use crate::cli::document::{Reader, Text};
+use crate::cli::input::Reader;
 use crate::cli::terminal::{note, with_progress};
+use crate::profile::timeline::Timeline;
 
 const PROFILE: &str = ".json";
 const RECORDING: &str = ".rec";
@@ -31,32 +32,39 @@ pub fn variables(scratch: &Path) -> impl Iterator<Item = (&'static str, OsString
     [("PROFILER_OUTPUT", pattern(PROFILE))].into_iter().chain(recording)
 }
 
-/// One profile or failure for each recorded process.
-pub fn profiles(scratch: &Path, reader: &Reader) -> Result<(Vec<Text>, Vec<Error>)> {
+/// What was recorded of each process, or why that cannot be read.
+#[derive(Default)]
+pub struct Collected {
+    pub saved: Vec<Timeline<'static>>,
+    /// Of the processes that saved no profile.
+    pub recovered: Vec<Profile>,
+    pub failures: Vec<Error>,
+}
+
+pub fn profiles(scratch: &Path, reader: &Reader) -> Result<Collected> {
     let deadline = Instant::now() + GRACE;
     let is_unfinished = |run: &String| is_alive(run) && !scratch.join(format!("{run}{PROFILE}")).exists();
     while runs(scratch)?.iter().any(is_unfinished) && Instant::now() < deadline {
         sleep(Duration::from_millis(20));
     }
-    let (mut texts, mut failures) = (Vec::new(), Vec::new());
+    let mut collected = Collected::default();
     for run in runs(scratch)? {
         if is_unfinished(&run) {
             note(format_args!("Process {} is still running; the profile has what it recorded so far.", pid(&run)));
         }
         let saved = scratch.join(format!("{run}{PROFILE}"));
-        let text = match saved.exists() {
-            true => reader.read(&saved),
-            // The process may finish, and remove its recording, just now.
-            false => {
-                recover(&scratch.join(format!("{run}{RECORDING}"))).or_else(|error| reader.read(&saved).or(Err(error)))
-            }
-        };
-        match text {
-            Ok(text) => texts.push(text),
-            Err(error) => failures.push(error),
+        let recover = || with_progress("Recovering", || Profile::recover(scratch.join(format!("{run}{RECORDING}"))));
+        match (!saved.exists()).then(recover) {
+            Some(Ok(profile)) => collected.recovered.push(profile),
+            // The process may have finished, and removed its recording, just now.
+            Some(Err(error)) if !saved.exists() => collected.failures.push(error.into()),
+            _ => match reader.read(&saved) {
+                Ok(timeline) => collected.saved.push(timeline),
+                Err(error) => collected.failures.push(error),
+            },
         }
     }
-    Ok((texts, failures))
+    Ok(collected)
 }
 
 /// Each is `PID-TIME`.
@@ -75,10 +83,4 @@ fn pid(run: &str) -> &str {
 fn is_alive(run: &str) -> bool {
     // A zombie has no executable.
     fs::read_link(format!("/proc/{}/exe", pid(run))).is_ok()
-}
-
-fn recover(recording: &Path) -> Result<Text> {
-    let mut json = Vec::new();
-    with_progress("Recovering", || Profile::recover(recording)?.write_json(&mut json))?;
-    Ok(Text::new(recording, String::from_utf8(json)?))
 }

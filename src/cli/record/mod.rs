@@ -17,11 +17,13 @@ use crate::viewer::HOSTED_VIEWER;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::cli::document::{Reader, Text, parse_size};
+use crate::analysis::merge::merge;
+use crate::analysis::notices::notices;
+use crate::cli::input::{Reader, parse_size};
 use crate::cli::output::Output;
-use crate::cli::report::{Notice, notices};
+use crate::cli::report::notice_lines;
 use crate::cli::terminal::{complain, note, with_progress};
-use crate::cli::{WrongCall, merge, open};
+use crate::cli::{WrongCall, open};
 use signals::Signals;
 
 /// The limit is for other people's files.
@@ -163,26 +165,30 @@ enum Saved {
 
 /// Writes all that can be read, even if some process's file cannot.
 fn save(scratch: &Path, command_pid: u32, output: &Output) -> Result<Saved> {
-    let (texts, mut failures) = collect::profiles(scratch, &OWN_FILES)?;
-    let parsed = texts.iter().map(Text::parse);
-    let mut documents = Vec::from_iter(parsed.filter_map(|one| one.map_err(|error| failures.push(error)).ok()));
-    let command_pid = command_pid.to_string();
-    documents.sort_by(|a, b| {
-        let [a_is_child, b_is_child] = [a, b].map(|document| document.threads[0].pid != command_pid);
-        a_is_child.cmp(&b_is_child).then(a.meta.start_time.total_cmp(&b.meta.start_time))
+    let collect::Collected { saved, recovered, mut failures } = collect::profiles(scratch, &OWN_FILES)?;
+    let mut timelines = Vec::from_iter(saved);
+    for profile in &recovered {
+        match with_progress("Finding symbols", || profile.timeline()) {
+            Ok(timeline) => timelines.push(timeline),
+            Err(error) => failures.push(anyhow::Error::from(io::Error::from(error)).context("cannot read a recording")),
+        }
+    }
+    timelines.sort_by(|a, b| {
+        let [a_is_child, b_is_child] = [a, b].map(|timeline| timeline.processes[0].pid != command_pid.into());
+        a_is_child.cmp(&b_is_child).then(a.start_unix_ms.total_cmp(&b.start_unix_ms))
     });
-    for document in &documents {
-        let (losses, process) = (notices(document), format!("{} ({})", document.meta.product, document.threads[0].pid));
-        if losses.iter().any(Notice::is_overwritten) {
+    for timeline in &timelines {
+        let (losses, process) = (notices(timeline), format!("{} ({})", timeline.program, timeline.processes[0].pid));
+        if losses.iter().any(|loss| loss.is_overwritten) {
             note(format_args!("{process}: the start of the run was overwritten; raise --capacity to keep it all"));
         } else if !losses.is_empty() {
             note(format_args!("{process}:"));
         }
-        losses.iter().flat_map(Notice::lines).for_each(note);
+        losses.iter().flat_map(notice_lines).for_each(note);
     }
-    let saved = if documents.is_empty() { Saved::Nothing } else { Saved::All };
-    if !documents.is_empty() {
-        output.write_json(&with_progress("Merging", || merge::merge(documents))?)?;
+    let saved = if timelines.is_empty() { Saved::Nothing } else { Saved::All };
+    if !timelines.is_empty() {
+        output.write_timeline(&with_progress("Merging", || merge(timelines))?)?;
     }
     let last = failures.pop();
     failures.iter().for_each(complain);

@@ -1,34 +1,20 @@
 //! `report --annotate`: one function's time by source line and by instruction.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::{AddAssign, Range};
+use std::ops::Range;
 
-use crate::viewer::Code;
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use super::some_of;
-use crate::cli::document::{Document, Frame, Symbol};
-use crate::cli::names::without_generic_arguments;
-use crate::cli::samples::{Time, Weights};
+use crate::analysis::function_costs::{Cost, Hit, hits, matching};
 use crate::cli::terminal::{Page, Show, duration, percent};
+use crate::profile::timeline::{Stacks, Symbol, Time, Timeline};
+use crate::viewer::Code;
 
 /// Lines and instructions without samples are shown this far around those that have some.
 const CONTEXT_LINES: u32 = 2;
 const CONTEXT_INSTRUCTIONS: usize = 4;
-
-#[derive(Clone, Copy, Default, Serialize)]
-struct Cost {
-    self_ms: f64,
-    total_ms: f64,
-}
-
-impl AddAssign for Cost {
-    fn add_assign(&mut self, other: Cost) {
-        self.self_ms += other.self_ms;
-        self.total_ms += other.total_ms;
-    }
-}
 
 #[derive(Serialize)]
 pub struct Annotation<'a> {
@@ -67,32 +53,34 @@ struct Instruction {
     text: Option<String>,
 }
 
-/// A frame of the function, and the time for which it was the innermost such frame.
-type Hit<'a> = (Frame<'a>, Cost);
-
-pub fn annotate<'a>(document: &'a Document, wanted: &str, time: Time) -> Result<Annotation<'a>> {
-    let function = find_function(document, wanted)?;
-    let hits = hits(document, function, time);
+pub fn annotate<'a>(timeline: &'a Timeline, wanted: &str, time: Time) -> Result<Annotation<'a>> {
+    let stacks = &timeline.stacks;
+    let function = match matching(stacks, wanted)[..] {
+        [] => bail!("no function in the profile matches {wanted}"),
+        [only] => only,
+        ref several => bail!("{wanted} matches several functions: {}", some_of(several)),
+    };
+    let hits = hits(timeline, function, time);
     ensure!(!hits.is_empty(), "{function} has no samples of {}; try `--time wall`", time.name());
 
     let mut cost = Cost::default();
     let mut code = HashMap::new();
     let mut files: BTreeMap<&str, Vec<Hit>> = BTreeMap::new();
-    let mut symbols: BTreeMap<(usize, Symbol), Vec<Hit>> = BTreeMap::new();
+    let mut symbols: BTreeMap<(u32, Symbol<&str>), Vec<Hit>> = BTreeMap::new();
     for hit @ (frame, own) in hits {
         cost += own;
         if let Some(file) = frame.file {
             files.entry(file).or_default().push(hit);
         }
-        if let Some(lib) = frame.lib {
-            code.entry(lib).or_insert_with(|| Code::load(&document.libs[lib]));
+        if let Some((lib, _)) = frame.place {
+            code.entry(lib).or_insert_with(|| Code::load(&stacks.libraries[lib as usize]));
             if let Some(symbol) = frame.symbol {
                 symbols.entry((lib, symbol)).or_default().push(hit);
             }
         }
     }
     ensure!(!files.is_empty() || !symbols.is_empty(), "{function} has no symbol; run `profiler symbolicate` first");
-    let files = files.into_iter().map(|(file, hits)| by_line(file, &hits, &code)).collect();
+    let files = files.into_iter().map(|(file, hits)| by_line(file, &hits, stacks, &code)).collect();
     let symbols = symbols.into_iter().map(|((lib, symbol), hits)| by_instruction(symbol, &hits, &code[&lib]));
     let mut symbols = Vec::from_iter(symbols);
     let total = |listing: &Listing<Instruction>| listing.rows.iter().map(|row| row.cost.total_ms).sum::<f64>();
@@ -100,49 +88,10 @@ pub fn annotate<'a>(document: &'a Document, wanted: &str, time: Time) -> Result<
     Ok(Annotation { function, time, cost, files, symbols })
 }
 
-/// By its whole name, else by the end of its path, else by any part.
-fn find_function<'a>(document: &'a Document, wanted: &str) -> Result<&'a str> {
-    let native = document.shared.frames().filter(|frame| frame.address.is_some());
-    let names = BTreeSet::from_iter(native.map(|frame| frame.function));
-    let suffix = format!("::{wanted}");
-    let is_instance = |name: &str| format!("::{}", without_generic_arguments(name)).ends_with(&suffix);
-    let tests: [&dyn Fn(&str) -> bool; 4] =
-        [&|name| name == wanted, &|name| name.ends_with(&suffix), &is_instance, &|name| name.contains(wanted)];
-    for test in tests {
-        match Vec::from_iter(names.iter().copied().filter(|name| test(name)))[..] {
-            [] => {}
-            [only] => return Ok(only),
-            ref several => bail!("{wanted} matches several functions: {}", some_of(several)),
-        }
-    }
-    bail!("no function in the profile matches {wanted}")
-}
-
-fn hits<'a>(document: &'a Document, function: &str, time: Time) -> Vec<Hit<'a>> {
-    let shared = &document.shared;
-    // For each stack: the function's innermost frame in it, and whether only labels are below that.
-    let mut innermost: Vec<Option<(u32, bool)>> = Vec::with_capacity(shared.stack_table.length);
-    for (stack, &index) in (0..).zip(&shared.stack_table.frame) {
-        let above = shared.parent(stack).and_then(|parent| innermost[parent as usize]);
-        innermost.push(match shared.frame(index) {
-            Frame { address: None, .. } => above,
-            frame if frame.function == function => Some((index, true)),
-            _ => above.map(|(index, _)| (index, false)),
-        });
-    }
-    let mut costs: BTreeMap<u32, Cost> = BTreeMap::new();
-    for (stack, ms) in Weights::of_document(document, time).0 {
-        if let Some((frame, is_leaf)) = stack.and_then(|stack| innermost[stack as usize]) {
-            *costs.entry(frame).or_default() += Cost { self_ms: if is_leaf { ms } else { 0.0 }, total_ms: ms };
-        }
-    }
-    costs.into_iter().map(|(frame, cost)| (shared.frame(frame), cost)).collect()
-}
-
 /// Line 0 collects the code that the compiler gave no line.
-fn by_line(file: &str, hits: &[Hit], code: &HashMap<usize, Code>) -> Listing<Line> {
+fn by_line(file: &str, hits: &[Hit], stacks: &Stacks, code: &HashMap<u32, Code>) -> Listing<Line> {
     let (first, _) = hits[0];
-    let (source, note) = match (first.source, first.lib.map(|lib| &code[&lib]).zip(first.address)) {
+    let (source, note) = match (stacks.source(file), first.place.map(|(lib, address)| (&code[&lib], address))) {
         (Some(embedded), _) => (embedded.to_owned(), None),
         (None, Some((code, address))) => match code.source(address, file) {
             Ok(text) => (text, code.is_older_than(file).then(|| "the file is newer than the binary".into())),
@@ -165,10 +114,12 @@ fn by_line(file: &str, hits: &[Hit], code: &HashMap<usize, Code>) -> Listing<Lin
     Listing { name: file.to_owned(), note, rows }
 }
 
-fn by_instruction(symbol: Symbol, hits: &[Hit], code: &Code) -> Listing<Instruction> {
+fn by_instruction(symbol: Symbol<&str>, hits: &[Hit], code: &Code) -> Listing<Instruction> {
     let mut at: BTreeMap<u32, (Cost, Option<u32>)> = BTreeMap::new();
     for (frame, cost) in hits {
-        at.entry(frame.address.unwrap_or(symbol.address)).or_insert((Cost::default(), frame.line)).0 += *cost;
+        at.entry(frame.place.map_or(symbol.address, |(_, address)| address))
+            .or_insert((Cost::default(), frame.line))
+            .0 += *cost;
     }
     let name = symbol.name.to_owned();
     let reach = at.keys().last().map_or(0, |last| last.saturating_sub(symbol.address).saturating_add(1));

@@ -13,12 +13,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-pub use losses::{Notice, notices};
+pub use losses::{notice_lines, show_notices};
 
-use crate::cli::diff::parse_percent;
-use crate::cli::document::{Reader, plain};
-use crate::cli::samples::{FunctionTime, Time};
-use crate::cli::terminal::{Page, Show, Style, duration, percent, with_progress};
+use super::diff::parse_percent;
+use super::input::Reader;
+use super::terminal::{Page, Show, Style, cut_to, duration, percent, with_progress};
+use crate::analysis::call_tree::FunctionTime;
+use crate::profile::timeline::Time;
 
 /// Print crashes, hot functions, a call tree, waits, markers, graphs and losses
 #[derive(clap::Args)]
@@ -72,21 +73,20 @@ enum Sort {
 
 impl Report {
     pub fn run(self) -> Result<()> {
-        let text = self.reader.read(&self.file)?;
-        let mut document = text.parse()?;
+        let mut timeline = self.reader.read(&self.file)?;
         if let Some(wanted) = &self.thread {
-            document.threads.retain(|thread| thread.name.contains(wanted) || plain(&thread.tid) == *wanted);
-            ensure!(!document.threads.is_empty(), "no thread matches {wanted}; `--by thread` lists them");
+            timeline.tracks.retain(|track| track.name.contains(wanted) || track.tid.to_string() == *wanted);
+            ensure!(!timeline.tracks.is_empty(), "no thread matches {wanted}; `--by thread` lists them");
         }
         const WORKING: &str = "Adding up";
         if let Some(name) = &self.slowest {
-            with_progress(WORKING, || slowest::list(&document, name, self.limit))?.print(&self.style)
+            with_progress(WORKING, || slowest::list(&timeline, name, self.limit))?.print(&self.style)
         } else if let Some(by) = self.by {
-            with_progress(WORKING, || groups::split(&document, by, &self))?.print(&self.style)
+            with_progress(WORKING, || groups::split(&timeline, by, &self))?.print(&self.style)
         } else if let Some(function) = &self.annotate {
-            with_progress(WORKING, || annotate::annotate(&document, function, self.time))?.print(&self.style)
+            with_progress(WORKING, || annotate::annotate(&timeline, function, self.time))?.print(&self.style)
         } else {
-            with_progress(WORKING, || summary::summarize(&document, &self))?.print(&self.style)
+            with_progress(WORKING, || summary::summarize(&timeline, &self))?.print(&self.style)
         }
     }
 
@@ -96,9 +96,7 @@ impl Report {
             Sort::Own => functions.retain(|function| function.self_ms != 0.0),
             Sort::Total => functions.sort_by(|a, b| b.total_ms.total_cmp(&a.total_ms)),
         }
-        let omitted = functions.len().saturating_sub(self.limit);
-        functions.truncate(self.limit);
-        omitted
+        cut_to(functions, self.limit)
     }
 }
 

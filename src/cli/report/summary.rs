@@ -3,19 +3,22 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::failures::{self, Failure};
 use super::graphs::{self, Graphs};
-use super::waits::{self, Wait};
-use super::{Notice, Report, function_table, notices};
-use crate::cli::document::{Document, Frame};
-use crate::cli::markers::{self, Statistics};
-use crate::cli::names::is_standard;
-use crate::cli::samples::{BLOCKED, CallTree, FunctionTime, STOPPED, Time, Weights, off_cpu_label};
-use crate::cli::terminal::{Page, Show, duration, percent};
+use super::{Report, function_table, show_notices};
+use crate::analysis::call_tree::{CallTree, FunctionTime};
+use crate::analysis::failures::{self, Failure};
+use crate::analysis::markers::{self, Statistics};
+use crate::analysis::names::is_standard;
+use crate::analysis::notices::{Notice, notices};
+use crate::analysis::totals::{Totals, cut_stacks_ms, totals};
+use crate::analysis::waits::{self, Wait};
+use crate::cli::terminal::{Page, Show, cut_to, duration, percent};
+use crate::profile::timeline::{Frame, Time, Timeline, Weights, milliseconds};
 
 /// Deeper branches stop moving right.
 const MAX_INDENT: usize = 16;
 const MOST_WAITS: usize = 5;
+const MOST_FAILURES: usize = 3;
 
 #[derive(Serialize)]
 pub struct Summary<'a> {
@@ -24,11 +27,8 @@ pub struct Summary<'a> {
     failures: Vec<Failure<'a>>,
     omitted_failures: usize,
     threads: usize,
-    samples: usize,
-    cpu_ms: f64,
-    blocked_ms: f64,
-    waiting_for_cpu_ms: f64,
-    stopped_ms: f64,
+    #[serde(flatten)]
+    totals: Totals,
     /// What the functions and the tree count, and its sum.
     time: Time,
     total_ms: f64,
@@ -36,7 +36,7 @@ pub struct Summary<'a> {
     omitted_functions: usize,
     tree: Vec<TreeRow<'a>>,
     waits: Vec<Wait<'a>>,
-    markers: Vec<Statistics<'a>>,
+    markers: Vec<Statistics>,
     omitted_markers: usize,
     #[serde(flatten)]
     graphs: Graphs<'a>,
@@ -58,59 +58,33 @@ struct TreeRow<'a> {
     starts_branch: bool,
 }
 
-pub fn summarize<'a>(document: &'a Document, options: &Report) -> Result<Summary<'a>> {
-    let (mut cpu_ms, mut blocked_ms, mut waiting_for_cpu_ms, mut stopped_ms) = (0.0, 0.0, 0.0, 0.0);
-    for (stack, ms) in Weights::of_document(document, Time::Wall).0 {
-        match off_cpu_label(&document.shared, stack) {
-            None => cpu_ms += ms,
-            Some(BLOCKED) => blocked_ms += ms,
-            Some(STOPPED) => stopped_ms += ms,
-            Some(_) => waiting_for_cpu_ms += ms,
-        }
-    }
-    let weights = Weights::of_document(document, options.time);
-    let mut functions = CallTree::new(&document.shared, &weights).functions();
+pub fn summarize<'a>(timeline: &'a Timeline, options: &Report) -> Result<Summary<'a>> {
+    let (stacks, weights) = (&timeline.stacks, Weights::of(timeline, options.time));
+    let mut functions = CallTree::new(stacks, &weights).functions();
     // Threads, closures and iterators bury a program's own calls in the standard library's.
-    let folds = |frame: &Frame| !options.style.is_full() && is_standard(document, frame);
-    let tree = CallTree::folding(&document.shared, &weights, folds);
-    let cut = functions.iter().filter(|one| one.function.starts_with("[stack cut"));
-    let cut_stacks_ms = cut.fold(0.0, |sum, one| sum + one.total_ms);
-    let mut markers = markers::statistics(document);
-    let omitted_markers = markers.len().saturating_sub(options.limit);
-    markers.truncate(options.limit);
-    let (start, end) = document.range();
-    let (failures, omitted_failures) = failures::list(document)?;
+    let folds = |frame: &Frame<&str>| !options.style.is_full() && is_standard(stacks, frame);
+    let tree = CallTree::folding(stacks, &weights, folds);
+    let mut markers = markers::statistics(timeline)?;
+    let (failures, omitted_failures) = failures::list(timeline, MOST_FAILURES)?;
     Ok(Summary {
-        program: &document.meta.product,
-        duration_ms: end - start,
+        program: &timeline.program,
+        duration_ms: milliseconds(timeline.range.1 - timeline.range.0),
         failures,
         omitted_failures,
-        threads: document.threads.len(),
-        samples: samples_taken(document),
-        cpu_ms,
-        blocked_ms,
-        waiting_for_cpu_ms,
-        stopped_ms,
+        threads: timeline.tracks.len(),
+        totals: totals(timeline),
         time: options.time,
-        total_ms: weights.total(),
+        total_ms: weights.total_ms(),
         omitted_functions: options.select(&mut functions),
         functions,
-        tree: tree_rows(&tree, weights.total() * options.min_percent / 100.0),
-        waits: waits::longest(document, options.limit.min(MOST_WAITS)),
+        tree: tree_rows(&tree, weights.total_ms() * options.min_percent / 100.0),
+        waits: waits::longest(timeline, options.limit.min(MOST_WAITS)),
+        omitted_markers: cut_to(&mut markers, options.limit),
         markers,
-        omitted_markers,
-        graphs: graphs::summarize(document, options.limit)?,
-        cut_stacks_ms,
-        losses: notices(document),
+        graphs: graphs::summarize(timeline, options.limit),
+        cut_stacks_ms: cut_stacks_ms(stacks, &weights),
+        losses: notices(timeline),
     })
-}
-
-/// A long wait is one sample, but many rows. Only a profile that does not count its samples goes by its rows.
-fn samples_taken(document: &Document) -> usize {
-    let entries = document.meta.extra.iter().flat_map(|section| &section.entries);
-    let counts = entries.filter(|entry| entry.label == "Samples kept").filter_map(|entry| entry.value.as_u64());
-    let rows = document.threads.iter().map(|thread| thread.samples.length).sum();
-    counts.reduce(u64::saturating_add).map_or(rows, |count| count as usize)
 }
 
 fn tree_rows<'a>(tree: &CallTree<'a>, least_ms: f64) -> Vec<TreeRow<'a>> {
@@ -130,19 +104,20 @@ fn tree_rows<'a>(tree: &CallTree<'a>, least_ms: f64) -> Vec<TreeRow<'a>> {
 
 impl Show for Summary<'_> {
     fn show(&self, page: &mut Page) {
-        let Summary { program, threads, samples, .. } = self;
+        let Summary { program, threads, .. } = self;
+        let Totals { samples, cpu_ms, blocked_ms, waiting_for_cpu_ms, stopped_ms } = self.totals;
         page.line(format_args!("{program}: {}, threads: {threads}, samples: {samples}", duration(self.duration_ms)));
-        if *samples > 0 {
-            let [cpu, blocked, waiting] = [self.cpu_ms, self.blocked_ms, self.waiting_for_cpu_ms].map(duration);
+        if samples > 0 {
+            let [cpu, blocked, waiting] = [cpu_ms, blocked_ms, waiting_for_cpu_ms].map(duration);
             page.line(format_args!("On a CPU: {cpu}, blocked: {blocked}, waiting for a CPU: {waiting}"));
         }
-        if self.stopped_ms > 0.0 {
-            page.line(format_args!("The process was stopped, which cost its threads {}.", duration(self.stopped_ms)));
+        if stopped_ms > 0.0 {
+            page.line(format_args!("The process was stopped, which cost its threads {}.", duration(stopped_ms)));
         }
-        if self.time == Time::Cpu && self.blocked_ms + self.waiting_for_cpu_ms > self.cpu_ms {
+        if self.time == Time::Cpu && blocked_ms + waiting_for_cpu_ms > cpu_ms {
             page.line("Most of the time was spent off the CPU; `--time off-cpu` shows where.");
         }
-        self.failures.iter().for_each(|failure| failure.show(page));
+        self.failures.iter().for_each(|failure| super::failures::show(failure, page));
         if self.omitted_failures > 0 {
             page.heading(format_args!(
                 "And {} more; `--slowest Panic` and `--slowest Crash` list them.",
@@ -163,14 +138,14 @@ impl Show for Summary<'_> {
             });
             page.function_table(["total", "", "self", "function"], rows);
         }
-        waits::show(&self.waits, page);
+        super::waits::show(&self.waits, page);
         if !self.markers.is_empty() {
             page.heading("Markers");
             page.table(["count", "total", "p50", "p99", "max", "name"], self.markers.iter().map(marker_row));
             page.omitted(self.omitted_markers);
         }
         self.graphs.show(page);
-        Notice::show_all(&self.losses, "Losses and warnings", page);
+        show_notices(&self.losses, "Losses and warnings", page);
         if self.losses.is_empty() {
             page.heading("No events were lost.");
         }
@@ -184,7 +159,7 @@ fn marker_row(marker: &Statistics) -> [String; 6] {
     let times = [marker.total_ms, marker.p50_ms, marker.p99_ms, marker.max_ms];
     let [total, p50, p99, max] = times.map(|ms| ms.map_or("-".into(), duration));
     let name = match marker.unfinished {
-        0 => marker.name.into(),
+        0 => marker.name.clone(),
         unfinished => format!("{} ({unfinished} unfinished)", marker.name),
     };
     [marker.count.to_string(), total, p50, p99, max, name]

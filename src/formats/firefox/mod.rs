@@ -1,37 +1,23 @@
-//! Writes a [`Profile`](crate::Profile) in the Firefox Profiler's processed format, version 70, with symbols.
-//!
-//! The output is streamed: threads first, then the tables that they have filled. Memory grows with the distinct
-//! strings, frames and stacks, the samples and graph points, and a few bytes for each marker of the largest thread.
-//! All of that is asked of one [`Budget`], and the loops over records stop once it is exhausted.
-#![forbid(unsafe_code)]
+//! The Firefox Profiler's processed format. We write version 70, with symbols, and read versions 49 to 75.
 
-mod allocations;
-mod categories;
-mod document;
-mod fields;
-mod file;
-mod frames;
-mod gather;
-mod graphs;
-mod interruptions;
-mod json;
-mod levels;
-mod markers;
-mod meta;
-mod observations;
-mod observed;
-mod plumbing;
-mod points;
-mod rows;
-mod samples;
-mod schemas;
-mod short_threads;
-mod stacks;
-mod table;
-mod threads;
-mod timeline;
+mod meanings;
+#[cfg(feature = "cli")]
+pub(crate) mod read;
+mod write;
 
-pub(crate) use file::write;
+use std::io::{self, Write};
 
-/// For the buffers of the JSON writer and the compressor, and the stack of its thread.
+pub(crate) use write::write_timeline;
+
+use crate::Profile;
+
+/// The memory for the buffers of the JSON writer and the compressor, and for the stack of the compressor's thread.
 pub(crate) const BUFFERS: usize = 4 << 20;
+
+/// What `meta.importedFrom` starts with in our files.
+const WRITER: &str = env!("CARGO_PKG_NAME");
+
+/// [`Profile::write_json`], for a caller that says itself what was being done.
+pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    write_timeline(&profile.timeline()?, out)
+}

@@ -46,6 +46,26 @@ impl Viewer {
         Ok(Self { script, _daemon: daemon, sockets })
     }
 
+    /// Has the viewer's own upgraders bring a file of plain JSON to `version`, and saves that as the viewer would.
+    ///
+    /// The command cannot save, so this runs a copy of it that stops where its upgraders have got that far.
+    #[track_caller]
+    pub fn upgrade(from: &str, version: u32, to: &str) {
+        const LOOP: &str = "for(let o=r+1;o<=75;o++)o in PR&&PR[o](e,t);";
+        let (script, folder) = (fs::read_to_string(install()).unwrap(), tempfile::tempdir().unwrap());
+        assert_eq!(script.matches(LOOP).count(), 1, "the viewer's code has changed");
+        let save = format!(
+            "e.meta.preprocessedProfileVersion={version};\
+             const json=JSON.stringify(e,(_,value)=>ArrayBuffer.isView(value)?Array.from(value):value);\
+             process.getBuiltinModule('fs').writeFileSync({:?},json);process.exit(0);",
+            std::path::absolute(to).unwrap()
+        );
+        let copy = folder.path().join("upgrade.cjs");
+        fs::write(&copy, script.replace(LOOP, &(LOOP.replace("75", &version.to_string()) + &save))).unwrap();
+        let daemon = node(&copy, &folder).args(["--daemon"]).args([fs::canonicalize(from).unwrap()]);
+        daemon.args(["--session", "t"]).run().assert_success();
+    }
+
     /// Runs a query such as `thread markers --thread t-0 --list`, split at spaces, and returns its JSON answer.
     #[track_caller]
     pub fn query(&self, query: &str) -> Value {

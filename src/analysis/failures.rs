@@ -1,0 +1,74 @@
+//! Crashes and panics.
+
+use std::io;
+
+use serde::Serialize;
+
+use super::names::is_standard;
+use crate::profile::timeline::{FrameKind, Marker, Role, Timeline, Track, Value, milliseconds};
+
+#[derive(Serialize)]
+pub(crate) struct Failure<'a> {
+    /// `Crash` or `Panic`.
+    pub kind: &'static str,
+    pub at_ms: f64,
+    pub thread: String,
+    /// The signal, or the panic's message.
+    pub reason: String,
+    pub location: Option<String>,
+    /// Leaf first.
+    pub stack: Vec<Call<'a>>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Call<'a> {
+    pub function: &'a str,
+    pub file: Option<&'a str>,
+    pub line: Option<u32>,
+    pub is_label: bool,
+    #[serde(skip)]
+    pub is_standard: bool,
+}
+
+/// Crashes come first, then panics in order of time, as one often causes the next. Also returns how many are left out.
+pub(crate) fn list<'a>(timeline: &'a Timeline, limit: usize) -> io::Result<(Vec<Failure<'a>>, usize)> {
+    let (mut failures, mut count) = (Vec::new(), 0);
+    for track in &timeline.tracks {
+        timeline.for_each_marker(track, |marker| {
+            let kind = match marker.marker_type.role {
+                Role::Crash => "Crash",
+                Role::Panic => "Panic",
+                _ => return,
+            };
+            count += 1;
+            failures.push(describe(timeline, track, marker, kind));
+            failures.sort_by(|a, b| a.kind.cmp(b.kind).then(a.at_ms.total_cmp(&b.at_ms)));
+            failures.truncate(limit);
+        })?;
+    }
+    let omitted = count - failures.len();
+    Ok((failures, omitted))
+}
+
+fn describe<'a>(timeline: &'a Timeline, track: &Track, marker: &Marker, kind: &'static str) -> Failure<'a> {
+    let text = |key| match marker.value(key)? {
+        Value::Text(text) => Some(text.to_string()),
+        _ => None,
+    };
+    let frames = marker.cause.into_iter().flat_map(|cause| timeline.stacks.walk(cause.stack));
+    let stack = frames.map(|frame| Call {
+        function: frame.function,
+        file: frame.file,
+        line: frame.line,
+        is_label: !matches!(frame.kind, FrameKind::Code | FrameKind::UnknownCode),
+        is_standard: is_standard(&timeline.stacks, &frame),
+    });
+    Failure {
+        kind,
+        at_ms: milliseconds(marker.when.time()),
+        thread: track.label(),
+        reason: text("signal").or_else(|| text("message")).unwrap_or_default(),
+        location: text("location"),
+        stack: stack.collect(),
+    }
+}

@@ -1,0 +1,208 @@
+//! Finds the code addresses in a recording's stacks, and turns each into frames with names, files and lines.
+//!
+//! A library's debug information can take more memory than all the rest. So the addresses are collected first, and
+//! each library's symbols are dropped before the next one's are read.
+
+use std::io::Read;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::samples::Observations;
+use super::trail::Trail;
+use crate::buffer::budget::{Budget, OutOfMemory, SMALL_ALLOCATION};
+use crate::buffer::layout::Word;
+use crate::buffer::wire::{Reader, kind, note};
+use crate::profile::Profile;
+use crate::profile::records::{Chunk, Items};
+use crate::profile::timeline::{Frame, FrameId, FrameKind, Library, Stacks, Symbol};
+use crate::symbols::{Located, Lookup, Module, NativeSymbol, SourceFrame, Usage};
+
+/// Larger source files are not embedded.
+const SOURCE_LIMIT: u64 = 4 << 20;
+/// For what is read of a library's files in order to identify them.
+const FILE_HEADERS: usize = 256 << 10;
+/// Code is busy if one in this many samples of running threads ends in it, and at least this many do.
+const BUSY: usize = 20;
+
+/// For each code address, the frame of its function and then one for each function that is inlined there.
+pub(super) type Chains = FxHashMap<u64, Rc<[FrameId]>>;
+
+#[derive(Default)]
+pub(super) struct Symbolicated {
+    pub(super) chains: Chains,
+    /// What the frames of a library lack: its path, and the warning.
+    pub(super) warnings: Vec<(String, String)>,
+}
+
+/// A code address, and how many samples of running threads end there.
+type Code = (u64, usize);
+
+pub(super) fn look_up_all(
+    profile: &Profile,
+    stacks: &mut Stacks,
+    budget: &Budget,
+) -> Result<Symbolicated, OutOfMemory> {
+    let codes = collect_codes(profile, budget)?;
+    let all_samples = codes.iter().map(|(_, samples)| samples).sum();
+    let mut lookups = Lookups { profile, stacks, budget, all_samples, found: Symbolicated::default() };
+    // The program is the first library, even if no frame lies in it.
+    let program = profile.catalog.modules.iter().find(|module| module.is_main);
+    lookups.stacks.libraries.extend(program.map(|program| Library::new(&program.binary, true)));
+
+    let mut rest = &codes[..];
+    while let Some(&(code, _)) = rest.first() {
+        let Some(module) = profile.catalog.module_of(code) else {
+            let frame = lookups.stacks.add_frame(Frame::named(FrameKind::UnknownCode, &format!("{code:#x}")));
+            lookups.add_chain(code, [frame].into())?;
+            rest = &rest[1..];
+            continue;
+        };
+        let is_within = |&&(code, _): &&Code| {
+            profile.catalog.module_of(code).is_some_and(|its| its.codes.start == module.codes.start)
+        };
+        let (within, later) = rest.split_at(rest.iter().take_while(is_within).count().max(1));
+        let is_program = program.is_some_and(|program| program.codes.start == module.codes.start);
+        if !is_program {
+            budget.take(4 * SMALL_ALLOCATION)?;
+            lookups.stacks.libraries.push(Library::new(&module.binary, false));
+        }
+        let library = if is_program { 0 } else { lookups.stacks.libraries.len() as u32 - 1 };
+        lookups.add_module(&module, library, within)?;
+        rest = later;
+    }
+    if profile.contents.header(Word::EmbedSources) != 0 {
+        embed_sources(lookups.stacks, budget);
+    }
+    budget.check().map(|()| lookups.found)
+}
+
+/// In order of their addresses.
+fn collect_codes(profile: &Profile, budget: &Budget) -> Result<Vec<Code>, OutOfMemory> {
+    let (index, catalog, clock) = (profile.index(), &profile.catalog, profile.clock());
+    let mut samples_by_code: FxHashMap<u64, usize> = FxHashMap::default();
+    let mut collect = |trail: &mut Trail, is_sample: bool| {
+        let openings = trail.spans.iter().filter_map(|(_, opening)| *opening);
+        for code in trail.codes[trail.collected..].iter().copied().chain(openings) {
+            if budget.reserve_entry(&mut samples_by_code).is_ok() {
+                samples_by_code.entry(code).or_default();
+            }
+        }
+        trail.collected = trail.codes.len();
+        if is_sample && let Some(samples) = trail.codes.last().and_then(|leaf| samples_by_code.get_mut(leaf)) {
+            *samples += 1;
+        }
+    };
+    for entry in index.chunks.iter().filter(|entry| entry.has_stacks) {
+        let mut trail = Trail::default();
+        for record in Chunk::open(profile.contents.chunk(entry.number as usize)).into_iter().flatten() {
+            let is_held = index.holds(&record, clock);
+            if is_held || Observations::wants(profile, &record, is_held) {
+                let is_sample = record.kind == kind::NOTE && record.site == note::RUNNING;
+                trail.with_stack(record.items, |trail| collect(trail, is_sample));
+            } else {
+                trail.skip(record.items);
+            }
+        }
+        budget.check()?;
+    }
+    let open_spans = index.open_spans.iter().map(|&number| &catalog.open_spans[number]);
+    let waits = index.earlier_waits.iter().map(|&number| &catalog.waits[number]);
+    for blob in open_spans.chain(waits).chain(&catalog.live_allocations) {
+        Trail::default().with_stack(Items(Reader(&blob.bytes)), |trail| collect(trail, false));
+    }
+    let mut codes = Vec::new();
+    budget.reserve(&mut codes, samples_by_code.len())?;
+    codes.extend(samples_by_code);
+    codes.sort_unstable();
+    Ok(codes)
+}
+
+struct Lookups<'a> {
+    profile: &'a Profile,
+    stacks: &'a mut Stacks,
+    budget: &'a Budget,
+    all_samples: usize,
+    found: Symbolicated,
+}
+
+impl Lookups<'_> {
+    fn add_module(&mut self, module: &Module, library: u32, codes: &[Code]) -> Result<(), OutOfMemory> {
+        self.budget.take(FILE_HEADERS + size_of_val(codes))?;
+        let addresses = Vec::from_iter(codes.iter().map(|(code, _)| (code - module.codes.start) as u32));
+        let mut symbols = self.profile.catalog.symbols_of(module);
+        symbols.expect_only(&addresses);
+        let (mut named_samples, mut unnamed_samples) = (0, 0);
+        for (&(code, samples), &address) in codes.iter().zip(&addresses) {
+            symbols.make_room(address, module.is_main, self.budget)?;
+            let (symbol, frames) = match symbols.lookup(address) {
+                Some(Located { symbol, frames }) => {
+                    named_samples += samples;
+                    (Some(symbol), frames)
+                }
+                None => {
+                    unnamed_samples += samples;
+                    unnamed(&*symbols, &self.stacks.libraries[library as usize], address)
+                }
+            };
+            let symbol = symbol.as_ref().map(|one| Symbol { address: one.address, size: one.size, name: &*one.name });
+            let chain = (0..).zip(&frames).map(|(inline_depth, SourceFrame { function, file, line })| {
+                let (place, file) = (Some((library, address)), file.as_deref());
+                let frame = Frame::named(FrameKind::Code, function.as_str());
+                self.stacks.add_frame(Frame { place, inline_depth, symbol, file, line: *line, ..frame })
+            });
+            let chain = chain.collect();
+            self.add_chain(code, chain)?;
+        }
+
+        let is_busy = |samples: usize| samples >= BUSY && samples >= self.all_samples / BUSY;
+        let usage = Usage {
+            is_main_program: module.is_main,
+            is_busy: is_busy(named_samples + unnamed_samples),
+            is_busy_in_unnamed_code: is_busy(unnamed_samples),
+        };
+        // The profile itself warns of what the main program's files lack.
+        let about_files = if module.is_main { None } else { symbols.warning(false) };
+        let path = &self.stacks.libraries[library as usize].path;
+        let warnings = about_files.into_iter().chain(symbols.warnings_of_lookups(usage));
+        self.found.warnings.extend(warnings.map(|warning| (path.clone(), warning)));
+        Ok(())
+    }
+
+    fn add_chain(&mut self, code: u64, chain: Rc<[FrameId]>) -> Result<(), OutOfMemory> {
+        self.budget.take(4 * SMALL_ALLOCATION)?;
+        self.budget.reserve_entry(&mut self.found.chains)?;
+        self.found.chains.insert(code, chain);
+        Ok(())
+    }
+}
+
+/// Code without a name is called after the start of its function or, if that is not known, its own address.
+fn unnamed(symbols: &dyn Lookup, library: &Library, address: u32) -> (Option<NativeSymbol>, Vec<SourceFrame>) {
+    let bounds = symbols.unnamed_function(address);
+    let function = library.name_for_address(bounds.as_ref().map_or(address, |bounds| bounds.start));
+    let symbol = bounds.map(|bounds| NativeSymbol {
+        name: function.clone(),
+        address: bounds.start,
+        size: Some(bounds.len() as u32),
+    });
+    (symbol, vec![SourceFrame { function, file: None, line: None }])
+}
+
+fn embed_sources(stacks: &mut Stacks, budget: &Budget) {
+    let files = std::collections::BTreeSet::from_iter(stacks.frames().filter_map(|frame| frame.file));
+    for file in Vec::from_iter(files.into_iter().map(str::to_owned)) {
+        if let Some(text) = read_source(&file, budget) {
+            stacks.embed_source(&file, text);
+        }
+    }
+}
+
+fn read_source(path: &str, budget: &Budget) -> Option<String> {
+    let file = std::fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= SOURCE_LIMIT)?;
+    // The bytes, the text, and that with its escapes in a writer's buffer.
+    budget.take(8 * file.len() as usize).ok()?;
+    let mut bytes = Vec::new();
+    std::fs::File::open(path).ok()?.take(SOURCE_LIMIT).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}

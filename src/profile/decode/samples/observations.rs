@@ -1,0 +1,107 @@
+//! Sorts the sampler's records by the thread that they are about.
+
+use rustc_hash::FxHashMap;
+
+use super::observed::{Account, Observed, Running};
+use super::short_threads;
+use crate::buffer::budget::{Budget, OutOfMemory};
+use crate::buffer::wire::{Balance, Reader, Sample, Slice, kind, note};
+use crate::profile::decode::stacks::StackBuilder;
+use crate::profile::decode::trail::Trail;
+use crate::profile::records::{Item, Items, Record};
+use crate::profile::timeline::StackId;
+use crate::profile::{Ns, Profile};
+
+#[derive(Default)]
+pub(crate) struct Observations {
+    /// By serial number.
+    pub(crate) threads: FxHashMap<u32, Box<Observed>>,
+    balances: Vec<(Ns, Balance)>,
+}
+
+impl Observations {
+    /// Whether [`add`](Self::add) wants a record, which may be the last about its thread before the profile's start.
+    pub(crate) fn wants(profile: &Profile, record: &Record, is_held: bool) -> bool {
+        use note::*;
+        if record.kind != kind::NOTE {
+            return false;
+        }
+        if is_held {
+            return matches!(record.site, RUNNING | SLICE | WAS_BLOCKED | BALANCE | SHORT_THREAD | IN_STEP);
+        }
+        let thread = || profile.index().threads.get(record.items.thread()?.serial);
+        record.site == SLICE && thread().is_some_and(|thread| thread.last_earlier_slice.0 == record.time)
+    }
+
+    pub(crate) fn add(
+        &mut self,
+        profile: &Profile,
+        (record, writer): (&Record, u32),
+        stack: Option<StackId>,
+        budget: &Budget,
+    ) -> Result<(), OutOfMemory> {
+        let (clock, items) = (profile.clock(), record.items);
+        let time = clock.ns(record.time);
+        if record.site == note::BALANCE {
+            budget.push(&mut self.balances, (time, Balance::from_numbers(items.numbers())));
+            return Ok(());
+        }
+        let thread = self.of(items.thread().map_or(writer, |thread| thread.serial), budget)?;
+        match record.site {
+            note::RUNNING => {
+                budget.push(&mut thread.running, Running::new(time, Sample::from_numbers(items.numbers()), stack));
+            }
+            note::SLICE if !profile.index().holds(record, clock) => thread.earlier = Some((time, stack)),
+            note::SLICE => {
+                let slice = Slice::from_numbers(items.numbers());
+                budget.push(&mut thread.accounts, Account::new(time, slice, stack));
+            }
+            note::WAS_BLOCKED => thread.recalled = thread.recalled.into_iter().chain([(time, stack)]).min(),
+            note::SHORT_THREAD => thread.is_short = true,
+            _ => {
+                let since = { items }.find_map(|item| if let Item::Since(time) = item { Some(time) } else { None });
+                let [share, check] = items.numbers();
+                let range = since.map_or(time, |since| since.ns(clock))..time;
+                budget.push(&mut thread.doubts[usize::from(check != 0)], (range, share.min(1000) as u16));
+            }
+        }
+        Ok(())
+    }
+
+    fn of(&mut self, serial: u32, budget: &Budget) -> Result<&mut Observed, OutOfMemory> {
+        if !self.threads.contains_key(&serial) {
+            budget.reserve_entry(&mut self.threads)?;
+            budget.take(size_of::<Observed>() + budget.overhead())?;
+        }
+        Ok(self.threads.entry(serial).or_default())
+    }
+
+    /// Call after the last record.
+    pub(crate) fn settle(
+        &mut self,
+        profile: &Profile,
+        stacks: &mut StackBuilder,
+        budget: &Budget,
+    ) -> Result<(), OutOfMemory> {
+        let index = profile.index();
+        for wait in index.earlier_waits.iter().map(|&number| &profile.catalog.waits[number]) {
+            let stack = stacks.of_record(Items(Reader(&wait.bytes)), &mut Trail::default());
+            let thread = self.of(wait.thread, budget)?;
+            thread.earlier = thread.earlier.max(Some((profile.clock().ns(wait.stamp), stack)));
+        }
+        for (serial, observed) in &mut self.threads {
+            let end = index.threads.get(*serial).and_then(|thread| thread.ended).unwrap_or(index.end);
+            observed.settle(index.start, end, budget);
+        }
+        budget.sort_by_key(&mut self.balances, |(time, _)| *time);
+        if let Some(pool) = short_threads::pool(&mut self.threads, &self.balances, index.start, budget) {
+            *self.of(crate::profile::threads::SHORT_THREADS, budget)? = pool;
+        }
+        Ok(())
+    }
+
+    /// The CPU time of the profiler's own threads, if the recording tells.
+    pub(crate) fn our_cpu(&self) -> Option<f64> {
+        self.balances.iter().map(|(_, balance)| balance.ours as f64).reduce(|sum, more| sum + more)
+    }
+}

@@ -1,0 +1,79 @@
+//! Makes one track of the CPU time that belongs to no track of its own, so that the tracks add up to the process.
+//!
+//! A thread that runs for less than a tick has one sample or none, which says nothing about that thread. Many such
+//! samples do say how all those threads together spent their time, and the process's clock says how much that was.
+
+use rustc_hash::FxHashMap;
+
+use super::observed::{Account, Observed, Running};
+use crate::buffer::budget::Budget;
+use crate::buffer::wire::{Balance, Slice};
+use crate::profile::{MAX_NS, Ns};
+
+/// With fewer short threads than this, each that the sampler has found keeps its own samples.
+const MANY: usize = 32;
+/// Less than this is only what a few threads have used in ending, and gets no track.
+const LEAST: Ns = 10_000_000;
+
+/// Whether the thread ended young, or was sampled only by the timer that serves threads which the sampler has not found.
+fn is_short(thread: &Observed) -> bool {
+    let was_never_found = || !thread.running.is_empty() && thread.running.iter().all(|sample| sample.short_weight != 0);
+    thread.is_short || (thread.accounts.is_empty() && was_never_found())
+}
+
+/// Takes the short threads' samples, if there are many or if only those tell of their time. `balances` are in order.
+pub(super) fn pool(
+    threads: &mut FxHashMap<u32, Box<Observed>>,
+    balances: &[(Ns, Balance)],
+    start: Ns,
+    budget: &Budget,
+) -> Option<Observed> {
+    // Without timers, the perf clock's samples are all that they have.
+    let has_ticks = |thread: &Observed| thread.running.iter().any(|sample| sample.short_weight != 0);
+    let are_many = threads.values().filter(|thread| is_short(thread)).count() >= MANY
+        && threads.values().any(|thread| has_ticks(thread));
+    let mut pool = Observed { is_pool: true, ..Observed::default() };
+    add_unseen_time(&mut pool.accounts, balances, start, budget);
+    let is_much_unseen = pool.on_cpu() >= LEAST;
+    // CPU time to add to the pool's, or to take from it, by when it was used.
+    let mut changes: Vec<(Ns, Ns)> = Vec::new();
+    for thread in threads.values_mut() {
+        if is_short(thread) && (are_many || (is_much_unseen && thread.accounts.is_empty())) {
+            thread.is_pooled = true;
+            thread.accounts.iter().for_each(|one| budget.push(&mut changes, (one.end, one.slice.on_cpu as Ns)));
+            for sample in std::mem::take(&mut thread.running).into_iter().filter(|sample| sample.short_weight != 0) {
+                budget.push(&mut pool.running, Running { weight: sample.short_weight, ..sample });
+            }
+        } else {
+            // No slice covers the time of these samples, but their own track shows it, so the pool must not.
+            let booked = thread.accounts.last().map_or(Ns::MIN, |last| last.end);
+            let unbooked = thread.running.iter().filter(|sample| sample.time > booked);
+            unbooked.for_each(|sample| budget.push(&mut changes, (sample.time, -sample.weight)));
+        }
+    }
+    budget.sort_by_key(&mut pool.running, |sample| (sample.time, sample.stack));
+    budget.sort_by_key(&mut changes, |change| *change);
+
+    let (mut changes, mut owed) = (changes.into_iter().peekable(), 0);
+    for (account, (_, balance)) in pool.accounts.iter_mut().zip(balances) {
+        let due = std::iter::from_fn(|| changes.next_if(|change| change.0 <= account.end));
+        let on_cpu = due.fold(account.slice.on_cpu as Ns + owed, |sum, change| sum.saturating_add(change.1));
+        let on_cpu = on_cpu.clamp(-MAX_NS, MAX_NS);
+        (account.slice.on_cpu, owed) = (on_cpu.max(0) as u64, on_cpu.min(0));
+        account.unreachable = account.slice.on_cpu / 1000 * balance.deaf.min(1000);
+    }
+    (are_many || !pool.running.is_empty() || pool.on_cpu() >= LEAST).then_some(pool)
+}
+
+/// A total that a later one falls below was too high by that much, so each counts as the least from it on.
+fn add_unseen_time(accounts: &mut Vec<Account>, balances: &[(Ns, Balance)], start: Ns, budget: &Budget) {
+    let mut least = u64::MAX;
+    for &(end, balance) in balances.iter().rev() {
+        let after = least.min(balance.unseen);
+        least = after.min(balance.unseen_before);
+        let wall = balance.wall.min((end - start).max(0) as u64);
+        let on_cpu = ((after - least) as f64 * wall as f64 / balance.wall.max(1) as f64) as u64;
+        budget.push(accounts, Account::new(end, Slice { wall, on_cpu, ..Slice::default() }, None));
+    }
+    accounts.reverse();
+}
