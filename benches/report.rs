@@ -59,6 +59,7 @@ fn main() -> io::Result<()> {
         let (time, memory, user) = (a.seconds / b.seconds, a.mebibytes / b.mebibytes, a.user_seconds / b.user_seconds);
         println!("{what}: time {time:.2}, memory {memory:.2} (targets: {target}); user time {user:.2}");
     }
+    println!("10M markers: {:.0} MiB (target: 300)", large.mebibytes);
     Ok(())
 }
 
