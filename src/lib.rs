@@ -22,16 +22,22 @@
 //! Without the default feature `record`, the macros type-check and compile to nothing.
 #![cfg_attr(portable, allow(dead_code, unused_imports, reason = "shared modules also serve the sampler and crashes"))]
 
-mod control;
+// The files beside this one, and `integrations`, are the same with the engine and without it.
+mod config;
+#[cfg_attr(engine, path = "engine.rs")]
+#[cfg_attr(not(engine), path = "off.rs")]
+mod engine;
 mod error;
-mod event;
+mod flow;
+mod integrations;
 mod macros;
-#[cfg(not(engine))]
-mod off;
+mod site;
+mod value;
 
-pub use control::{Config, Sampling};
+pub use config::{Config, Sampling};
+pub use engine::*;
 pub use error::Error;
-pub use event::{Bytes, Field, Flow, Fraction, Marker, Url};
+pub use flow::Flow;
 /// Makes a struct a typed payload for the option `data:`, with labels, formats and graphs.
 ///
 /// | On | `#[profiler(...)]` | Meaning |
@@ -81,76 +87,22 @@ pub use marker_profiler_macros::main;
 /// async fn fetch(id: u64) {}
 /// ```
 pub use marker_profiler_macros::profile;
-#[cfg(not(engine))]
-pub use off::*;
-
-#[cfg(engine)]
-mod buffer;
-#[cfg(engine)]
-mod formats;
-#[cfg(engine)]
-mod os;
-#[cfg(engine)]
-mod profile;
-#[cfg(all(engine, not(portable)))]
-mod sampler;
-#[cfg(engine)]
-#[cfg_attr(portable, path = "stack/portable.rs")]
-mod stack;
-#[cfg(engine)]
-mod symbols;
-#[cfg(engine)]
-mod sync;
-#[cfg(engine)]
-mod thread;
-#[cfg(engine)]
-pub use control::{
-    State, Status, Subscription, ThreadData, ThreadInfo, for_each_thread, is_locked_on_current_thread, is_recording,
-    is_running, on_state_change, pause, resume, snapshot, start, start_from_env, status, stop, with_current_thread,
-};
-#[cfg(engine)]
-pub use event::ours::trigger;
-#[cfg(engine)]
-pub use event::{Profiled, Span, Stack, Task, ThreadHandle, Timestamp, current_thread};
-#[cfg(engine)]
-pub use profile::{DropCause, Profile, Stats};
-
+pub use value::{Bytes, Field, Fraction, Marker, Url};
 /// What the macros expand to. Not part of the API.
 #[doc(hidden)]
 pub mod __private {
     pub use marker_profiler_macros::event;
 
-    pub use crate::event::{Field, Key, Number, Site, SiteKind, StackOption, Value};
-    #[cfg(not(engine))]
-    pub use crate::off::private::*;
-
-    #[cfg(engine)]
-    pub use crate::event::{bare_marker, bare_span, bare_task, is_on, is_wanted, marker, point, span, task};
-    #[cfg(engine)]
-    pub use crate::os::cpu::{Registers, here};
-
+    pub use crate::engine::private::*;
     #[cfg(feature = "usdt")]
     pub use crate::integrations::usdt::{Semaphore, with_arguments};
+    pub use crate::site::{Key, Site, SiteKind};
+    pub use crate::value::{Field, Number, StackOption, Value};
 
     #[inline(always)]
     pub fn timestamp(time: impl Into<crate::Timestamp>) -> crate::Timestamp {
         time.into()
     }
-}
-
-#[cfg(all(engine, feature = "cli"))]
-mod analysis;
-#[cfg(all(engine, feature = "cli"))]
-mod cli;
-mod integrations;
-#[cfg(all(engine, feature = "open"))]
-mod viewer;
-
-/// The `profiler` command, for its `main` and for fuzzers. Not part of the API.
-#[cfg(all(engine, feature = "cli"))]
-#[doc(hidden)]
-pub mod __cli {
-    pub use crate::cli::{Arguments, main};
 }
 
 #[cfg(feature = "allocator")]
@@ -163,8 +115,3 @@ pub use integrations::locks;
 pub use integrations::log::Logger;
 #[cfg(feature = "tracing")]
 pub use integrations::tracing::TracingLayer;
-
-#[cfg(all(engine, feature = "__fuzzing"))]
-#[doc(hidden)]
-#[path = "fuzzing.rs"]
-pub mod __fuzzing;

@@ -13,7 +13,8 @@ use std::time::Duration;
 
 pub use stats::{DropCause, Stats};
 
-use crate::event::{Field, Site, Value};
+use crate::site::Site;
+use crate::value::{Field, Value};
 use crate::{Config, Error};
 
 #[derive(Clone, Copy, Debug)]

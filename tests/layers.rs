@@ -72,7 +72,7 @@ fn each_folder_is_a_box() {
 #[test]
 fn a_box_imports_only_from_its_left() {
     let boxes = diagram();
-    let lib = code(&root().join("src/lib.rs"));
+    let lib = code(&root().join("src/lib.rs")) + &code(&root().join("src/engine.rs"));
     // `crate::start` is an import from `control`.
     let mut homes: BTreeMap<&str, &str> = BTreeMap::new();
     for export in lib.split("pub use ").skip(1) {

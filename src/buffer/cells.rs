@@ -106,7 +106,7 @@ impl Cell {
 
     /// Has `write` fill a cell that is the caller's and has no stamp, and say how much of that is the blob.
     #[inline(always)]
-    pub(crate) fn spell(&self, write: impl FnOnce(&mut [u8; DATA]) -> Option<usize>) -> Option<()> {
+    pub(crate) fn encode_with(&self, write: impl FnOnce(&mut [u8; DATA]) -> Option<usize>) -> Option<()> {
         // SAFETY: nobody else writes the data, and readers discard what they copy from a cell without a stamp.
         let len = write(unsafe { &mut *self.data.get() })?;
         self.len.store(len.min(DATA) as u32, Relaxed);

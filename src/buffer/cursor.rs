@@ -5,7 +5,7 @@
 //! The writer puts a record behind the committed bytes, then publishes it with one release store of the chunk's commit
 //! word. A reader, or a crash, therefore sees whole records only.
 //!
-//! The atomic fields are also read by a thread that takes an idle writer's chunk away (`event::eviction`), which then
+//! The atomic fields are also read by a thread that takes an idle writer's chunk away (`recording::eviction`), which then
 //! tells the writer to [`forget`](Cursor::forget) it.
 
 use std::cell::Cell;

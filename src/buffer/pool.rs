@@ -53,7 +53,7 @@ pub(crate) struct Pool {
     pub(crate) heap: CachePadded<HeapTally>,
 }
 
-/// What `event::heap` counts of a recording's sampled allocations.
+/// What `recording::heap` counts of a recording's sampled allocations.
 #[derive(Default)]
 #[cfg_attr(not(feature = "allocator"), allow(dead_code))]
 pub(crate) struct HeapTally {

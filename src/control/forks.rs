@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::files::Destination;
 use super::{Config, callbacks, complain, endings, paths, recorder, status, threads};
-use crate::event::session;
 use crate::os;
+use crate::recording::session;
 use crate::sync::ForkSafe;
 
 /// A process that records to a file, and has an output that it saves if it ends in good order.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Config, Sampling, status};
-use crate::event::session::Session;
 use crate::os::sandbox;
 use crate::os::timers::CpuTimer;
+use crate::recording::session::Session;
 use crate::sampler::{SHORTEST_INTERVAL, Sampler, Settings};
 
 /// Returns the settings that it can serve, and warnings about what it cannot do.

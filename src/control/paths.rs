@@ -8,7 +8,7 @@ use super::files::series::NAME_LIMIT;
 use crate::Error;
 
 /// The same pattern, safe from a later change of directory.
-pub(super) fn absolute(pattern: &Path) -> Result<PathBuf, Error> {
+pub(crate) fn absolute(pattern: &Path) -> Result<PathBuf, Error> {
     if pattern.is_absolute() {
         return Ok(pattern.to_owned());
     }

@@ -17,10 +17,10 @@ use crate::buffer::Pool;
 use crate::buffer::budget::OutOfMemory;
 use crate::buffer::copy::Contents;
 use crate::buffer::layout::{Geometry, Word};
-use crate::event::session::{Closed, Open, Session, Takes};
-use crate::event::{Filter, lifecycle};
 use crate::os::memory::Mapping;
 use crate::os::{clock, sandbox};
+use crate::recording::session::{Closed, Open, Session, Takes};
+use crate::recording::{Filter, lifecycle};
 #[cfg(not(portable))]
 use crate::sampler::Sampler;
 use crate::sync::{Rank, RankedGuard, RankedMutex};
@@ -49,7 +49,7 @@ fn lock() -> Result<RankedGuard<'static, Recorder>, Error> {
     #[cfg(unix)]
     forks::watch();
     let mut recorder = CONTROL.lock(&threads::slot()?.held)?;
-    recorder.closed.retain_mut(|closed| !closed.is_deserted());
+    recorder.closed.retain_mut(|closed| !closed.has_no_writers());
     Ok(recorder)
 }
 
@@ -186,7 +186,7 @@ pub fn stop() -> Result<Profile, Error> {
 impl Recorder {
     /// Frees a session now or, if it still has a writer, later.
     fn retire(&mut self, mut closed: Closed) {
-        if !closed.is_deserted() {
+        if !closed.has_no_writers() {
             closed.release();
             self.closed.push(closed);
         }
@@ -248,7 +248,7 @@ pub(super) fn bring_up_to_date(session: &Session) {
     status::catch_sampler_up();
     #[cfg(not(portable))]
     endings::crash::settle_now();
-    lifecycle::note_names(session);
+    lifecycle::write_names(session);
     session.refresh();
 }
 
@@ -271,7 +271,7 @@ pub fn resume() -> Result<(), Error> {
     let recorder = lock()?;
     let running = recorder.running.as_ref().ok_or(Error::NotRunning)?;
     if let Some(since) = running.paused_at() {
-        lifecycle::note_pause(since);
+        lifecycle::write_pause(since);
         running.open.session().pool.header(Word::PauseTicks).store(0, Relaxed);
         running.open.set(Takes::Everything);
         #[cfg(not(portable))]

@@ -7,8 +7,8 @@ use super::endings::output::raw_beside;
 use super::files::{Destination, Handling};
 use crate::buffer::budget::Budget;
 use crate::buffer::copy::Source;
-use crate::event::session::Session;
 use crate::formats::firefox;
+use crate::recording::session::Session;
 use crate::{Error, Profile};
 
 impl Profile {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::event::session::{self, Session};
+use crate::recording::session::{self, Session};
 #[cfg(not(portable))]
 use crate::sampler::Monitor;
 use crate::symbols;

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::{fmt, io};
 
 use crate::buffer::wire::Identity;
-use crate::event::lifecycle;
+use crate::recording::lifecycle;
 use crate::sync::{LockError, Rank, RankedMutex};
 use crate::thread::{self, Slot, registry};
 use crate::{Error, ThreadHandle};
@@ -106,7 +106,7 @@ impl fmt::Debug for ThreadData {
 /// ```
 pub fn with_current_thread<R>(work: impl FnOnce(&mut ThreadData) -> R) -> Result<R, Error> {
     let slot = slot()?;
-    let _lock = slot.held.note(Rank::Thread).ok_or(Error::Reentrant)?;
+    let _lock = slot.held.hold(Rank::Thread).ok_or(Error::Reentrant)?;
     let info = ThreadInfo::new(slot.own_identity());
     Ok(work(&mut ThreadData { slot, info, _stays_on_its_thread: PhantomData }))
 }

@@ -8,8 +8,8 @@ use std::{fs, io};
 use super::files::Destination;
 use super::{Config, paths, recorder, save, status};
 use crate::Error;
-use crate::event::session::Session;
 use crate::os::thread::OurThread;
+use crate::recording::session::Session;
 
 const PREFIX: &str = "trigger-";
 const SUFFIX: &str = ".json.gz";

@@ -7,20 +7,20 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
 
-use super::entry::{Entry, Purpose, in_main_lane, session_of};
-use super::marker::event;
-use super::open_spans::{self, OpenSpans};
-use super::record::{Record, SPAN_HEAD};
-use super::span_items::{revise, spell_plain};
-use super::{Field, Site, Value};
 use crate::buffer::Counts;
 use crate::buffer::cells::{Cell, blob};
 use crate::buffer::layout::Word;
 use crate::buffer::wire::{kind, tag};
 use crate::os::{clock, cpu};
+use crate::recording::entry::record_event;
+use crate::recording::entry::{Entry, Purpose, in_main_lane};
+use crate::recording::open_spans::{self, main_spans};
+use crate::recording::record::{Record, SPAN_HEAD};
+use crate::recording::span_items::{encode_plain, revise};
+use crate::site::Site;
 use crate::sync::MAIN_LANE;
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::thread::Slot;
+use crate::value::{Field, Value};
 
 /// What a span's record needs beyond its items: its head, and a `BEGAN` item.
 const OVERHEAD: usize = SPAN_HEAD + 9;
@@ -49,15 +49,6 @@ pub fn span(site: &'static Site, values: &[Value]) -> Span {
     open_plain(site, values, sp, pc)
 }
 
-/// # Safety
-/// As for [`session_of`].
-#[inline(always)]
-pub(super) unsafe fn main_spans(slot: &Slot) -> OpenSpans<'_> {
-    let lane = &slot.lanes[MAIN_LANE];
-    // SAFETY: the caller vouches for it.
-    OpenSpans { pool: &unsafe { session_of(lane) }.pool, slot, lane }
-}
-
 #[inline(never)]
 fn open_bare(site: &'static Site, sp: u64, pc: u64) -> Span {
     let span = in_main_lane(|slot, id| {
@@ -80,7 +71,7 @@ fn open_plain(site: &'static Site, values: &[Value], sp: u64, pc: u64) -> Span {
         // SAFETY: the lane is held, and its lease is current.
         let spans = unsafe { main_spans(slot) };
         let cell = spans.ready_cell()?;
-        cell.1.spell(|data| spell_plain(values, data))?;
+        cell.1.encode_with(|data| encode_plain(values, data))?;
         spans.take(cell.1);
         spans.open(cell, site, (sp, pc));
         Some((id, cell.0))
@@ -90,7 +81,7 @@ fn open_plain(site: &'static Site, values: &[Value], sp: u64, pc: u64) -> Span {
 
 #[inline(never)]
 fn open(site: &'static Site, values: &[Value], sp: u64, pc: u64) -> Span {
-    let span = event(site, |entry, site| {
+    let span = record_event(site, |entry, site| {
         let spans = entry.spans();
         let cell = if values.is_empty() {
             spans.take_cell()?

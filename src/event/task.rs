@@ -4,11 +4,15 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::interval::Interval;
-use super::label::Label;
-use super::{Flow, Key, Site, SiteKind, Value, is_wanted, marker, session};
 use crate::buffer::wire::{Activity, Ending};
+use crate::event::marker;
+use crate::flow::Flow;
 use crate::os::{self, clock, cpu};
+use crate::recording::Interval;
+use crate::recording::label::Label;
+use crate::recording::{is_wanted, session};
+use crate::site::{Key, Site, SiteKind};
+use crate::value::Value;
 
 /// The name and fields for a future, from [`task!`](crate::task!).
 #[must_use = "a task records nothing until it wraps a future: call `.wrap(future)`"]
@@ -53,15 +57,15 @@ impl Task {
         });
         let flow = *self.flow.insert(given.unwrap_or_else(Flow::new));
         self.described_in = session::active();
-        self.interval = Interval::new(self.site, false, |sink| {
+        self.interval = Interval::new(self.site, false, |fields| {
             for value in values {
                 if matches!(value, Value::Stack(_)) {
-                    sink.put_origin();
+                    fields.put_origin();
                 }
-                sink.put(*value);
+                fields.put(*value);
             }
             if given.is_none() {
-                sink.put(Value::Flow(&flow));
+                fields.put(Value::Flow(&flow));
             }
         });
     }

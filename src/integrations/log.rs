@@ -77,12 +77,12 @@ fn raise_while_recording(_: LevelFilter) {}
 
 #[cfg(engine)]
 fn raise_while_recording(level: LevelFilter) {
-    use crate::event::bridge::takes;
+    use crate::recording::foreign::takes_category;
     use crate::{State, Subscription};
 
     let raise = move || {
         let own = log::max_level();
-        if own < level && takes("log") {
+        if own < level && takes_category("log") {
             OWN_LEVEL.store(own as usize, SeqCst);
             log::set_max_level(level);
         }
@@ -155,10 +155,13 @@ fn record(_: &Record, _: bool) {}
 fn record(line: &Record, with_stack: bool) {
     use log::kv::{self, VisitSource};
 
-    use crate::event::bridge::{Sink, marker_with};
-    use crate::event::{Key, Site, SiteKind, Value, is_wanted};
+    use crate::recording::field_writer::FieldWriter;
+    use crate::recording::foreign::marker_with;
+    use crate::recording::is_wanted;
+    use crate::site::{Key, Site, SiteKind};
+    use crate::value::Value;
 
-    struct Pairs<'a, 'b, 'c>(&'a mut Sink<'b, 'c>);
+    struct Pairs<'a, 'b, 'c>(&'a mut FieldWriter<'b, 'c>);
 
     impl VisitSource<'_> for Pairs<'_, '_, '_> {
         fn visit_pair(&mut self, key: kv::Key, value: kv::Value) -> Result<(), kv::Error> {
@@ -184,17 +187,17 @@ fn record(line: &Record, with_stack: bool) {
         return;
     }
     let here = crate::os::cpu::here();
-    marker_with(&SITE, |sink| {
-        sink.put(Value::Name(line.target()));
-        sink.put(Value::Text(line.level().as_str()));
-        sink.put(Value::Display(line.args()));
+    marker_with(&SITE, |fields| {
+        fields.put(Value::Name(line.target()));
+        fields.put(Value::Text(line.level().as_str()));
+        fields.put(Value::Display(line.args()));
         match line.file().zip(line.line()) {
-            Some((file, number)) => sink.put(Value::Display(&format_args!("{file}:{number}"))),
-            None => sink.put(Value::None),
+            Some((file, number)) => fields.put(Value::Display(&format_args!("{file}:{number}"))),
+            None => fields.put(Value::None),
         }
-        let _ = line.key_values().visit(&mut Pairs(sink));
+        let _ = line.key_values().visit(&mut Pairs(fields));
         if with_stack {
-            sink.put(Value::Stack(&here));
+            fields.put(Value::Stack(&here));
         }
     });
 }

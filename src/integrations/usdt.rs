@@ -4,7 +4,7 @@
 use std::fmt::{self, Write};
 use std::sync::atomic::AtomicU16;
 
-use crate::event::Value;
+use crate::value::Value;
 
 /// With its final zero.
 const TEXT_LIMIT: usize = 256;

@@ -4,8 +4,8 @@
 
 use super::sources::Sources;
 use crate::buffer::wire::{Balance, note};
-use crate::event::{Entry, Purpose};
 use crate::os::{thread, timers};
+use crate::recording::{Entry, Purpose};
 
 /// CPU clocks at their last look, summed.
 #[derive(Clone, Copy, Default)]

@@ -11,9 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{SHORT_THREAD, health};
 use crate::buffer::layout::Word;
 use crate::buffer::wire::Sample;
-use crate::event::{Entry, in_sample_lane};
 use crate::os::signal::{Action, Delivery, FOR_SAMPLING, Sender};
 use crate::os::{self, clock, timers};
+use crate::recording::{Entry, in_sample_lane};
 use crate::thread::{self, Slot};
 
 /// User time that a timer sample may stand for, beyond the interval. On a crowded CPU, a thread's turns can fall

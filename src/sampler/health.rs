@@ -16,9 +16,9 @@ use super::orders::Order;
 use super::report::{DIED, Warning};
 use super::{Shared, handler, timer};
 use crate::buffer::layout::Word;
-use crate::event::session::Session;
 use crate::os::procfs::TaskFile;
 use crate::os::{clock, sandbox, thread, timers};
+use crate::recording::session::Session;
 
 /// A thread that sleeps for this long with work to do hangs.
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);

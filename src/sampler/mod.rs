@@ -41,11 +41,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::buffer::layout::Word;
-use crate::event::session::Session;
 use crate::os::shield::Shield;
 use crate::os::thread::OurThread;
 use crate::os::timers::CpuTimer;
 use crate::os::{cgroup, procfs, ticks};
+use crate::recording::session::Session;
 use health::{Outcome, PATIENCE, PATIENCE_IF_STARVED};
 use orders::Orders;
 use report::{Report, Warning};
@@ -103,7 +103,7 @@ impl Shared {
 
     /// Returns after a round that has left nothing for later.
     fn await_round(&self) {
-        if let Some(order) = self.orders.ask_for_round(&self.session.bell) {
+        if let Some(order) = self.orders.ask_for_round(&self.session.wakeup) {
             health::await_answer(self, order, PATIENCE);
         }
     }
@@ -162,12 +162,12 @@ impl Sampler {
 
     pub(crate) fn stop(self) {
         let Self { shared, thread } = self;
-        match health::await_answer(&shared, shared.orders.ask_to_end(&shared.session.bell), PATIENCE_IF_STARVED) {
+        match health::await_answer(&shared, shared.orders.ask_to_end(&shared.session.wakeup), PATIENCE_IF_STARVED) {
             Outcome::Answered => thread.join(),
             // The C library may not know that it has ended, and would wait for it.
             Outcome::Dead => {}
             Outcome::Silent => {
-                shared.orders.abandon(&shared.session.bell);
+                shared.orders.abandon(&shared.session.wakeup);
                 shared.warn(Warning::Silent);
                 return health::end_signals();
             }

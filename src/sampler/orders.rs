@@ -2,7 +2,7 @@
 //!
 //! # Protocol
 //!
-//! Orders are numbered upwards. Whoever gives one raises `asked` (release) and rings the bell that the thread sleeps on.
+//! Orders are numbered upwards. Whoever gives one raises `asked` (release) and signals the `Wakeup` that the thread sleeps on.
 //! The thread copies the number to `answered` (release) after a round that began later, and wakes those who sleep on that.
 //! The two highest numbers mean "end" and "end, and nobody waits for you any more".
 
@@ -10,8 +10,8 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use crate::event::Bell;
 use crate::os::process::{wait, wake};
+use crate::recording::Wakeup;
 
 const END: u32 = u32::MAX - 1;
 const ABANDONED: u32 = u32::MAX;
@@ -35,23 +35,23 @@ pub(super) struct Orders {
 /// For those who give orders.
 impl Orders {
     /// `None` if the thread has been told to end.
-    pub(super) fn ask_for_round(&self, bell: &Bell) -> Option<Order> {
+    pub(super) fn ask_for_round(&self, wakeup: &Wakeup) -> Option<Order> {
         let last = self.asked.fetch_update(Release, Relaxed, |last| (last < END - 1).then(|| last + 1)).ok()?;
-        bell.ring_for_order();
+        wakeup.wake_for_order();
         Some(Order(last + 1))
     }
 
-    pub(super) fn ask_to_end(&self, bell: &Bell) -> Order {
-        self.ask(END, bell)
+    pub(super) fn ask_to_end(&self, wakeup: &Wakeup) -> Order {
+        self.ask(END, wakeup)
     }
 
-    pub(super) fn abandon(&self, bell: &Bell) {
-        self.ask(ABANDONED, bell);
+    pub(super) fn abandon(&self, wakeup: &Wakeup) {
+        self.ask(ABANDONED, wakeup);
     }
 
-    fn ask(&self, number: u32, bell: &Bell) -> Order {
+    fn ask(&self, number: u32, wakeup: &Wakeup) -> Order {
         self.asked.store(number, Release);
-        bell.ring_for_order();
+        wakeup.wake_for_order();
         Order(number)
     }
 

@@ -5,9 +5,9 @@ use std::ffi::CString;
 use super::our_memory::OurMemory;
 use crate::buffer::Pool;
 use crate::buffer::wire::note;
-use crate::event::{Entry, Purpose};
 use crate::os::cgroup::Throttling;
 use crate::os::procfs::Resident;
+use crate::recording::{Entry, Purpose};
 
 const EVERY: u64 = 20_000_000;
 /// A value that has not changed is still recorded this often, so that its graph goes on.

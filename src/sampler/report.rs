@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64};
 
 use crate::buffer::layout::Word;
-use crate::event::session::Session;
+use crate::recording::session::Session;
 
 pub(super) const DIED: &str =
     "the sampler's thread has died, so there are no more samples: a seccomp filter may have killed it";

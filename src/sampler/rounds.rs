@@ -31,7 +31,7 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
     let (mut answered, mut wanted, mut someone_woke) = (Order::default(), period, false);
     while orders.newest() == answered {
         sources.stops.allow(u64::MAX);
-        session.bell.sleep(Duration::MAX, false);
+        session.wakeup.sleep(Duration::MAX, false);
     }
     loop {
         let order = orders.newest();
@@ -70,7 +70,7 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
         orders.answer(order);
         answered = order;
         sources.stops.allow(sleep);
-        someone_woke = session.bell.sleep(Duration::from_nanos(sleep), wanted > period && sleep != u64::MAX);
+        someone_woke = session.wakeup.sleep(Duration::from_nanos(sleep), wanted > period && sleep != u64::MAX);
     }
     if !orders.is_abandoned() {
         roster.dismiss(true);

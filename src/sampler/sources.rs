@@ -11,13 +11,13 @@ use super::schedule::Random;
 use super::stops::Stops;
 use super::timer::SlotTimer;
 use super::{SHORT_THREAD, Settings, Shared};
-use crate::event::KeptWait;
-use crate::event::session::Session;
 use crate::os::procfs::{self, TaskFile};
 use crate::os::shield::Shield;
 use crate::os::signal::{Action, FOR_SAMPLING};
 use crate::os::timers::{self, CpuTimer, PerfClock};
 use crate::os::{clock, sandbox, thread};
+use crate::recording::StoredWait;
+use crate::recording::session::Session;
 use crate::thread::Slot;
 
 /// A timer with this interval is due again by any tick that finds its thread running.
@@ -242,7 +242,7 @@ impl<'a> Sources<'a> {
         file.ok()
     }
 
-    pub(super) fn keep_wait(&self, keep: impl FnOnce() -> Option<KeptWait>) -> Option<Rationed<'_, KeptWait>> {
+    pub(super) fn keep_wait(&self, keep: impl FnOnce() -> Option<StoredWait>) -> Option<Rationed<'_, StoredWait>> {
         self.waits.take(|| keep().ok_or(io::ErrorKind::OutOfMemory.into())).ok()
     }
 }

@@ -56,20 +56,20 @@ impl Held {
         self.0.load(Acquire) & ANY_LANE != 0
     }
 
-    /// Notes a lock, unless the thread holds it already, or one that must be taken later.
-    pub(crate) fn note(&self, rank: Rank) -> Option<Note<'_>> {
+    /// Sets the bit of a lock, unless the thread holds it already, or one that must be taken later.
+    pub(crate) fn hold(&self, rank: Rank) -> Option<Hold<'_>> {
         let bit = 1 << rank as u32;
         (self.0.load(Relaxed) & (bit | (bit - 1)) == 0).then(|| self.set(bit))
     }
 
     /// Takes a lane that the thread does not hold.
     #[inline(always)]
-    pub(crate) fn note_lane(&self, lane: usize) -> Note<'_> {
+    pub(crate) fn hold_lane(&self, lane: usize) -> Hold<'_> {
         debug_assert!(!self.has_lane(lane), "lane {lane} taken twice");
         self.set(1 << lane)
     }
 
-    /// Runs `work` with the main lane taken, if the thread holds nothing. Saves the loads that a [`Note`] needs, so
+    /// Runs `work` with the main lane taken, if the thread holds nothing. Saves the loads that a [`Hold`] needs, so
     /// `work` must neither unwind nor run application code.
     #[inline(always)]
     pub(crate) fn if_empty<R>(&self, work: impl FnOnce() -> Option<R>) -> Option<R> {
@@ -84,10 +84,10 @@ impl Held {
     }
 
     #[inline(always)]
-    fn set(&self, bit: u32) -> Note<'_> {
+    fn set(&self, bit: u32) -> Hold<'_> {
         self.0.store(self.0.load(Relaxed) | bit, Relaxed);
         compiler_fence(SeqCst);
-        Note { held: self, bit }
+        Hold { held: self, bit }
     }
 
     /// Forgets what a dead thread held, and acquires what it wrote to its lanes. The kernel has ordered that too, but
@@ -98,12 +98,12 @@ impl Held {
 }
 
 /// A set bit, cleared on drop.
-pub(crate) struct Note<'a> {
+pub(crate) struct Hold<'a> {
     held: &'a Held,
     bit: u32,
 }
 
-impl Drop for Note<'_> {
+impl Drop for Hold<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         let held = self.held.0.load(Relaxed);
@@ -125,8 +125,8 @@ mod tests {
         for (i, first) in ranks.into_iter().enumerate() {
             for (j, second) in ranks.into_iter().enumerate() {
                 let held = Held(AtomicU32::new(0));
-                let outer = held.note(first).unwrap();
-                assert_eq!(held.note(second).is_some(), j > i, "{first:?} then {second:?}");
+                let outer = held.hold(first).unwrap();
+                assert_eq!(held.hold(second).is_some(), j > i, "{first:?} then {second:?}");
                 drop(outer);
                 assert!(held.is_empty());
             }
@@ -136,8 +136,8 @@ mod tests {
     #[test]
     fn no_lock_is_taken_inside_an_event() {
         let held = Held(AtomicU32::new(0));
-        let _lane = held.note_lane(DEFERRED_LANES.start);
+        let _lane = held.hold_lane(DEFERRED_LANES.start);
         assert!(held.is_writing());
-        assert!(held.note(Rank::Thread).is_none() && held.note(Rank::Control).is_none());
+        assert!(held.hold(Rank::Thread).is_none() && held.hold(Rank::Control).is_none());
     }
 }

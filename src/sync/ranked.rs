@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::MutexGuard;
 
-use super::{ForkSafe, Held, Note, Rank};
+use super::{ForkSafe, Held, Hold, Rank};
 
 /// The holder may be waiting for a lock of the application's that we hold.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -29,9 +29,9 @@ impl<T: Default + Send + 'static> RankedMutex<T> {
 
     /// `held` is the calling thread's.
     pub(crate) fn lock<'a>(&self, held: &'a Held) -> Result<RankedGuard<'a, T>, LockError> {
-        let note = held.note(self.rank).ok_or(LockError::Reentrant)?;
+        let hold = held.hold(self.rank).ok_or(LockError::Reentrant)?;
         let guard = self.mutex.get().try_lock_for(PATIENCE).ok_or(LockError::Busy)?;
-        Ok(RankedGuard { guard, _note: note })
+        Ok(RankedGuard { guard, _hold: hold })
     }
 
     /// Starts again, unlocked, from the default value.
@@ -40,10 +40,10 @@ impl<T: Default + Send + 'static> RankedMutex<T> {
     }
 }
 
-/// Fields drop in order: the lock is released before the note is cleared.
+/// Fields drop in order: the lock is released before the thread's bit for it is cleared.
 pub(crate) struct RankedGuard<'a, T: 'static> {
     guard: MutexGuard<'static, T>,
-    _note: Note<'a>,
+    _hold: Hold<'a>,
 }
 
 impl<T> Deref for RankedGuard<'_, T> {

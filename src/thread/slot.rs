@@ -36,7 +36,7 @@ pub(crate) struct Lane {
 }
 
 /// A recording's id is a multiple of 16. A lane whose lease equals the active recording's id may write without more
-/// ado; any flag sends it the slow way (`event::entry`).
+/// ado; any flag sends it the slow way (`recording::entry`).
 pub(crate) mod lease {
     /// Another thread wants the lane's chunk.
     pub(crate) const ASKED: u32 = 1;
@@ -47,7 +47,7 @@ pub(crate) mod lease {
     pub(crate) const FLAGS: u32 = 15;
 }
 
-/// A lane's open spans and spare cells, by cell index; see `event::open_spans` and `event::spare_cells`.
+/// A lane's open spans and spare cells, by cell index; see `recording::open_spans` and `recording::spare_cells`.
 #[repr(C)]
 pub(crate) struct Spans {
     /// The newest open span.
@@ -75,7 +75,7 @@ pub(crate) struct Sampling {
     pub(crate) has_perf_clock: AtomicBool,
     /// The sampler looks only now and then, and wants to hear if the thread runs.
     pub(crate) is_dozing: AtomicBool,
-    /// When it did, until the sampler has heard of it; see `event::bell`.
+    /// When it did, until the sampler has heard of it; see `recording::linux::wakeup`.
     pub(crate) woke: AtomicU64,
     /// The thread waits in a way that a signal would disturb.
     pub(crate) listens: AtomicBool,

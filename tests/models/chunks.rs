@@ -119,7 +119,7 @@ fn an_idle_writers_chunk_is_taken_or_kept() {
         // Ages the chunk.
         session.pool.header(Word::Hand).fetch_add(8, Relaxed);
         let evictor = spawn(move || {
-            event::eviction::evict_idle_writers(&session);
+            crate::recording::eviction::evict_idle_writers(&session);
             (State::unpack(word(&session.pool, state)).pins == 0).then(|| word(&session.pool, chunk))
         });
         event::bare_marker(&BARE);

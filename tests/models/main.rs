@@ -10,8 +10,17 @@ mod buffer;
 #[path = "../../src/event/mod.rs"]
 mod event;
 #[allow(dead_code, unused_imports)]
+#[path = "../../src/flow.rs"]
+mod flow;
+#[allow(dead_code, unused_imports)]
 #[path = "../../src/profile/mod.rs"]
 mod profile;
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/recording/mod.rs"]
+mod recording;
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/site.rs"]
+mod site;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/stack/mod.rs"]
 mod stack;
@@ -21,6 +30,9 @@ mod symbols;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/thread/mod.rs"]
 mod thread;
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/value.rs"]
+mod value;
 
 mod chunks;
 mod machine;
@@ -29,9 +41,9 @@ mod spans;
 mod stops;
 mod tools;
 
-use event::{Stack, ThreadHandle, Timestamp};
 use machine::{os, sync};
 use os::cpu as __private;
+use recording::{Stack, ThreadHandle, Timestamp};
 
 fn main() -> std::process::ExitCode {
     support::main([chunks::tests(), slots::tests(), spans::tests(), stops::tests()])

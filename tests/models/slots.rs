@@ -44,7 +44,7 @@ fn a_thread_and_the_sampler_agree_on_its_slot() {
 fn a_slot_is_not_reused_while_its_thread_can_record() {
     explore(1, || {
         let open = start(pool(512, 4));
-        crate::event::is_wanted(&NUMBERED);
+        crate::recording::is_wanted(&NUMBERED);
         let ending = spawn(|| {
             numbered(1);
             give_exit_notice();

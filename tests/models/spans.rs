@@ -6,13 +6,14 @@ use crate::buffer::Pool;
 use crate::buffer::cells::{DATA, blob};
 use crate::buffer::copy::Contents;
 use crate::buffer::layout::CELL;
-use crate::event::interval::Interval;
-use crate::event::{self, Value};
 use crate::machine::explore;
 use crate::machine::threads::spawn;
 use crate::os::{clock, thread};
+use crate::recording::Interval;
 use crate::sync::atomic::Ordering::{Relaxed, Release};
 use crate::tools::*;
+use crate::value::Value;
+use crate::{event, recording};
 
 pub fn tests() -> Vec<support::Test> {
     support::tests![
@@ -47,7 +48,7 @@ fn nor_when_both_begin_in_one_tick() {
 
 fn reuse_a_cell(is_clock_coarse: bool) {
     let open = start(pool(512, 4));
-    event::is_wanted(&OTHER_SPAN);
+    recording::is_wanted(&OTHER_SPAN);
     clock::IS_STANDING.set(is_clock_coarse);
     let first = event::span(&SPAN, &[Value::Unsigned(1)]);
     let session = open.session().clone();
@@ -77,7 +78,7 @@ fn a_replaced_field_is_old_new_or_absent() {
 
 fn a_cell_that_another_thread_frees_is_lent_once() {
     explore(1, || {
-        let begin = |number: u64| Interval::new(&SPAN, true, |sink| sink.put(Value::Unsigned(number)));
+        let begin = |number: u64| Interval::new(&SPAN, true, |fields| fields.put(Value::Unsigned(number)));
         let open = start(pool(1024, 8));
         let first = begin(1);
         let elsewhere = spawn(move || begin(2));

@@ -43,7 +43,7 @@ fn nor_under_a_threads_first_event() {
         let (profile, closed) = stop(open);
         writer.join();
         assert!(matches!(numbers(&profile)[..], [1] | [1, 2]));
-        assert!(closed.is_none_or(|mut closed| closed.is_deserted()));
+        assert!(closed.is_none_or(|mut closed| closed.has_no_writers()));
     });
 }
 
@@ -77,7 +77,7 @@ fn stop_finds_a_deferred_event_once() {
         let open = start(pool(512, 4));
         numbered(1);
         // As in a callback that is still running when `stop` has returned.
-        let _lock = crate::thread::current().unwrap().held.note(Rank::Thread).unwrap();
+        let _lock = crate::thread::current().unwrap().held.hold(Rank::Thread).unwrap();
         numbered(2);
         let stopper = spawn(move || stop(open));
         numbered(3);

@@ -6,12 +6,14 @@ use crate::buffer::Pool;
 use crate::buffer::copy::Contents;
 use crate::buffer::layout::Geometry;
 use crate::buffer::wire::{Reader, kind};
-use crate::event::session::{Closed, Open, Session, Takes};
-use crate::event::{Filter, Key, Site, SiteKind, Value};
 use crate::os::clock;
 use crate::os::memory::Mapping;
 use crate::profile::Profile;
 use crate::profile::records::{Chunk, Items};
+use crate::recording::Filter;
+use crate::recording::session::{Closed, Open, Session, Takes};
+use crate::site::{Key, Site, SiteKind};
+use crate::value::Value;
 
 const KEYS: &[Key] = &[Key::new("")];
 pub static BARE: Site = Site::new(SiteKind::Marker, Some("b"), "", ("", 0), &[]);
@@ -40,7 +42,7 @@ pub fn snapshot(session: &Arc<Session>) -> Profile {
 pub fn stop(open: Open) -> (Profile, Option<Closed>) {
     let mut closed = open.close();
     let profile = checked(Profile::new(Contents::of(&closed.session().pool).unwrap(), None).unwrap());
-    (profile, (!closed.is_deserted()).then_some(closed))
+    (profile, (!closed.has_no_writers()).then_some(closed))
 }
 
 fn checked(profile: Profile) -> Profile {

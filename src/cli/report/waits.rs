@@ -10,7 +10,7 @@ use crate::cli::samples::{self, BLOCKED, Time, UNSEEN_WAIT, off_cpu_label};
 use crate::cli::terminal::{Page, duration};
 
 /// The modules in which the profiler waits for its own threads.
-const OUR_WAITERS: [&str; 2] = ["profiler::sampler::", "profiler::control::"];
+const OUR_WAITERS: [&str; 3] = ["::sampler::", "::control::", "::sinks::"];
 
 #[derive(Serialize)]
 pub struct Wait<'a> {

@@ -103,7 +103,7 @@ pub(super) fn settle_if_due() {
 }
 
 /// Before a profile is made: see [`verdict`].
-pub(in crate::control) fn settle_now() {
+pub(crate) fn settle_now() {
     if verdict::settle_now() {
         return_to_abort();
     }

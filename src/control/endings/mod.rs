@@ -42,8 +42,8 @@ use std::sync::{Arc, Once};
 use parking_lot::MutexGuard;
 
 use super::{Config, complain, paths, recorder, save, status};
-use crate::event::ours;
-use crate::event::session::Session;
+use crate::recording::own_markers;
+use crate::recording::session::Session;
 use crate::sync::ForkSafe;
 use crate::{Error, Profile, os};
 use output::Output;
@@ -209,7 +209,7 @@ fn watch_panics() {
         panic::set_hook(Box::new(move |panic| {
             if is_hooked() {
                 let location = panic.location().map(|location| location as &dyn std::fmt::Display);
-                ours::record_panic(panic.payload_as_str().unwrap_or("(not text)"), location);
+                own_markers::record_panic(panic.payload_as_str().unwrap_or("(not text)"), location);
             }
             earlier(panic);
             if cfg!(panic = "abort") {

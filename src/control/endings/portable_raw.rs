@@ -8,7 +8,7 @@ pub(super) fn keep() {
     crate::os::stderr::say(b"profiler: the output is not saved, and this system keeps no raw recording\n");
 }
 
-pub(super) fn write_if_there_is_no_keeper(_: &crate::event::session::Session, _: &std::path::Path) {}
+pub(super) fn write_if_there_is_no_keeper(_: &crate::recording::session::Session, _: &std::path::Path) {}
 
 pub(super) fn remove() {}
 

@@ -17,10 +17,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::turn::Turn;
 use super::{is_hooked, raw};
-use crate::event::{bridge, ours};
 use crate::os::procfs::TaskFile;
 use crate::os::signal::{self, Action, Delivery};
 use crate::os::{clock, cpu, thread};
+use crate::recording::own_markers;
 
 /// One crash may hit several threads, or come back.
 const SAME_CRASH_NS: u64 = 2_000_000_000;
@@ -210,9 +210,9 @@ impl Verdict {
         let tid = thread::tid();
         // A handler that aborts is still running, and its fault is the cause.
         if self.suspected.is_some_and(|Suspicion { fault, .. }| fault.tid == tid && !delivery.blocks(fault.signal)) {
-            bridge::withdraw_crashes();
+            own_markers::withdraw_crashes();
         }
-        ours::record_crash(name, delivery.registers());
+        own_markers::record_crash(name, delivery.registers());
         raw::write();
         Fault { signal: delivery.signal, tid, written_ns: clock::monotonic_ns() }
     }
@@ -221,7 +221,7 @@ impl Verdict {
         self.suspected = None;
         // Another thread's crash keeps the file.
         if self.confirmed.is_none_or(|fault| fault.age_ns() >= SAME_CRASH_NS) {
-            bridge::withdraw_crashes();
+            own_markers::withdraw_crashes();
             raw::take_back();
         }
     }

@@ -21,7 +21,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
-use crate::event::heap::{Heap, Sample};
+use crate::recording::heap::{Heap, Sample};
 
 const COUNTER_BITS: u32 = 16;
 const COUNTERS_IN_A_BUCKET: usize = 8;

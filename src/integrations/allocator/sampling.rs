@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::random::Random;
 use super::{Rate, live, thinning};
 use crate::buffer::wire::sample_weight;
-use crate::event::{heap, is_on, is_wanted};
 use crate::os::{clock, cpu};
+use crate::recording::{heap, is_on, is_wanted};
 use crate::thread::{self, Slot};
 
 #[inline(always)]

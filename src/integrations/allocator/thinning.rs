@@ -6,7 +6,7 @@
 
 use super::live::{self, BUCKETS, Place};
 use super::random::Random;
-use crate::event::heap::{Heap, Sample};
+use crate::recording::heap::{Heap, Sample};
 
 /// Among how many samples the two lightest are chosen.
 const CANDIDATES: usize = 8;

@@ -9,10 +9,13 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::event::bridge::{Interval, own_serial};
-use crate::event::{Key, Site, SiteKind, Value, is_wanted};
 use crate::os::{clock, cpu};
+use crate::recording::Interval;
+use crate::recording::is_wanted;
+use crate::recording::lock_holders::own_serial;
+use crate::site::{Key, Site, SiteKind};
 use crate::thread;
+use crate::value::Value;
 
 /// About a microsecond. `parking_lot` would spin for longer before it parks.
 const SPIN_TICKS: u64 = 2500;
@@ -96,13 +99,13 @@ impl Holder {
             return block();
         }
         let here = cpu::here();
-        let interval = Interval::new(site, true, |sink| {
+        let interval = Interval::new(site, true, |fields| {
             let holder = self.0.load(Relaxed);
-            sink.put(Value::Display(&format_args!("{self:p}")));
+            fields.put(Value::Display(&format_args!("{self:p}")));
             if holder != 0 {
-                sink.put_holder(holder);
+                fields.put_holder(holder);
             }
-            sink.put(Value::Stack(&here));
+            fields.put(Value::Stack(&here));
         });
         let result = block();
         interval.end(None);

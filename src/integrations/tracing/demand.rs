@@ -14,7 +14,7 @@ use tracing_core::{Dispatch, LevelFilter, Metadata, callsite, dispatcher};
 use tracing_subscriber::Registry;
 
 #[cfg(engine)]
-use crate::event::bridge;
+use crate::recording::foreign;
 use crate::{State, Subscription};
 
 /// The target of the line with which we find out whether `log` leads to the layer.
@@ -61,12 +61,13 @@ impl Demand {
         let (demand, dispatch) = (Arc::downgrade(self), dispatch.downgrade());
         let subscription = Subscription::outermost(move |state| {
             if let Some((demand, dispatch)) = demand.upgrade().zip(dispatch.upgrade()) {
-                let is_recording = matches!(state, State::Started | State::Resumed) && bridge::takes(super::CATEGORY);
+                let is_recording =
+                    matches!(state, State::Started | State::Resumed) && foreign::takes_category(super::CATEGORY);
                 demand.set(is_recording, &dispatch);
             }
         });
         *self.subscription.lock().unwrap_or_else(PoisonError::into_inner) = Some(subscription);
-        self.is_recording.fetch_or(bridge::takes(super::CATEGORY), Relaxed);
+        self.is_recording.fetch_or(foreign::takes_category(super::CATEGORY), Relaxed);
         self.is_subscribed.store(true, Relaxed);
     }
 

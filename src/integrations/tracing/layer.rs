@@ -14,10 +14,12 @@ use tracing_subscriber::registry::LookupSpan;
 
 use super::spans::Span;
 use super::{TracingLayer, sites};
-use crate::event::bridge::{self, Interval, Sink};
-use crate::event::{Value, is_on, is_wanted, session};
 use crate::os::clock;
 use crate::os::cpu::{self, Registers};
+use crate::recording::field_writer::FieldWriter;
+use crate::recording::{Interval, foreign, keyed_labels};
+use crate::recording::{is_on, is_wanted, session};
+use crate::value::Value;
 
 impl TracingLayer {
     #[inline(always)]
@@ -62,15 +64,15 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         if is_on() {
             let (metadata, here) = (event.metadata(), cpu::here());
-            bridge::marker_with(sites::of(metadata), |sink| {
+            foreign::marker_with(sites::of(metadata), |fields| {
                 if sites::is_from_log(metadata) {
-                    event.record(&mut LogTarget(sink));
+                    event.record(&mut LogTarget(fields));
                 }
                 if metadata.is_event() {
-                    sink.put(Value::Text(metadata.level().as_str()));
+                    fields.put(Value::Text(metadata.level().as_str()));
                 }
-                event.record(&mut Fields { sink, next: 0 });
-                self.stack(metadata, &here).into_iter().for_each(|stack| sink.put(stack));
+                event.record(&mut Fields { fields, next: 0 });
+                self.stack(metadata, &here).into_iter().for_each(|stack| fields.put(stack));
             });
         }
     }
@@ -78,7 +80,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, _: Context<'_, S>) {
         let metadata = attributes.metadata();
         let Some(site) = is_on().then(|| sites::of(metadata)).filter(|site| is_wanted(site)) else { return };
-        let Some(span) = self.spans.claim(id.into_u64()) else { return bridge::count_dropped() };
+        let Some(span) = self.spans.claim(id.into_u64()) else { return foreign::count_dropped() };
         /// The place must be freed if a field's `Debug` panics, as the span will then never close.
         struct Claim<'a>(&'a Span);
         impl Drop for Claim<'_> {
@@ -87,11 +89,11 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
             }
         }
         let (claim, here) = (Claim(span), cpu::here());
-        let interval = Interval::new(site, true, |sink| {
+        let interval = Interval::new(site, true, |fields| {
             if !metadata.fields().is_empty() {
-                attributes.record(&mut Fields { sink, next: 0 });
+                attributes.record(&mut Fields { fields, next: 0 });
             }
-            self.stack(metadata, &here).into_iter().for_each(|stack| sink.put(stack));
+            self.stack(metadata, &here).into_iter().for_each(|stack| fields.put(stack));
         });
         std::mem::forget(claim);
         span.fill(site, interval);
@@ -99,7 +101,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
 
     fn on_record(&self, id: &Id, values: &Record<'_>, _: Context<'_, S>) {
         if let Some(span) = self.spans.find(id.into_u64()) {
-            span.interval().add(|sink| values.record(&mut Fields { sink, next: usize::MAX }));
+            span.interval().add(|fields| values.record(&mut Fields { fields, next: usize::MAX }));
         }
     }
 
@@ -111,7 +113,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         let span = self.spans.find(id.into_u64()).or_else(|| self.spans.claim_late(id.into_u64()));
         if let Some(site) = span.and_then(Span::site).or_else(|| context.metadata(id).map(sites::of)) {
             // The id lies in the `tracing::Span`, and so in the frame of the function that owns that.
-            let label = bridge::open_label(site, label_key(id), std::ptr::from_ref(id).addr() as u64);
+            let label = keyed_labels::open_label(site, label_key(id), std::ptr::from_ref(id).addr() as u64);
             if let Some((span, label)) = span.zip(label) {
                 span.label.store(label, Relaxed);
             }
@@ -122,10 +124,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         if !session::is_running() {
             return;
         }
-        let (key, since) = (label_key(id), bridge::close_label(label_key(id)));
+        let (key, since) = (label_key(id), keyed_labels::close_label(label_key(id)));
         // A guard that is held across an `.await` may be dropped on another thread.
         if let Some(span) = self.spans.find(id.into_u64())
-            && let Some(since) = since.or_else(|| bridge::close_stray_label(key, span.label.load(Relaxed)))
+            && let Some(since) = since.or_else(|| keyed_labels::close_stray_label(key, span.label.load(Relaxed)))
         {
             span.add_entry(clock::now().saturating_sub(since));
         }
@@ -139,7 +141,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
 }
 
 /// Names a line from `log` after its target.
-struct LogTarget<'a, 'b, 'c>(&'a mut Sink<'b, 'c>);
+struct LogTarget<'a, 'b, 'c>(&'a mut FieldWriter<'b, 'c>);
 
 impl Visit for LogTarget<'_, '_, '_> {
     fn record_str(&mut self, field: &Field, text: &str) {
@@ -153,7 +155,7 @@ impl Visit for LogTarget<'_, '_, '_> {
 
 /// A field that comes in its site's order needs no key.
 struct Fields<'a, 'b, 'c> {
-    sink: &'a mut Sink<'b, 'c>,
+    fields: &'a mut FieldWriter<'b, 'c>,
     next: usize,
 }
 
@@ -163,9 +165,9 @@ impl Fields<'_, '_, '_> {
         if field.index() == self.next {
             self.next += 1;
         } else {
-            self.sink.put(Value::Key(field.name()));
+            self.fields.put(Value::Key(field.name()));
         }
-        self.sink.put(value);
+        self.fields.put(value);
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use tracing_core::Metadata;
 
-use crate::event::{Key, Site, SiteKind};
+use crate::site::{Key, Site, SiteKind};
 
 struct Node {
     metadata: &'static Metadata<'static>,

@@ -11,10 +11,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, fence};
 
 use crate::buffer::wire::{Activity, Ending};
-use crate::event::Site;
-use crate::event::bridge::Interval;
 use crate::os::memory::Mapping;
 use crate::os::thread;
+use crate::recording::Interval;
+use crate::site::Site;
 
 /// More than a recording of the default capacity has cells for. Only the pages that get used cost anything.
 const LEN: usize = 1 << 19;

@@ -41,6 +41,11 @@ impl Mapping {
     /// A hint that these systems do not take: pages fault in one by one.
     pub(crate) fn populate(&self, _range: Range<usize>) {}
 
+    /// These systems cannot keep a mapping from a forked child, whose fork handler lets go of it instead.
+    pub(crate) fn keep_from_children(&self) {}
+
+    pub(crate) fn pass_on_to_children(&self) {}
+
     /// Gives the pages back, so that a late writer harms nothing and holds little memory.
     ///
     /// # Safety
@@ -71,6 +76,12 @@ pub(crate) unsafe fn discard(start: *mut u8, len: usize) {
         keeping_error(|| unsafe { system::discard(start.with_addr(first), end - first) });
     }
 }
+
+/// These systems cannot wipe a page in a forked child, whose fork handler clears it instead.
+///
+/// # Safety
+/// It asks nothing of the caller, and is `unsafe` only as its counterpart for Linux is.
+pub(crate) unsafe fn wipe_on_fork(_page: *const u8) {}
 
 /// Copies bytes that another thread may be changing. The caller finds out afterwards whether they were.
 ///

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 #[cfg(windows)]
 pub(crate) use super::system::watch_console;
 #[cfg(unix)]
-pub(crate) use super::system::{TERMINATIONS, after_fork_in_child, die_by, handler_of, set_handler};
-pub(crate) use super::system::{is_privileged, pin_ourselves, program_start};
+pub(crate) use super::system::{TERMINATIONS, die_by, handler_of, set_handler};
+pub(crate) use super::system::{after_fork_in_child, is_privileged, pin_ourselves, program_start};
 
 /// Where the file that holds `address` is loaded, and its path. Not for the recording path.
 pub(crate) fn file_at(address: u64) -> Option<(u64, PathBuf)> {

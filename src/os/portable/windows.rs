@@ -228,3 +228,6 @@ pub(super) fn file_at(address: u64) -> Option<(u64, PathBuf)> {
     let len = unsafe { GetModuleFileNameW(module, path.as_mut_ptr(), path.len() as u32) } as usize;
     (len != 0).then(|| (module as u64, OsString::from_wide(&path[..len]).into()))
 }
+
+/// Windows has no `fork`, so the handler never runs.
+pub(crate) fn after_fork_in_child(_handler: extern "C" fn()) {}

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Gone, MS, Watch};
 use crate::buffer::layout::Word;
 use crate::buffer::wire::Slice;
-use crate::event::{Entry, Place, Purpose};
 use crate::os::cpu::Registers;
 use crate::os::procfs::{Blocked, TaskFile};
 use crate::os::timers;
+use crate::recording::{Entry, Place, Purpose};
 use crate::sampler::ledger::{Evidence, Ledger, Seen, Totals};
 use crate::sampler::report::Warning;
 use crate::sampler::sources::Sources;
@@ -99,7 +99,7 @@ impl<'a> Watch<'a> {
             ledger.place(&mut slice, self.seen, evidence, || self.has_unseen_waits());
         }
         // Before the slice, which is left out if the thread has run meanwhile.
-        let wait = place.and_then(|place| sources.keep_wait(|| entry.keep_wait(&self.identity, place)));
+        let wait = place.and_then(|place| sources.keep_wait(|| entry.store_wait(&self.identity, place)));
         let is_unchanged = || place.is_none() || timers::cpu_time(self.tid) == Some(self.cpu);
         if entry.write_slice(self.looked.1, &self.identity, slice, place, is_unchanged) {
             wait.iter().for_each(|wait| entry.show_wait(&wait.thing, self.looked.1));
@@ -132,7 +132,7 @@ impl<'a> Watch<'a> {
     }
 
     /// For the end of the recording, to which a reader takes a wait to last if nothing ends it.
-    pub(in crate::sampler) fn leave_waiting(&mut self) {
+    pub(in super::super) fn leave_waiting(&mut self) {
         self.ledger.take_if(|ledger| matches!(ledger.left, Seen::Blocked(_)) && ledger.booked.cpu == self.cpu);
     }
 

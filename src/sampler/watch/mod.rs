@@ -19,9 +19,9 @@ use super::sources::{Armed, Rationed, Sources};
 use super::strangers::Stranger;
 use super::{SHORT_THREAD, respite};
 use crate::buffer::wire::{Identity, note};
-use crate::event::{Entry, KeptWait, Purpose};
 use crate::os::procfs::TaskFile;
 use crate::os::{clock, timers};
+use crate::recording::{Entry, Purpose, StoredWait};
 use crate::stack::RemoteStack;
 use crate::thread::{Slot, registry};
 
@@ -46,7 +46,7 @@ pub(super) struct Watch<'a> {
     /// `None` for a thread that is not sampled.
     ledger: Option<Ledger>,
     /// The wait that the last slice left it in, and the pool's hand by then.
-    wait: Option<(Rationed<'a, KeptWait>, u64)>,
+    wait: Option<(Rationed<'a, StoredWait>, u64)>,
     /// How often it had blocked by some recent time, plus the waits that have been seen since.
     known_waits: u64,
     /// The totals at the last review, and the time until the next.

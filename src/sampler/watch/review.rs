@@ -3,9 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Gone, MS, Watch};
-use crate::event::lifecycle;
 use crate::os::procfs::{Stat, TaskFile};
 use crate::os::{signal, thread};
+use crate::recording::lifecycle;
 use crate::sampler::BIRTH;
 use crate::sampler::ledger::{Ledger, Seen, Totals};
 use crate::sampler::report::Warning;
@@ -56,7 +56,7 @@ impl<'a> Watch<'a> {
         }
         // It may have no further slice to carry its new name.
         if self.ledger.is_some() && identity.name() != self.identity.name() {
-            lifecycle::note_name(&identity);
+            lifecycle::write_name(&identity);
         }
         (self.identity, self.is_ours) = (identity, name.starts_with(thread::OUR_PREFIX.as_bytes()));
         Ok(())
@@ -116,7 +116,7 @@ impl<'a> Watch<'a> {
     }
 
     /// Has the thread armed anew at its next look.
-    pub(in crate::sampler) fn disarm(&mut self, sources: &Sources) {
+    pub(in super::super) fn disarm(&mut self, sources: &Sources) {
         self.drop_sources(sources);
         self.review_in = MS / 2;
     }

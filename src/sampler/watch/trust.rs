@@ -4,8 +4,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{MS, Watch};
-use crate::event::{Entry, Purpose};
 use crate::os::timers;
+use crate::recording::{Entry, Purpose};
 use crate::sampler::ledger::Seen;
 use crate::sampler::lockstep::{Check, Pace};
 use crate::sampler::report::Warning;
@@ -16,11 +16,11 @@ impl Watch<'_> {
         self.is_same_thread() && self.armed.as_ref().is_some_and(|armed| armed.perf.is_none())
     }
 
-    pub(in crate::sampler) fn is_busy_on_ticks_alone(&self, now: u64) -> bool {
+    pub(in super::super) fn is_busy_on_ticks_alone(&self, now: u64) -> bool {
         self.has_ticks_alone() && now.saturating_sub(self.active) < 1000 * MS && self.samples() >= 8
     }
 
-    pub(in crate::sampler) fn was_runnable(&self) -> bool {
+    pub(in super::super) fn was_runnable(&self) -> bool {
         match self.seen {
             Seen::OnCpu | Seen::Waiting => true,
             Seen::Blocked(_) => false,
@@ -28,11 +28,11 @@ impl Watch<'_> {
         }
     }
 
-    pub(in crate::sampler) fn last_sp(&self) -> u64 {
+    pub(in super::super) fn last_sp(&self) -> u64 {
         self.slot.sampling.sp.load(Relaxed)
     }
 
-    pub(in crate::sampler) fn end_probe(&mut self) {
+    pub(in super::super) fn end_probe(&mut self) {
         self.probed = self.looked.1;
     }
 
@@ -58,7 +58,7 @@ impl Watch<'_> {
     }
 
     /// `since` is in the clock's ticks, and `share` in thousandths.
-    pub(in crate::sampler) fn doubt_samples(&self, check: Check, since: u64, share: u64, sources: &Sources) {
+    pub(in super::super) fn doubt_samples(&self, check: Check, since: u64, share: u64, sources: &Sources) {
         if share != 0 {
             self.is_in_doubt.set(true);
             sources.warn(Warning::InStep);

@@ -29,7 +29,7 @@ type Place = (u64, u64);
 
 /// What has been read from machine code, kept between walks.
 #[derive(Default)]
-pub(in crate::stack) struct Findings {
+pub(in super::super) struct Findings {
     /// By return address.
     callees: Memo<Place, Option<Callees>>,
     /// By return address and leaf: where the callees call the leaf's function, as places in `all_sites`.
@@ -50,7 +50,7 @@ struct Site {
     slots: RangeInclusive<u64>,
 }
 
-pub(in crate::stack) fn step_blind(
+pub(in super::super) fn step_blind(
     at: Registers,
     rule: Rule,
     findings: &mut Findings,

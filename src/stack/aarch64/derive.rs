@@ -8,7 +8,7 @@ use crate::stack::indirect::Indirect;
 use crate::stack::rule::{Kind, Rule};
 
 impl Function<'_> {
-    pub(in crate::stack) fn rule(&self, address: u64) -> Option<Rule> {
+    pub(in super::super) fn rule(&self, address: u64) -> Option<Rule> {
         let indirect = || Indirect::in_row(self, self.row(address, &mut Context::new_in())?)?.pack();
         self.layout(address).map(Layout::rule).or_else(indirect)
     }

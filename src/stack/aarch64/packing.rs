@@ -51,7 +51,7 @@ impl Layout {
 
 impl Rule {
     #[inline(always)]
-    pub(in crate::stack) fn offset(self) -> u64 {
+    pub(in super::super) fn offset(self) -> u64 {
         u64::from(self.0 >> 12) * 8
     }
 
@@ -64,12 +64,12 @@ impl Rule {
 
     /// How far below the CFA the return address is saved; 0 if it is in the link register.
     #[inline(always)]
-    pub(in crate::stack) fn saved_ra(self) -> u64 {
+    pub(in super::super) fn saved_ra(self) -> u64 {
         if self.0 >> 3 & 3 == FP_ALONE { 0 } else { self.below_cfa() }
     }
 
     #[inline(always)]
-    pub(in crate::stack) fn saved_fp(self) -> u64 {
+    pub(in super::super) fn saved_fp(self) -> u64 {
         match self.0 >> 3 & 3 {
             0 => 0,
             FP_ALONE => self.below_cfa(),

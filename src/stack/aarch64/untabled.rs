@@ -11,7 +11,7 @@ use crate::stack::rule::{Kind, Rule};
 type Code<'a> = &'a mut dyn FnMut(u64) -> Option<u32>;
 
 /// The rule for code that no unwind table covers, if its instructions leave no doubt.
-pub(in crate::stack) fn recognise(address: u64, module: Option<&Placed>, memory: &mut impl Memory) -> Option<Rule> {
+pub(in super::super) fn recognise(address: u64, module: Option<&Placed>, memory: &mut impl Memory) -> Option<Rule> {
     if returns_from_signal(address, memory) {
         return Some(Rule::of(Kind::Signal));
     }
@@ -29,7 +29,7 @@ fn instruction_at(address: u64, memory: &mut impl Memory) -> Option<u32> {
 }
 
 /// Whether `address` is in the code that a signal handler returns to.
-pub(in crate::stack) fn returns_from_signal(address: u64, memory: &mut impl Memory) -> bool {
+pub(in super::super) fn returns_from_signal(address: u64, memory: &mut impl Memory) -> bool {
     // `mov x8, SYS_rt_sigreturn; svc 0`
     let mut starts_at =
         |at| instruction_at(at, memory) == Some(0xd280_1168) && instruction_at(at + 4, memory) == Some(0xd400_0001);

@@ -22,7 +22,7 @@ pub(super) fn frame_set_up(tables: &Tables, address: u64) -> Option<(u64, u64)> 
 }
 
 impl Function<'_> {
-    pub(in crate::stack) fn rule(&self, address: u64) -> Option<Rule> {
+    pub(in super::super) fn rule(&self, address: u64) -> Option<Rule> {
         let mut context = Context::new_in();
         let row = self.row(address, &mut context)?;
         if let Some(frame) = Indirect::in_row(self, row) {

@@ -13,18 +13,18 @@ impl Rule {
     }
 
     #[inline(always)]
-    pub(in crate::stack) fn offset(self) -> u64 {
+    pub(in super::super) fn offset(self) -> u64 {
         u64::from(self.0 >> 11) * 8
     }
 
     #[inline(always)]
-    pub(in crate::stack) fn saved_fp(self) -> u64 {
+    pub(in super::super) fn saved_fp(self) -> u64 {
         u64::from(self.0 >> 3 & 0xff) * 8
     }
 
     /// How far below the CFA the return address is saved.
     #[inline(always)]
-    pub(in crate::stack) fn saved_ra(self) -> u64 {
+    pub(in super::super) fn saved_ra(self) -> u64 {
         8
     }
 }

@@ -12,7 +12,7 @@ use crate::stack::rule::{Kind, Rule};
 type Code<'a> = &'a mut dyn FnMut(u64) -> Option<u8>;
 
 /// The rule for code that no unwind table covers, if its instructions leave no doubt.
-pub(in crate::stack) fn recognise(address: u64, module: Option<&Placed>, memory: &mut impl Memory) -> Option<Rule> {
+pub(in super::super) fn recognise(address: u64, module: Option<&Placed>, memory: &mut impl Memory) -> Option<Rule> {
     let module = &module?.image.addresses;
     if is_plt_stub(memory.word(address & !7)?, address) {
         return Some(Rule::LEAF);
@@ -39,7 +39,7 @@ fn byte_at(address: u64, memory: &mut impl Memory) -> Option<u8> {
 }
 
 /// Whether `address` is in the code that a signal handler returns to.
-pub(in crate::stack) fn returns_from_signal(address: u64, memory: &mut impl Memory) -> bool {
+pub(in super::super) fn returns_from_signal(address: u64, memory: &mut impl Memory) -> bool {
     // `mov rax, SYS_rt_sigreturn; syscall`, and the same with `eax`.
     [&b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05"[..], b"\xb8\x0f\0\0\0\x0f\x05"].into_iter().any(|code| {
         // A handler returns to it, or the thread is at one of the two instructions.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 /// Traits that users cannot name: unstable ones, and those behind our macros.
-const UNNAMEABLE: [&str; 4] = ["::Freeze ", "::UnsafeUnpin ", "::StructuralPartialEq ", " profiler::event::"];
+const UNNAMEABLE: [&str; 4] = ["::Freeze ", "::UnsafeUnpin ", "::StructuralPartialEq ", " profiler::value::"];
 
 fn main() -> Result<(), public_api::Error> {
     let file = std::env::args().nth(1).expect("usage: list-api FILE");

@@ -24,9 +24,9 @@ use std::time::Duration;
 
 use super::turn::{PATIENCE_NS, Turn};
 use crate::control::{complain, save};
-use crate::event::session::Session;
 use crate::os::thread::OurThread;
 use crate::os::{self, clock, process};
+use crate::recording::session::Session;
 use messages::Messages;
 use series::Names;
 

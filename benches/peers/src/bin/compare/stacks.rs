@@ -58,7 +58,7 @@ pub fn run() {
     );
 
     let mut source = String::new();
-    read_sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../src/event"), &mut source);
+    read_sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../src/recording"), &mut source);
     let parse = |hook: fn()| {
         HOOK.set(Some(hook));
         let (time, file) = measure::milliseconds(|| syn::parse_file(&source));

@@ -10,15 +10,15 @@
 //! A lane is ready if its lease equals the active recording's id. Whoever wants it to look again sets a flag in the
 //! lease, and the lane's holder clears them all with one swap.
 
+use super::catalog::Unlisted;
 use super::open_spans::OpenSpans;
 use super::session::{self, Session};
 use crate::buffer::layout::Word;
 use crate::os::clock;
-#[cfg(not(portable))]
-use crate::stack::Bounds;
+use crate::site::Site;
 use crate::stack::Walker;
 use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
-use crate::sync::{DEFERRED_LANES, MAIN_LANE, Note};
+use crate::sync::{DEFERRED_LANES, Hold, MAIN_LANE};
 use crate::thread::{self, Lane, Slot, lease};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,10 +39,10 @@ pub(crate) enum Refusal {
 impl Refusal {
     /// Counts a lost event. If the session can be reached, `is_wanted` says whether it is a loss to that one.
     #[cold]
-    pub(super) fn count(self, is_wanted: impl FnOnce(&Session) -> bool) {
+    pub(crate) fn count(self, is_wanted: impl FnOnce(&Session) -> bool) {
         match self {
             Self::Unwanted => {}
-            Self::NoSlot => session::count_homeless(),
+            Self::NoSlot => session::count_event_without_slot(),
             Self::TooDeep => {
                 // SAFETY: the events that this one interrupts hold lanes.
                 if let Some(session) = unsafe { session::current() }
@@ -56,7 +56,7 @@ impl Refusal {
 
     /// Counts a field that a span of recording `id` has lost.
     #[cold]
-    pub(super) fn count_field(self, id: u32) {
+    pub(crate) fn count_field(self, id: u32) {
         if matches!(self, Self::TooDeep)
             // SAFETY: as above.
             && let Some(session) = unsafe { session::current() }
@@ -69,10 +69,10 @@ impl Refusal {
 
 /// Proof that the thread holds a lane, and that the lane belongs to a session that is not yet freed.
 pub(crate) struct Entry {
-    pub(super) slot: &'static Slot,
+    pub(crate) slot: &'static Slot,
     pub(super) lane: &'static Lane,
-    pub(super) index: usize,
-    _note: Note<'static>,
+    pub(crate) index: usize,
+    _hold: Hold<'static>,
 }
 
 impl Entry {
@@ -86,14 +86,14 @@ impl Entry {
     /// `slot` is this thread's, and it does not hold the lane.
     #[inline(always)]
     pub(crate) fn enter_lane(slot: &'static Slot, index: usize, purpose: Purpose) -> Result<Self, Refusal> {
-        let entry = Self::unattached(slot.held.note_lane(index), slot, index);
+        let entry = Self::unattached(slot.held.hold_lane(index), slot, index);
         if entry.make_ready(purpose) { Ok(entry) } else { Err(Refusal::Unwanted) }
     }
 
     /// Good for nothing but [`make_ready`](Self::make_ready), until that has returned true.
     #[inline(always)]
-    pub(super) fn unattached(note: Note<'static>, slot: &'static Slot, index: usize) -> Self {
-        Self { slot, lane: &slot.lanes[index], index, _note: note }
+    pub(super) fn unattached(hold: Hold<'static>, slot: &'static Slot, index: usize) -> Self {
+        Self { slot, lane: &slot.lanes[index], index, _hold: hold }
     }
 
     #[inline(always)]
@@ -109,42 +109,13 @@ impl Entry {
     }
 
     #[inline(always)]
-    pub(super) fn is_deferred(&self) -> bool {
+    pub(crate) fn is_deferred(&self) -> bool {
         DEFERRED_LANES.contains(&self.index)
     }
 
     #[inline(always)]
-    pub(super) fn spans(&self) -> OpenSpans<'_> {
+    pub(crate) fn spans(&self) -> OpenSpans<'_> {
         OpenSpans { pool: &self.session().pool, slot: self.slot, lane: self.lane }
-    }
-
-    /// Without optimisation, an event needs more stack than Rust's alternate signal stack has left.
-    #[cfg(all(unoptimized, not(portable)))]
-    pub(super) fn off_signal_stack<R>(&self, work: impl FnOnce() -> Option<R>) -> Option<R> {
-        use crate::os::signal;
-        use crate::stack::SideStack;
-
-        if !signal::is_on_alternate_stack() {
-            return work();
-        }
-        let _blocked = signal::Blocked::all();
-        let Some(mut stack) = SideStack::take() else { return work() };
-        let (mut work, mut result) = (Some(work), None);
-        // SAFETY: signals are blocked.
-        unsafe { stack.run(&mut || result = work.take().and_then(|work| work())) };
-        result
-    }
-
-    /// Clears the cached stack bounds and last walk, which belonged to the slot's previous thread.
-    #[cfg(not(portable))]
-    fn forget_stack(&self) {
-        // SAFETY: we hold the lane, no walk is under way in it, and its walker is null or the session's.
-        unsafe {
-            self.lane.bounds.get().write(Bounds::default());
-            if let Some(walker) = self.lane.walker.get().as_mut() {
-                walker.forget();
-            }
-        }
     }
 
     #[cold]
@@ -165,13 +136,11 @@ impl Entry {
         if old & lease::TAKEN != 0 {
             lane.cursor.forget();
         }
-        #[cfg(not(portable))]
         self.end_doze();
         let is_new = lane.owner.replace(self.slot.serial()) != self.slot.serial();
         if is_new {
             lane.cursor.release(&session.pool);
             self.spans().change_owner();
-            #[cfg(not(portable))]
             self.forget_stack();
         } else if old & lease::RENAMED != 0 {
             self.spans().rename();
@@ -209,7 +178,7 @@ pub(super) unsafe fn session_of(lane: &Lane) -> &Session {
 /// active recording's id or, if there is none, 0: it must compare that with an id of its own before it writes. With any
 /// clock but the TSC this way is closed, so `work` may read `clock::tsc`.
 #[inline(always)]
-pub(super) fn in_main_lane<R>(work: impl FnOnce(&'static Slot, u32) -> Option<R>) -> Option<R> {
+pub(crate) fn in_main_lane<R>(work: impl FnOnce(&'static Slot, u32) -> Option<R>) -> Option<R> {
     let slot = thread::current_if_cached()?;
     slot.held.if_empty(
         #[inline(always)]
@@ -218,4 +187,29 @@ pub(super) fn in_main_lane<R>(work: impl FnOnce(&'static Slot, u32) -> Option<R>
             if lease == session::active() { work(slot, lease) } else { None }
         },
     )
+}
+
+/// Enters a lane for a new event, has `write` write it, and counts what became of it.
+#[cfg_attr(not(unoptimized), inline(always))]
+pub(crate) fn record_event<R>(site: &Site, write: impl FnOnce(&Entry, u32) -> Option<R>) -> Option<R> {
+    let entry = Entry::enter(Purpose::Event).map_err(|refusal| refusal.count(|session| session.admits(site))).ok()?;
+    #[cfg(unoptimized)]
+    return entry.off_signal_stack(|| counted(&entry, site, write));
+    #[cfg(not(unoptimized))]
+    counted(&entry, site, write)
+}
+
+#[cfg_attr(not(unoptimized), inline(always))]
+fn counted<R>(entry: &Entry, site: &Site, write: impl FnOnce(&Entry, u32) -> Option<R>) -> Option<R> {
+    let written = match entry.session().site_index(site) {
+        Ok(site) => write(entry, site),
+        Err(Unlisted::NoRoom) => None,
+        Err(Unlisted::SwitchedOff) => return None,
+    };
+    if written.is_none() {
+        entry.session().pool.count(Word::DroppedBufferFull);
+    } else if entry.is_deferred() {
+        entry.session().pool.count(Word::Deferred);
+    }
+    written
 }

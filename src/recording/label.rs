@@ -1,13 +1,13 @@
 //! Labels: open spans that write no record. They name the stacks that are taken during a poll, or while a `tracing`
 //! span is entered.
 
-use super::Site;
 use super::entry::{Entry, Purpose, in_main_lane};
 use super::interval::Interval;
+use super::open_spans::main_spans;
 use super::open_spans::{self, OpenSpans};
-use super::span::main_spans;
 use crate::buffer::cells::{Cell, blob};
 use crate::os::clock;
+use crate::site::Site;
 use crate::stack::NEAR;
 use crate::sync::atomic::Ordering::Relaxed;
 
@@ -16,12 +16,12 @@ const NAME_ITEM: usize = 124;
 
 /// Must be [closed](Self::close), by the thread that opened it.
 #[derive(Clone, Copy)]
-pub(super) struct Label {
+pub(crate) struct Label {
     /// The recording's id; 0 if there is no label.
     id: u32,
     cell: u32,
     /// When it was opened, also if there is none.
-    pub(super) since: u64,
+    pub(crate) since: u64,
 }
 
 /// The place of a label that is opened through frames that are about to return, and so goes by an object of its owner's.
@@ -81,13 +81,13 @@ pub(super) fn with_spans<R>(site: &Site, work: impl Fn(OpenSpans, u32, u32) -> O
 
 impl Label {
     #[inline(always)]
-    pub(super) fn none() -> Self {
+    pub(crate) fn none() -> Self {
         Self { id: 0, cell: 0, since: clock::now() }
     }
 
     /// If the site has no name, the label has that of `interval`.
     #[inline(never)]
-    pub(super) fn open(site: &Site, interval: Interval, position: (u64, u64)) -> Self {
+    pub(crate) fn open(site: &Site, interval: Interval, position: (u64, u64)) -> Self {
         let label = with_spans(
             site,
             #[inline(always)]
@@ -106,7 +106,7 @@ impl Label {
     }
 
     #[inline(always)]
-    pub(super) fn close(self) {
+    pub(crate) fn close(self) {
         if self.id == 0 {
             return;
         }

@@ -9,9 +9,9 @@
 
 use std::time::Duration;
 
-use super::Entry;
 use crate::os::clock;
 use crate::os::process::{wait, wake};
+use crate::recording::Entry;
 use crate::sync::MAIN_LANE;
 use crate::sync::atomic::AtomicU32;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
@@ -23,11 +23,11 @@ const RUNG: u32 = 2;
 const ORDERED: u32 = 4;
 
 #[derive(Default)]
-pub(crate) struct Bell(AtomicU32);
+pub(crate) struct Wakeup(AtomicU32);
 
-impl Bell {
+impl Wakeup {
     /// Ends the sampler's sleep, or its next. It then sees what the caller has written.
-    pub(crate) fn ring_for_order(&self) {
+    pub(crate) fn wake_for_order(&self) {
         self.0.fetch_or(ORDERED, AcqRel);
         wake(&self.0);
     }
@@ -63,7 +63,7 @@ impl Entry {
         let state = &self.slot.sampling;
         if state.is_dozing.load(Relaxed) && state.is_dozing.swap(false, Relaxed) {
             state.woke.store(clock::monotonic_ns(), Relaxed);
-            self.session().bell.ring();
+            self.session().wakeup.ring();
         }
     }
 }

@@ -16,7 +16,7 @@ use std::time::SystemTime;
 
 use super::Filter;
 use super::instants::Instants;
-use super::ours::Trigger;
+use super::trigger::Trigger;
 use super::walkers::Walkers;
 use crate::buffer::Pool;
 use crate::buffer::budget::OutOfMemory;
@@ -46,7 +46,7 @@ static SWITCH: Switch = Switch { active: AtomicU32::new(0), session: AtomicPtr::
 const CALLBACKS_ONLY: u32 = 1 << 31;
 
 /// Events that were dropped because their thread could get no slot, and so had no way to a recording.
-static HOMELESS: AtomicU64 = AtomicU64::new(0);
+static DROPPED_WITHOUT_SLOT: AtomicU64 = AtomicU64::new(0);
 
 /// Whether events are being recorded: all that one costs while they are not.
 #[inline(always)]
@@ -55,7 +55,7 @@ pub fn is_on() -> bool {
 }
 
 #[inline(always)]
-pub(super) fn active() -> u32 {
+pub(crate) fn active() -> u32 {
     SWITCH.active.load(Relaxed)
 }
 
@@ -73,8 +73,8 @@ pub(super) unsafe fn current<'a>() -> Option<&'a Session> {
     unsafe { SWITCH.session.load(Acquire).as_ref() }
 }
 
-pub(super) fn count_homeless() {
-    HOMELESS.fetch_add(1, Relaxed);
+pub(super) fn count_event_without_slot() {
+    DROPPED_WITHOUT_SLOT.fetch_add(1, Relaxed);
 }
 
 /// The running session once more, if it lives in a file. It is for a forked child, which finds the switch wiped.
@@ -109,7 +109,7 @@ pub(crate) struct Session {
     pub(crate) is_fenced: bool,
     pub(crate) trigger: Trigger,
     #[cfg(not(portable))]
-    pub(crate) bell: super::Bell,
+    pub(crate) wakeup: super::Wakeup,
     pub(super) sites: AtomicU32,
     pub(super) is_evicting: AtomicBool,
     pub(super) instants: Instants,
@@ -123,7 +123,6 @@ impl Session {
         static STARTED: AtomicU32 = AtomicU32::new(0);
         const STEP: u32 = lease::FLAGS + 1;
         let is_fenced = !barrier::prepare();
-        #[cfg(not(portable))]
         pool.mapping().keep_from_children();
         pool.header(Word::TickLength).store(rough_tick_length().to_bits(), Relaxed);
         let instants = Instants::starting_now();
@@ -131,7 +130,7 @@ impl Session {
         pool.header(Word::StartTicks).store(instants.start_ticks, Relaxed);
         pool.header(Word::StartUnixNs).store(unix.as_nanos() as u64, Relaxed);
         pool.header(Word::Pid).store(os::thread::pid().into(), Relaxed);
-        HOMELESS.store(0, Relaxed);
+        DROPPED_WITHOUT_SLOT.store(0, Relaxed);
         let session = Self {
             pool,
             id: (STARTED.fetch_add(1, Relaxed) % (CALLBACKS_ONLY / STEP - 1) + 1) * STEP,
@@ -142,14 +141,13 @@ impl Session {
             is_fenced,
             trigger: Trigger::default(),
             #[cfg(not(portable))]
-            bell: Default::default(),
+            wakeup: Default::default(),
             sites: 0.into(),
             is_evicting: false.into(),
             instants,
             start: Reading::take(),
             next_calibration: 0.into(),
         };
-        #[cfg(not(portable))]
         session.publish_permanent_modules();
         session
     }
@@ -157,11 +155,8 @@ impl Session {
     /// Makes it the running session. Only the holder of the control lock may.
     pub(crate) fn open(self) -> Open {
         let session = Arc::new(self);
-        #[cfg(not(portable))]
         // SAFETY: the switch is a page, and zeros are off.
-        unsafe {
-            os::memory::wipe_on_fork((&raw const SWITCH).cast())
-        };
+        unsafe { os::memory::wipe_on_fork((&raw const SWITCH).cast()) };
         SWITCH.session.store(Arc::as_ptr(&session).cast_mut(), Release);
         Open(ManuallyDrop::new(session))
     }
@@ -187,22 +182,13 @@ impl Session {
         if now.ns - self.start.ns > ROUGH_CALIBRATION_NS && (measured / self.tick_length() - 1.0).abs() < 0.005 {
             self.pool.header(Word::TickLength).store(measured.to_bits(), Relaxed);
         }
-        self.pool.header(Word::DroppedNoMemory).store(HOMELESS.load(Relaxed), Relaxed);
+        self.pool.header(Word::DroppedNoMemory).store(DROPPED_WITHOUT_SLOT.load(Relaxed), Relaxed);
     }
 
     /// Refreshes ever more rarely, so that a recording that is never stopped still has a good clock.
     pub(super) fn calibrate_if_due(&self, now: u64) {
         if now >= self.next_calibration.load(Relaxed) {
             self.refresh();
-        }
-    }
-
-    /// For each of the sampler's rounds, which also watch the system's clock for a slew, so that events need not.
-    #[cfg(not(portable))]
-    pub(crate) fn refresh_if_due(&self, now: u64) {
-        self.calibrate_if_due(now);
-        if self.instants.is_due(now) {
-            self.instants.read(self.tick_length());
         }
     }
 
@@ -271,8 +257,7 @@ impl Open {
         PARENTS.store(null_mut(), Release);
         let is_sure = self.0.barrier();
         let writers = registry::slots().iter().filter(|slot| slot.held.is_writing()).collect();
-        #[cfg(not(portable))]
-        crate::stack::SideStack::unmap_idle();
+        super::back_end::free_idle_stacks();
         Closed { session: self.0, writers: is_sure.then_some(writers) }
     }
 }
@@ -289,7 +274,7 @@ impl Closed {
         &self.session
     }
 
-    pub(crate) fn is_deserted(&mut self) -> bool {
+    pub(crate) fn has_no_writers(&mut self) -> bool {
         self.writers.as_mut().is_some_and(|writers| {
             writers.retain(|slot| slot.held.is_writing());
             writers.is_empty()
@@ -299,14 +284,13 @@ impl Closed {
     /// What was recorded. Call it once: a deserted session gives back each block that has been copied, so that the copy
     /// never doubles the memory in use. Where memory is short, the result keeps the mapping instead of a copy.
     pub(crate) fn take_contents(&mut self) -> Result<Contents, OutOfMemory> {
-        if !self.is_deserted() {
+        if !self.has_no_writers() {
             return Contents::of(&self.session.pool);
         }
         let pool = &self.session.pool;
         // A sampler that `stop` has given up on may still wake, and add a warning.
         pool.freeze_for_good();
         // The result may keep the mapping, and be saved by a forked child.
-        #[cfg(not(portable))]
         pool.mapping().pass_on_to_children();
         let mut discard = |offset: usize| {
             // SAFETY: nobody writes to the block, and the copy is done with it.
@@ -328,7 +312,7 @@ impl Closed {
 
 impl Drop for Closed {
     fn drop(&mut self) {
-        if self.is_deserted() {
+        if self.has_no_writers() {
             // SAFETY: no writer is left, and this is the field's last use.
             unsafe { ManuallyDrop::drop(&mut self.session) };
         }

@@ -1,6 +1,7 @@
 //! Takes a stack in a lane, and spells it with a label for each of the thread's open spans, except those of a
 //! coroutine that is suspended.
 
+use super::back_end::depth_of;
 use super::entry::Entry;
 use super::items::cut_to;
 use super::label::Anchored;
@@ -12,10 +13,6 @@ use crate::buffer::layout::Word;
 use crate::buffer::wire::{Cut, Reader, Writer, stack, tag};
 use crate::os::cpu::Registers;
 use crate::stack::{Frame, Walker};
-#[cfg(not(portable))]
-use crate::stack::{Memory, OwnStack, modules};
-#[cfg(not(portable))]
-use crate::sync::SAMPLE_LANE;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::thread::Slot;
 
@@ -28,7 +25,7 @@ const LABEL: usize = 2 + 4 + 3 + 1;
 impl Entry {
     /// The lane's walker, which lives as long as the session.
     #[inline(always)]
-    fn walker(&self) -> Option<*mut Walker> {
+    pub(super) fn walker(&self) -> Option<*mut Walker> {
         if self.lane.walker.get().is_null() {
             self.lane.walker.set(self.session().walkers.take()?);
         }
@@ -36,47 +33,13 @@ impl Entry {
     }
 }
 
-#[cfg(not(portable))]
-impl Entry {
-    /// Walks this thread's stack from `leaf`, whose `pc` lies within its instruction.
-    #[inline]
-    pub(super) fn walk(&self, leaf: Registers) -> Option<&Walker> {
-        let is_on_side_stack = self.index == SAMPLE_LANE;
-        // SAFETY: the bounds belong to the lane, which we hold, and are this thread's.
-        let mut memory = unsafe { OwnStack::new(&mut *self.lane.bounds.get(), leaf.sp, is_on_side_stack) };
-        self.walk_in(leaf, &mut memory)
-    }
-
-    #[inline]
-    pub(super) fn walk_in(&self, leaf: Registers, memory: &mut impl Memory) -> Option<&Walker> {
-        // SAFETY: it belongs to the lane, which we hold. Callers are done with one walk before they start the next.
-        let walker = unsafe { &mut *self.walker()? };
-        let same = walker.walk(leaf, self.session().stack_depth, memory);
-        let shared = &self.lane.cursor.shared_frames;
-        shared.set(shared.get().min(same));
-        Some(walker)
-    }
-}
-
-#[cfg(portable)]
-impl Entry {
-    /// Walks this thread's stack from `leaf`, whose `pc` lies within its instruction.
-    pub(super) fn walk(&self, leaf: Registers) -> Option<&Walker> {
-        // SAFETY: it belongs to the lane, which we hold. Callers are done with one walk before they start the next.
-        let walker = unsafe { &mut *self.walker()? };
-        let same = walker.walk(leaf, self.session().stack_depth);
-        self.lane.cursor.shared_frames.update(|shared| shared.min(same));
-        Some(walker)
-    }
-}
-
 /// A walk, and the open spans of its thread.
 pub(crate) struct Walked<'a> {
     session: &'a Session,
     thread: &'a Slot,
-    walker: &'a Walker,
+    pub(super) walker: &'a Walker,
     /// Tells one set of labels from another; 0 for none.
-    labels: u64,
+    pub(super) labels: u64,
     /// The most that they take.
     labels_len: usize,
 }
@@ -95,15 +58,6 @@ impl<'a> Walked<'a> {
             labels_len += LABEL + if has_name { LABEL_NAME_LIMIT } else { 0 };
         });
         Self { session, thread, walker, labels, labels_len }
-    }
-
-    pub(super) fn fingerprint(&self) -> u64 {
-        self.walker.frames().iter().fold(self.labels, |hash, frame| mix(hash, frame.code))
-    }
-
-    #[cfg(not(portable))]
-    pub(super) fn is_cut(&self) -> bool {
-        self.walker.cut().is_some()
     }
 
     /// The most that the stack takes if `shared` frames are left out.
@@ -139,10 +93,7 @@ impl<'a> Walked<'a> {
         out.varint((frames.len() - shared) as u64);
         let mut previous = shared.checked_sub(1).map_or(0, |last| frames[last].code);
         for frame in &frames[shared..] {
-            #[cfg(not(portable))]
-            if let Some(module) = modules::late_index(frame.code) {
-                self.session.publish_late_module(module);
-            }
+            self.session.publish_module_of(frame.code);
             out.zigzag(frame.code.wrapping_sub(previous) as i64);
             previous = frame.code;
         }
@@ -196,19 +147,8 @@ fn depth_of_span(cell: &Cell, thread: &Slot, walker: &Walker) -> Option<usize> {
     }
 }
 
-#[cfg(not(portable))]
-#[inline(always)]
-fn depth_of(sp: u64, thread: &Slot, walker: &Walker) -> Option<usize> {
-    walker.depth_of(sp, move |address| thread.has_on_its_stack(address))
-}
-
-#[cfg(portable)]
-fn depth_of(sp: u64, _: &Slot, walker: &Walker) -> Option<usize> {
-    walker.depth_of(sp)
-}
-
 #[inline]
-fn mix(hash: u64, word: u64) -> u64 {
+pub(super) fn mix(hash: u64, word: u64) -> u64 {
     (hash.rotate_left(26) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 

@@ -34,14 +34,14 @@ impl Key {
 pub struct Site {
     /// The last recording that has been told of the site, and its index there; see `catalog`.
     #[cfg(engine)]
-    pub(super) state: crate::sync::atomic::AtomicU64,
-    pub(super) kind: SiteKind,
+    pub(crate) state: crate::sync::atomic::AtomicU64,
+    pub(crate) kind: SiteKind,
     /// `None` if each event brings its own. For `Data`, the label.
-    pub(super) name: Option<&'static str>,
-    pub(super) category: &'static str,
-    pub(super) file: &'static str,
-    pub(super) line: u32,
-    pub(super) keys: &'static [Key],
+    pub(crate) name: Option<&'static str>,
+    pub(crate) category: &'static str,
+    pub(crate) file: &'static str,
+    pub(crate) line: u32,
+    pub(crate) keys: &'static [Key],
 }
 
 impl Site {

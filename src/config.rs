@@ -25,25 +25,25 @@ pub enum Sampling {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Config {
-    pub(super) capacity: usize,
-    pub(super) sampling: Sampling,
-    pub(super) interval: Duration,
-    pub(super) threads: Option<Vec<String>>,
-    pub(super) exclude_threads: Vec<String>,
-    pub(super) categories: Option<Vec<String>>,
-    pub(super) exclude_categories: Vec<String>,
-    pub(super) stack_depth: usize,
-    pub(super) max_age: Option<Duration>,
-    pub(super) embed_sources: bool,
-    pub(super) output: Option<PathBuf>,
-    pub(super) recording_file: Option<PathBuf>,
-    pub(super) hooks: bool,
-    pub(super) follow_forks: bool,
-    pub(super) trigger_folder: Option<PathBuf>,
-    pub(super) trigger_before: Duration,
-    pub(super) trigger_after: Duration,
-    pub(super) trigger_gap: Duration,
-    pub(super) trigger_keep: usize,
+    pub(crate) capacity: usize,
+    pub(crate) sampling: Sampling,
+    pub(crate) interval: Duration,
+    pub(crate) threads: Option<Vec<String>>,
+    pub(crate) exclude_threads: Vec<String>,
+    pub(crate) categories: Option<Vec<String>>,
+    pub(crate) exclude_categories: Vec<String>,
+    pub(crate) stack_depth: usize,
+    pub(crate) max_age: Option<Duration>,
+    pub(crate) embed_sources: bool,
+    pub(crate) output: Option<PathBuf>,
+    pub(crate) recording_file: Option<PathBuf>,
+    pub(crate) hooks: bool,
+    pub(crate) follow_forks: bool,
+    pub(crate) trigger_folder: Option<PathBuf>,
+    pub(crate) trigger_before: Duration,
+    pub(crate) trigger_after: Duration,
+    pub(crate) trigger_gap: Duration,
+    pub(crate) trigger_keep: usize,
 }
 
 impl Default for Config {
@@ -187,23 +187,23 @@ impl Config {
         [&mut self.output, &mut self.recording_file, &mut self.trigger_folder].into_iter().flatten()
     }
 
-    pub(super) fn with_absolute_paths(mut self) -> Result<Self, crate::Error> {
+    pub(crate) fn with_absolute_paths(mut self) -> Result<Self, crate::Error> {
         for path in self.paths() {
-            *path = super::paths::absolute(path)?;
+            *path = crate::control::paths::absolute(path)?;
         }
         Ok(self)
     }
 
-    pub(super) fn has_files(&self) -> bool {
+    pub(crate) fn has_files(&self) -> bool {
         self.output.is_some() || self.trigger_folder.is_some()
     }
 
-    pub(super) fn needs_threads(&self) -> bool {
+    pub(crate) fn needs_threads(&self) -> bool {
         self.has_files() || self.sampling != Sampling::Off
     }
 
     /// Why the settings cannot be used.
-    pub(super) fn problem(&self) -> Option<String> {
+    pub(crate) fn problem(&self) -> Option<String> {
         use crate::buffer::layout::{MAX_CAPACITY, MIN_CAPACITY};
         use crate::buffer::wire::stack::MAX_FRAMES;
 

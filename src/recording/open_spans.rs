@@ -16,15 +16,15 @@ use crate::buffer::Pool;
 use crate::buffer::cells::{Cell, blob};
 use crate::buffer::wire::{Identity, Writer};
 use crate::os::clock;
-use crate::sync::LANES;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::fence;
+use crate::sync::{LANES, MAIN_LANE};
 use crate::thread::{Lane, Slot, Spans, lease, registry};
 
 /// For the holder of the lane, which is attached to `pool`'s session.
 #[derive(Clone, Copy)]
-pub(super) struct OpenSpans<'a> {
-    pub(super) pool: &'a Pool,
+pub(crate) struct OpenSpans<'a> {
+    pub(crate) pool: &'a Pool,
     pub(super) slot: &'a Slot,
     pub(super) lane: &'a Lane,
 }
@@ -42,13 +42,13 @@ impl<'a> OpenSpans<'a> {
 
     /// A spare cell, if one is at hand. It stays spare until it is [taken](Self::take).
     #[inline(always)]
-    pub(super) fn ready_cell(&self) -> Option<(u32, &'a Cell)> {
+    pub(crate) fn ready_cell(&self) -> Option<(u32, &'a Cell)> {
         if self.lists().is_tidy.load(Relaxed) { self.first_spare() } else { None }
     }
 
     /// Takes a cell for the caller to open, lend or free. Fails only if the recording is out of cells.
     #[inline(always)]
-    pub(super) fn take_cell(&self) -> Option<(u32, &'a Cell)> {
+    pub(crate) fn take_cell(&self) -> Option<(u32, &'a Cell)> {
         let (index, cell) = self.ready_cell().or_else(|| self.tidy())?;
         self.take(cell);
         Some((index, cell))
@@ -82,13 +82,13 @@ impl<'a> OpenSpans<'a> {
 
     /// Opens a span in a cell that the caller has taken.
     #[inline(always)]
-    pub(super) fn open(&self, cell: (u32, &Cell), site: u32, position: (u64, u64)) {
+    pub(crate) fn open(&self, cell: (u32, &Cell), site: u32, position: (u64, u64)) {
         self.open_as(blob::SPAN, cell, site, position, clock::now);
     }
 
     /// Opens a span or a label, and returns the time.
     #[inline(always)]
-    pub(super) fn open_as(
+    pub(crate) fn open_as(
         &self,
         kind: u8,
         (index, cell): (u32, &Cell),
@@ -141,7 +141,7 @@ impl<'a> OpenSpans<'a> {
 
     /// Closes a span if it is the newest, and its cell can become a spare one as it is.
     #[inline(always)]
-    pub(super) fn try_close_quickly(&self, index: u32, cell: &Cell) -> bool {
+    pub(crate) fn try_close_quickly(&self, index: u32, cell: &Cell) -> bool {
         let is_quick = self.is_newest(index) && self.can_keep(cell);
         if is_quick {
             self.unlink_newest(cell);
@@ -158,13 +158,13 @@ impl<'a> OpenSpans<'a> {
 
     /// Whether a span is the newest, has no items, and its cell can become a spare one.
     #[inline(always)]
-    pub(super) fn is_bare(&self, index: u32, cell: &Cell) -> bool {
+    pub(crate) fn is_bare(&self, index: u32, cell: &Cell) -> bool {
         cell.is_untouched() && self.is_newest(index) && self.has_spare_room()
     }
 
     /// Closes a span that [is bare](Self::is_bare).
     #[inline(always)]
-    pub(super) fn close_bare(&self, index: u32, cell: &Cell) {
+    pub(crate) fn close_bare(&self, index: u32, cell: &Cell) {
         self.unlink_newest(cell);
         cell.count_reuse();
         self.keep(index, cell);
@@ -179,7 +179,7 @@ impl<'a> OpenSpans<'a> {
     /// The general case of [`close`](Self::close).
     #[cold]
     #[inline(never)]
-    pub(super) fn close_slowly(self, index: u32, cell: &Cell) {
+    pub(crate) fn close_slowly(self, index: u32, cell: &Cell) {
         let lists = self.lists();
         if self.is_newest(index) {
             self.unlink_newest(cell);
@@ -273,12 +273,12 @@ impl<'a> OpenSpans<'a> {
 }
 
 /// The lane that a span was opened in.
-pub(super) fn home_lane(cell: &Cell) -> usize {
+pub(crate) fn home_lane(cell: &Cell) -> usize {
     cell.home() as usize % LANES
 }
 
 /// Closes a span from anywhere.
-pub(super) fn mark_closed(cell: &Cell) {
+pub(crate) fn mark_closed(cell: &Cell) {
     cell.stamp.store(0, Release);
     ask_for_sweep(cell);
 }
@@ -303,4 +303,15 @@ pub(super) fn of_thread<'a>(slot: &'a Slot, pool: &'a Pool, id: u32, mut visit: 
                 .for_each(&mut visit);
         }
     }
+}
+
+/// The open spans of the main lane.
+///
+/// # Safety
+/// As for [`session_of`].
+#[inline(always)]
+pub(crate) unsafe fn main_spans(slot: &Slot) -> OpenSpans<'_> {
+    let lane = &slot.lanes[MAIN_LANE];
+    // SAFETY: the caller vouches for it.
+    OpenSpans { pool: &unsafe { session_of(lane) }.pool, slot, lane }
 }

@@ -17,9 +17,7 @@ static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
         os::thread::load(on_thread_exit);
         os::stderr::load();
-        #[cfg(not(portable))]
-        os::signal::load();
-        #[cfg(unix)]
+        super::back_end::on_load();
         os::process::after_fork_in_child(registry::abandon);
     }
     on_load
@@ -59,24 +57,24 @@ pub(crate) fn renamed(slot: &Slot) {
     for lane in &slot.lanes {
         lane.lease.fetch_or(lease::RENAMED, Relaxed);
     }
-    note_name(&slot.own_identity());
+    write_name(&slot.own_identity());
 }
 
 /// Notes the names of the running threads that have recorded, in case they have changed. Not for the recording path.
-pub(crate) fn note_names(session: &Session) {
+pub(crate) fn write_names(session: &Session) {
     let has_recorded =
         |slot: &&Slot| slot.lanes.iter().any(|lane| lane.lease.load(Relaxed) & !lease::FLAGS == session.id);
-    registry::slots().iter().filter(has_recorded).filter_map(Slot::identity).for_each(|thread| note_name(&thread));
+    registry::slots().iter().filter(has_recorded).filter_map(Slot::identity).for_each(|thread| write_name(&thread));
 }
 
-pub(crate) fn note_name(thread: &Identity) {
+pub(crate) fn write_name(thread: &Identity) {
     if let Ok(entry) = Entry::enter(Purpose::Upkeep) {
         entry.write_note(note::NAME, |record| record.thread(thread));
     }
 }
 
 /// A pause that began at `since` ends now.
-pub(crate) fn note_pause(since: u64) {
+pub(crate) fn write_pause(since: u64) {
     if let Ok(entry) = Entry::enter(Purpose::Upkeep) {
         entry.write_note(note::PAUSE, |record| record.word(tag::SINCE_TICKS, since));
     }

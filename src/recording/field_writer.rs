@@ -1,22 +1,22 @@
 //! Takes an event's values one at a time, for callers that cannot hold them all at once.
 
-use super::Value;
 use super::record::Record;
 use crate::buffer::wire::tag;
 use crate::os::clock;
+use crate::value::Value;
 
-pub(crate) struct Sink<'a, 'b> {
+pub(crate) struct FieldWriter<'a, 'b> {
     pub(super) record: &'a mut Record<'b>,
     pub(super) has_room: bool,
 }
 
-impl<'b> Sink<'_, 'b> {
+impl<'b> FieldWriter<'_, 'b> {
     /// `None` if something did not fit.
     #[inline(always)]
-    pub(super) fn fill(record: &mut Record<'b>, fill: impl FnOnce(&mut Sink)) -> Option<()> {
-        let mut sink = Sink { record, has_room: true };
-        fill(&mut sink);
-        sink.has_room.then_some(())
+    pub(super) fn fill(record: &mut Record<'b>, fill: impl FnOnce(&mut FieldWriter)) -> Option<()> {
+        let mut fields = FieldWriter { record, has_room: true };
+        fill(&mut fields);
+        fields.has_room.then_some(())
     }
 
     #[inline(always)]
@@ -25,7 +25,7 @@ impl<'b> Sink<'_, 'b> {
     }
 
     /// Says that the stack which follows is from this thread and moment, wherever the record is written.
-    pub(super) fn put_origin(&mut self) {
+    pub(crate) fn put_origin(&mut self) {
         let mut origin = [0; 12];
         origin[..4].copy_from_slice(&self.record.entry.slot.tid().to_le_bytes());
         origin[4..].copy_from_slice(&clock::now().to_le_bytes());

@@ -5,16 +5,12 @@
 //! The blob is published first, and then the recording's id is stored with the site or module. Two threads that race
 //! both publish, which wastes a few cells and is otherwise harmless.
 
-use super::Site;
 use super::entry::{Entry, Purpose, Refusal};
 use super::eviction::evict_for_cell;
 use super::session::{self, Session};
 use crate::buffer::cells::{Blob, blob};
-use crate::buffer::wire::{MAX_SITE, stack};
-#[cfg(not(portable))]
-use crate::os::elf::FileId;
-#[cfg(not(portable))]
-use crate::stack::modules;
+use crate::buffer::wire::MAX_SITE;
+use crate::site::Site;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Added to the id in a site's state if that recording has the site's category switched off.
@@ -28,7 +24,7 @@ pub(super) enum Unlisted {
 impl Site {
     /// Its index in recording `id`, if it has one.
     #[inline(always)]
-    pub(super) fn index_in(&self, id: u32) -> Option<u32> {
+    pub(crate) fn index_in(&self, id: u32) -> Option<u32> {
         let state = self.state.load(Acquire);
         ((state >> 32) as u32 == id).then_some(state as u32)
     }
@@ -62,7 +58,7 @@ impl Session {
         site.category.is_empty() || self.categories.admits_category(site.category)
     }
 
-    fn publish(&self, kind: u8, index: u32, fill: impl Fn(&Blob) -> Option<()>) -> Option<()> {
+    pub(super) fn publish(&self, kind: u8, index: u32, fill: impl Fn(&Blob) -> Option<()>) -> Option<()> {
         let publish = || self.pool.publish(kind, index, &fill);
         publish().or_else(|| evict_for_cell(self, true, publish))
     }
@@ -92,41 +88,5 @@ impl Session {
         published.ok_or(Unlisted::NoRoom)?;
         set(self.id, index);
         Ok(index)
-    }
-}
-
-#[cfg(not(portable))]
-impl Session {
-    pub(super) fn publish_permanent_modules(&self) {
-        for (index, module) in modules::permanent().iter().enumerate() {
-            let addresses = &module.image.addresses;
-            self.publish_module(index, [addresses.start, addresses.end], &module.id, &module.path);
-        }
-    }
-
-    #[cold]
-    pub(super) fn publish_late_module(&self, index: usize) {
-        if let Some(module) = modules::late(index).filter(|module| module.published.load(Acquire) != self.id) {
-            let start = stack::RELATIVE | (index as u64) << 32;
-            if self.publish_module(
-                modules::permanent().len() + index,
-                [start, start + (1 << 32)],
-                module.id(),
-                module.path(),
-            ) {
-                module.published.store(self.id, Release);
-            }
-        }
-    }
-
-    /// `codes` is the range of the module's frames.
-    fn publish_module(&self, index: usize, codes: [u64; 2], id: &FileId, path: &[u8]) -> bool {
-        let published = self.publish(blob::MODULE, index as u32, |blob| {
-            blob.bytes(codes.map(u64::to_le_bytes).as_flattened())?;
-            blob.bytes(&[id.is_build_id.into()])?;
-            blob.text(id.bytes())?;
-            blob.text(path)
-        });
-        published.is_some()
     }
 }

@@ -3,25 +3,25 @@
 //! The slice that opens a wait may be overwritten long before the wait ends. So its stack is also a blob, which is put
 //! back in the ring beside the slice that ends the wait. Only the sampler's thread writes either.
 
-use super::entry::Entry;
-use super::record::{HEAD, Record};
-use super::sample::Place;
+use super::samples::Place;
 use crate::buffer::Counts;
 use crate::buffer::cells::{Cell, blob};
 use crate::buffer::layout::Word;
 use crate::buffer::wire::{Identity, note};
+use crate::recording::entry::Entry;
+use crate::recording::record::{HEAD, Record};
 use crate::sync::atomic::Ordering::{Relaxed, Release};
 use crate::sync::atomic::fence;
 
 /// A blob, which its holder must [forget](Entry::forget_wait), once.
-pub(crate) struct KeptWait {
+pub(crate) struct StoredWait {
     session: u32,
     first: u32,
 }
 
 impl Entry {
     /// Readers see it only once it is [shown](Self::show_wait).
-    pub(crate) fn keep_wait(&self, who: &Identity, place: &Place) -> Option<KeptWait> {
+    pub(crate) fn store_wait(&self, who: &Identity, place: &Place) -> Option<StoredWait> {
         let (session, pool) = (self.session(), &self.session().pool);
         let mut draft = Record::draft(self, HEAD);
         draft.thread(who)?;
@@ -38,18 +38,18 @@ impl Entry {
             pool.free_blob(first);
             return None;
         }
-        Some(KeptWait { session: session.id, first })
+        Some(StoredWait { session: session.id, first })
     }
 
     /// `since` is the time of the slice that opened it.
-    pub(crate) fn show_wait(&self, wait: &KeptWait, since: u64) {
+    pub(crate) fn show_wait(&self, wait: &StoredWait, since: u64) {
         if let Some(cell) = self.cell_of(wait) {
             cell.stamp.store(since, Release);
         }
     }
 
     /// `until` is the time of the slice that ends it.
-    pub(crate) fn recall_wait(&self, wait: &KeptWait, until: u64) {
+    pub(crate) fn recall_wait(&self, wait: &StoredWait, until: u64) {
         let Some(cell) = self.cell_of(wait) else { return };
         let len = cell.len.load(Relaxed) as usize;
         self.write(until, note::WAS_BLOCKED, Counts::Nothing, |record| {
@@ -59,7 +59,7 @@ impl Entry {
         });
     }
 
-    pub(crate) fn forget_wait(&self, wait: &KeptWait) {
+    pub(crate) fn forget_wait(&self, wait: &StoredWait) {
         if let Some(cell) = self.cell_of(wait) {
             cell.stamp.store(0, Relaxed);
             fence(Release);
@@ -68,7 +68,7 @@ impl Entry {
     }
 
     /// A sampler that `stop` has given up on may wake in a later recording.
-    fn cell_of(&self, wait: &KeptWait) -> Option<&Cell> {
+    fn cell_of(&self, wait: &StoredWait) -> Option<&Cell> {
         self.session().pool.cell(wait.first).filter(|_| self.session().id == wait.session)
     }
 }

@@ -2,12 +2,13 @@
 
 use std::fmt::{self, Write};
 
+use super::Timestamp;
 use super::record::Record;
 use super::time::Moment;
-use super::{Marker, Timestamp, Value};
 use crate::buffer::Pool;
 use crate::buffer::layout::Word;
 use crate::buffer::wire::{Identity, TEXT_CUT, TEXT_LIMIT, Writer, tag};
+use crate::value::{Marker, Value};
 
 /// Text leaves this much of a record to what follows it.
 const KEPT_FREE: usize = 1024;
@@ -15,7 +16,7 @@ const KEPT_FREE: usize = 1024;
 impl Record<'_> {
     /// The commonest kinds are written in place, which keeps the record in registers.
     #[cfg_attr(not(unoptimized), inline(always))]
-    pub(super) fn values(&mut self, values: &[Value]) -> Option<()> {
+    pub(crate) fn values(&mut self, values: &[Value]) -> Option<()> {
         for value in values {
             match *value {
                 Value::Unsigned(number) => self.integer(tag::UNSIGNED, number)?,
@@ -60,7 +61,7 @@ impl Record<'_> {
             Value::Data(data) => self.data(data),
             Value::NoStack => Some(()),
             Value::Stack(here) => self.stack_here(here),
-            Value::Kept(stack) => self.kept_stack(stack),
+            Value::Captured(stack) => self.captured_stack(stack),
         }
     }
 
@@ -73,7 +74,7 @@ impl Record<'_> {
         Some(())
     }
 
-    pub(super) fn word(&mut self, tag: u8, word: u64) -> Option<()> {
+    pub(crate) fn word(&mut self, tag: u8, word: u64) -> Option<()> {
         self.item(tag, &word.to_le_bytes())
     }
 

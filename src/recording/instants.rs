@@ -26,7 +26,7 @@ const MOST_SLEW: f64 = 0.12;
 
 /// One moment on both clocks.
 #[derive(Clone, Copy)]
-struct Point {
+pub(super) struct Point {
     /// By `Instant`, since the start.
     ns: u64,
     ticks: u64,
@@ -50,7 +50,7 @@ pub(super) struct Instants {
     readings: Log<4>,
     bends: Log<64>,
     /// The tick from which the next reading is wanted.
-    due: AtomicU64,
+    pub(super) due: AtomicU64,
     is_adding: AtomicBool,
     /// The least and the greatest rate, as bits, of a line from the last bend that passes near every reading since.
     fitting_rates: [AtomicU64; 2],
@@ -68,18 +68,6 @@ impl Instants {
             is_adding: false.into(),
             fitting_rates: [f64::MIN, f64::MAX].map(|rate| rate.to_bits().into()),
         }
-    }
-
-    /// Whether it is time for another [reading](Self::read).
-    #[cfg(not(portable))]
-    pub(super) fn is_due(&self, now: u64) -> bool {
-        now >= self.due.load(Relaxed)
-    }
-
-    /// Compares the clocks. Safe anywhere.
-    #[cfg(not(portable))]
-    pub(super) fn read(&self, tick_length: f64) {
-        self.now(tick_length);
     }
 
     /// `None` for an instant before the start. Safe anywhere.
@@ -110,8 +98,9 @@ impl Instants {
         Point { ns: 0, ticks: self.start_ticks }
     }
 
+    /// Compares the clocks. Safe anywhere.
     #[cold]
-    fn now(&self, tick_length: f64) -> Point {
+    pub(super) fn now(&self, tick_length: f64) -> Point {
         let (ticks, instant) = clock::paired_with(Instant::now);
         let now = Point { ns: instant.duration_since(self.start).as_nanos() as u64, ticks };
         if !self.is_adding.swap(true, Acquire) {

@@ -6,8 +6,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Flow, Site};
 use crate::__private::Registers;
+use crate::flow::Flow;
+use crate::site::Site;
 use crate::{Stack, ThreadHandle, Timestamp};
 
 /// A field's value, or an option. The order is: name, fields, other options, `Data`, stack.
@@ -43,7 +44,7 @@ pub enum Value<'a> {
     Data(&'a dyn Marker),
     NoStack,
     Stack(&'a Registers),
-    Kept(&'a Stack),
+    Captured(&'a Stack),
 }
 
 /// A type that can be a field's value: `key = value`.
@@ -182,7 +183,7 @@ impl StackOption for bool {
 impl StackOption for Stack {
     #[inline(always)]
     fn stack<'a>(&'a self, _: &'a Registers) -> Value<'a> {
-        Value::Kept(self)
+        Value::Captured(self)
     }
 }
 

@@ -10,8 +10,6 @@ use super::stacks::Walked;
 use crate::buffer::wire::{Cut, Writer, stack, tag};
 use crate::os::clock;
 use crate::os::cpu::{self, Registers};
-#[cfg(not(portable))]
-use crate::stack::modules;
 
 /// About 300 frames.
 const ROOM: usize = 1000;
@@ -60,7 +58,7 @@ impl Stack {
 }
 
 impl Record<'_> {
-    pub(super) fn kept_stack(&mut self, kept: &Stack) -> Option<()> {
+    pub(super) fn captured_stack(&mut self, kept: &Stack) -> Option<()> {
         if kept.id == 0 {
             return self.no_stack(Cut::NotRecording);
         }
@@ -75,8 +73,7 @@ impl Record<'_> {
             return self.item(tag::STACK, &bytes[..kept.len.into()]);
         }
         // Its frames are still good, but its labels name the sites of another recording.
-        #[cfg(not(portable))]
-        modules::all_late().for_each(|(index, _)| session.publish_late_module(index));
+        session.publish_late_modules();
         self.item(tag::STACK, &bytes[..kept.labels.into()])?;
         self.item(0, &[])
     }

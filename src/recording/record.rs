@@ -9,9 +9,9 @@ use crate::sync::atomic::Ordering::Relaxed;
 use crate::thread::lease;
 
 /// The length of a record's head, and of the length of its items.
-pub(super) const HEAD: usize = 8 + 2;
+pub(crate) const HEAD: usize = 8 + 2;
 /// The same for a span, which has a duration.
-pub(super) const SPAN_HEAD: usize = HEAD + 4;
+pub(crate) const SPAN_HEAD: usize = HEAD + 4;
 
 /// Nothing shows until [`commit`](Self::commit). A `None` from any method means that there was no room.
 pub(crate) struct Record<'a> {
@@ -27,7 +27,7 @@ pub(crate) struct Record<'a> {
 impl<'a> Record<'a> {
     /// Leaves `head` bytes for the head.
     #[cfg_attr(not(unoptimized), inline(always))]
-    pub(super) fn begin(entry: &'a Entry, time: u64, head: usize) -> Option<Self> {
+    pub(crate) fn begin(entry: &'a Entry, time: u64, head: usize) -> Option<Self> {
         let cursor = &entry.lane.cursor;
         if cursor.delta(time).is_none() {
             set_time(entry, time)?;
@@ -41,7 +41,7 @@ impl<'a> Record<'a> {
 
     /// Items that will be copied elsewhere, where `set_aside` more bytes must fit with them. It is never committed.
     #[cfg_attr(not(unoptimized), inline(always))]
-    pub(super) fn draft(entry: &'a Entry, set_aside: usize) -> Self {
+    pub(crate) fn draft(entry: &'a Entry, set_aside: usize) -> Self {
         let (start, room) = entry.lane.cursor.spare();
         Self { entry, time: 0, start, len: 0, room, set_aside }
     }
@@ -101,7 +101,7 @@ impl<'a> Record<'a> {
 
     /// Publishes the record. It has a `duration` if it began with [`SPAN_HEAD`], and none if with [`HEAD`].
     #[cfg_attr(not(unoptimized), inline(always))]
-    pub(super) fn commit(mut self, kind: u8, site: u32, duration: Option<u32>, counts: Counts) -> Option<()> {
+    pub(crate) fn commit(mut self, kind: u8, site: u32, duration: Option<u32>, counts: Counts) -> Option<()> {
         let cursor = &self.entry.lane.cursor;
         let delta = cursor.delta(self.time)?;
         let head = if duration.is_some() { SPAN_HEAD } else { HEAD };

@@ -8,16 +8,16 @@
 //!
 //! Those who add fields take the lock in the interval's cell. Nobody waits for it for long.
 
-use super::Site;
+use super::entry::record_event;
 use super::entry::{Entry, Purpose, Refusal};
-use super::marker::event;
+use super::field_writer::FieldWriter;
 use super::record::{Record, SPAN_HEAD};
-use super::sink::Sink;
 use crate::buffer::Counts;
 use crate::buffer::cells::Cell;
 use crate::buffer::layout::Word;
 use crate::buffer::wire::{Activity, Writer, kind, tag};
 use crate::os::clock;
+use crate::site::Site;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// What the record needs beyond the fields: its head, and the items `OPENER`, `BEGAN` and `ACTIVITY`.
@@ -40,17 +40,17 @@ impl Interval {
     }
 
     /// Whether its recording is taking events.
-    pub(super) fn is_current(self) -> bool {
+    pub(crate) fn is_current(self) -> bool {
         self.is_recorded() && self.id == super::session::active()
     }
 
     /// An interval with the fields that `fill` gives. Unless it `begins` at once, nothing shows until it does.
     #[inline]
-    pub(crate) fn new(site: &Site, begins: bool, fill: impl FnOnce(&mut Sink)) -> Self {
-        let interval = event(site, |entry, site| {
+    pub(crate) fn new(site: &Site, begins: bool, fill: impl FnOnce(&mut FieldWriter)) -> Self {
+        let interval = record_event(site, |entry, site| {
             // First, because it may panic.
             let mut draft = Record::draft(entry, OVERHEAD);
-            Sink::fill(&mut draft, fill)?;
+            FieldWriter::fill(&mut draft, fill)?;
             if begins {
                 draft.item(tag::OPENER, &opener(entry))?;
             }
@@ -81,7 +81,7 @@ impl Interval {
     }
 
     /// For one that did not begin at once. Returns whether it has now.
-    pub(super) fn begin(self) -> bool {
+    pub(crate) fn begin(self) -> bool {
         let mut has_begun = false;
         self.with_cell(drop, |entry, cell| {
             let mut item = [tag::OPENER; 9];
@@ -95,12 +95,12 @@ impl Interval {
 
     /// Adds or replaces keyed fields. Threads may do so at the same time.
     #[cfg(feature = "tracing")]
-    pub(crate) fn add(self, fill: impl FnOnce(&mut Sink)) {
+    pub(crate) fn add(self, fill: impl FnOnce(&mut FieldWriter)) {
         let refused = |refusal: Refusal| refusal.count_field(self.id);
         self.with_cell(refused, |entry, cell| {
             let pool = &entry.session().pool;
             let mut draft = Record::draft(entry, OVERHEAD);
-            let added = Sink::fill(&mut draft, fill).and_then(|()| {
+            let added = FieldWriter::fill(&mut draft, fill).and_then(|()| {
                 if !try_lock(cell) {
                     return None;
                 }

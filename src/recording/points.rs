@@ -8,23 +8,24 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
+use super::entry::record_event;
 use super::entry::{Entry, in_main_lane, session_of};
 use super::eviction::evict_for_cell;
-use super::marker::event;
 use super::record::{HEAD, Record};
-use super::{Site, SiteKind, Value};
 use crate::buffer::Counts;
 use crate::buffer::cells::{Cell, blob};
 use crate::buffer::wire::{self, Writer, kind, tag};
 use crate::os::clock;
+use crate::site::{Site, SiteKind};
 use crate::sync::MAIN_LANE;
 use crate::sync::atomic::Ordering::{Relaxed, Release};
 use crate::thread::Lane;
+use crate::value::Value;
 
 /// The most that a checkpoint takes: three items of one word each.
 const CHECKPOINT: usize = 3 * 9;
 /// The longest name of a point that is written the quick way.
-const SHORT_NAME: usize = 64;
+pub(crate) const SHORT_NAME: usize = 64;
 
 /// Where a graph's points come from.
 #[derive(Clone, Copy)]
@@ -49,23 +50,10 @@ impl Source {
     }
 }
 
-/// Records a point of a gauge or a counter. Its values are a name if the site has none, a number, and options.
-#[inline(never)]
-pub fn point(site: &'static Site, values: &[Value]) {
-    let written = match values {
-        [number] => write_quickly(site, None, number),
-        [Value::Name(name), number] if name.len() <= SHORT_NAME => write_quickly(site, Some(name), number),
-        _ => None,
-    };
-    if written.is_none() {
-        write_event(site, values);
-    }
-}
-
 /// For a point that has a level, needs no checkpoint and fits its chunk. This makes up for the time that levels take.
 #[inline(always)]
-fn write_quickly(site: &Site, name: Option<&str>, number: &Value) -> Option<()> {
-    let (tag, bits, len) = spell_number(number)?;
+pub(crate) fn write_quickly(site: &Site, name: Option<&str>, number: &Value) -> Option<()> {
+    let (tag, bits, len) = encode_number(number)?;
     in_main_lane(
         #[inline(always)]
         |slot, lease| {
@@ -98,9 +86,9 @@ fn write_quickly(site: &Site, name: Option<&str>, number: &Value) -> Option<()> 
     )
 }
 
-/// Spells a number of the commonest kinds as `event::items` does: its tag, a word, and how many bytes of that count.
+/// Spells a number of the commonest kinds as `recording::items` does: its tag, a word, and how many bytes of that count.
 #[inline(always)]
-fn spell_number(number: &Value) -> Option<(u8, u64, usize)> {
+fn encode_number(number: &Value) -> Option<(u8, u64, usize)> {
     let integer = |tag: u8, bits: u64| {
         let len = 8 - bits.leading_zeros() as usize / 8;
         (tag + len as u8, bits, len)
@@ -118,8 +106,8 @@ fn spell_number(number: &Value) -> Option<(u8, u64, usize)> {
 }
 
 #[inline(never)]
-fn write_event(site: &Site, values: &[Value]) {
-    event(
+pub(crate) fn write_event(site: &Site, values: &[Value]) {
+    record_event(
         site,
         #[cfg_attr(not(unoptimized), inline(always))]
         |entry, index| write(entry, Source::of_site(site, index), values),

@@ -7,18 +7,19 @@
 //! cells, and only while it holds a lane of the sample's recording. The record is committed before the cells are freed,
 //! so a reader finds at least one of the two, and knows by the sample's number if it has found both.
 
+use super::entry::record_event;
 use super::entry::{Entry, Purpose};
-use super::marker::event;
 use super::record::{Record, SPAN_HEAD};
 use super::session::{self, Session};
-use super::{Key, Site, SiteKind, Value};
 use crate::buffer::cells::{Cell, blob, cells_for};
 use crate::buffer::layout::Word;
 use crate::buffer::wire::{kind, tag};
 use crate::buffer::{Counts, Pool};
 use crate::os::clock;
 use crate::os::cpu::Registers;
+use crate::site::{Key, Site, SiteKind};
 use crate::sync::atomic::Ordering::{Relaxed, Release};
+use crate::value::Value;
 
 const KEYS: &[Key] = &[Key::new("weight"), Key::new("number"), Key::new("size"), Key::new("serial"), Key::new("tid")];
 pub(crate) static SITE: Site = Site::new(SiteKind::Allocation, Some("allocation"), "Memory", (file!(), line!()), KEYS);
@@ -66,7 +67,7 @@ impl Sample {
 /// Samples a block of `size` bytes that stands for `weight`, and hands the sample to `keep`. If that returns false, the
 /// sample counts as dropped.
 pub(crate) fn record(size: usize, weight: u64, here: &Registers, keep: impl FnOnce(Heap, Sample) -> bool) {
-    event(&SITE, |entry, site| {
+    record_event(&SITE, |entry, site| {
         let (heap, slot) = (Heap(entry), entry.slot);
         let number = heap.pool().heap.samples.fetch_add(1, Relaxed) + 1;
         let mut draft = Record::draft(entry, OVERHEAD);

@@ -39,7 +39,7 @@ impl<'a> OpenSpans<'a> {
 
     /// Takes the first spare cell off the list.
     #[inline(always)]
-    pub(super) fn take(&self, first: &Cell) {
+    pub(crate) fn take(&self, first: &Cell) {
         let lists = self.lists();
         lists.spare.set(first.next.load(Relaxed));
         lists.spare_room.set(lists.spare_room.get() + 1);
@@ -106,7 +106,7 @@ impl<'a> OpenSpans<'a> {
 
     /// Frees a cell of this lane's that has no stamp and is in no list, and the cells that continue it.
     #[inline(always)]
-    pub(super) fn free(&self, index: u32, cell: &Cell) {
+    pub(crate) fn free(&self, index: u32, cell: &Cell) {
         cell.clear();
         if self.can_keep(cell) { self.keep(index, cell) } else { self.free_chain(index) }
     }

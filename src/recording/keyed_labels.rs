@@ -1,57 +1,12 @@
-//! What the integrations and the endings need of the engine beyond the macros.
-#![allow(dead_code, unused_imports, reason = "each integration uses a part")]
+//! Labels that are closed by a key, for `tracing`, whose spans are entered and left by their id.
 
 use super::entry::{Entry, Purpose, in_main_lane};
-pub(crate) use super::interval::Interval;
 use super::label::{Anchored, with_spans};
-use super::marker::event;
-use super::open_spans::{self, OpenSpans};
-use super::record::{HEAD, Record};
-use super::session::{self, Session};
-pub(crate) use super::sink::Sink;
-use super::span::main_spans;
-use super::{Site, Value};
-use crate::buffer::Counts;
+use super::open_spans::{self, OpenSpans, main_spans};
 use crate::buffer::cells::blob;
-use crate::buffer::layout::Word;
-use crate::buffer::wire::{kind, tag};
 use crate::os::{clock, cpu};
+use crate::site::Site;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::thread;
-
-/// Records a marker with the values that `fill` gives, and returns whether it has.
-#[inline]
-pub(crate) fn marker_with(site: &Site, fill: impl FnOnce(&mut Sink)) -> bool {
-    event(site, |entry, site| write_marker(entry, site, fill)).is_some()
-}
-
-#[inline(always)]
-fn write_marker(entry: &Entry, site: u32, fill: impl FnOnce(&mut Sink)) -> Option<()> {
-    let mut record = Record::begin(entry, clock::now(), HEAD)?;
-    Sink::fill(&mut record, fill)?;
-    record.commit(kind::MARKER, site, None, Counts::Event)
-}
-
-/// Whether events of that category are being recorded, on any thread.
-pub(crate) fn takes(category: &str) -> bool {
-    let is_admitted = |entry: Entry| entry.session().categories.admits_category(category);
-    session::is_on() && Entry::enter(Purpose::Upkeep).map_or(true, is_admitted)
-}
-
-/// Counts an event for which an integration had no room.
-#[cold]
-pub(crate) fn count_dropped() {
-    if let Ok(entry) = Entry::enter(Purpose::Event) {
-        entry.session().pool.count(Word::DroppedBufferFull);
-    }
-}
-
-/// Takes back the `Crash` markers so far.
-pub(crate) fn withdraw_crashes() {
-    if let Ok(entry) = Entry::enter(Purpose::Upkeep) {
-        entry.session().pool.header(Word::CrashesWithdrawn).store(clock::now(), Relaxed);
-    }
-}
 
 /// Opens a label that [`close_label`] finds by `key`, which is not 0, and returns where it is.
 ///
@@ -117,36 +72,4 @@ pub(crate) fn close_stray_label(key: u32, place: u64) -> Option<u64> {
         open_spans::ask_for_sweep(cell);
         since
     })
-}
-
-/// This thread's serial number, by which another's event can name it; 0 while nothing is being recorded.
-#[inline(always)]
-pub(crate) fn own_serial() -> u32 {
-    #[inline(never)]
-    fn introduce(active: u32) -> Option<u32> {
-        let slot = thread::current()?;
-        let token = u64::from(active) << 32 | u64::from(slot.serial());
-        if slot.bridge.introduced.swap(token, Relaxed) != token {
-            Entry::enter(Purpose::Upkeep).ok()?.spans().introduce_thread();
-        }
-        Some(slot.serial())
-    }
-    let active = session::active();
-    if active == 0 {
-        return 0;
-    }
-    if let Some(slot) = thread::current_if_cached()
-        && let serial = slot.serial()
-        && slot.bridge.introduced.load(Relaxed) == u64::from(active) << 32 | u64::from(serial)
-    {
-        return serial;
-    }
-    introduce(active).unwrap_or(0)
-}
-
-impl Sink<'_, '_> {
-    /// Names the thread with this serial number as the holder of a lock.
-    pub(crate) fn put_holder(&mut self, serial: u32) {
-        self.has_room &= self.record.item(tag::HOLDER, &serial.to_le_bytes()).is_some();
-    }
 }

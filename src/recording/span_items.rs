@@ -2,21 +2,21 @@
 //!
 //! Items that fit one cell are copied with all of the cell, as a fixed size needs no call and no loop.
 
-use super::Value;
 use super::record::Record;
 use crate::buffer::Cursor;
 use crate::buffer::cells::{Cell, DATA};
 use crate::buffer::wire::{Reader, tag};
 use crate::sync::atomic::Ordering::Relaxed;
+use crate::value::Value;
 
 impl Record<'_> {
     /// Copies a draft to an empty cell.
     #[inline(always)]
-    pub(super) fn store_in(mut self, cell: &Cell) -> Option<()> {
+    pub(crate) fn store_in(mut self, cell: &Cell) -> Option<()> {
         let (pool, len) = (&self.entry.session().pool, self.len());
         if len <= DATA && self.has_room(DATA - len) {
             self.add(DATA - len);
-            return cell.spell(|data| {
+            return cell.encode_with(|data| {
                 *data = *self.bytes().first_chunk()?;
                 Some(len)
             });
@@ -29,7 +29,7 @@ impl Record<'_> {
 
     /// Adds the items of a cell.
     #[inline(always)]
-    pub(super) fn load_from(&mut self, cell: &Cell) -> Option<()> {
+    pub(crate) fn load_from(&mut self, cell: &Cell) -> Option<()> {
         let (pool, len) = (&self.entry.session().pool, cell.len.load(Relaxed) as usize);
         if len <= DATA && self.has_room(DATA) {
             *self.reserve(DATA)?.first_chunk_mut()? = cell.data();
@@ -41,9 +41,9 @@ impl Record<'_> {
     }
 }
 
-/// Spells values as `event::items` does, if all are of the commonest kinds and fit. Returns the length.
+/// Spells values as `recording::items` does, if all are of the commonest kinds and fit. Returns the length.
 #[inline(always)]
-pub(super) fn spell_plain(values: &[Value], data: &mut [u8; DATA]) -> Option<usize> {
+pub(crate) fn encode_plain(values: &[Value], data: &mut [u8; DATA]) -> Option<usize> {
     let mut len = 0;
     for value in values {
         let rest = data.get_mut(len..)?;
@@ -93,7 +93,7 @@ fn has_key(mut pairs: &[u8], wanted: &[u8]) -> bool {
 }
 
 /// `draft` holds the new pairs. The record that ends the span needs `overhead` bytes besides.
-pub(super) fn revise(cell: &Cell, mut draft: Record, overhead: usize) -> Option<()> {
+pub(crate) fn revise(cell: &Cell, mut draft: Record, overhead: usize) -> Option<()> {
     if draft.len() == 0 {
         return Some(());
     }

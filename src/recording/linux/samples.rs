@@ -1,17 +1,18 @@
 //! The records that the sampler writes.
 
-use super::entry::{Entry, Purpose};
-use super::record::Record;
-use super::stacks::Walked;
-use super::{Value, session};
 use crate::buffer::Counts;
 use crate::buffer::layout::Word;
 use crate::buffer::wire::{Cut, Identity, Sample, Slice, note, tag};
 use crate::os::clock;
 use crate::os::cpu::Registers;
+use crate::recording::entry::{Entry, Purpose};
+use crate::recording::record::Record;
+use crate::recording::session;
+use crate::recording::stacks::{Walked, mix};
 use crate::stack::{RemoteStack, SideStack};
 use crate::sync::SAMPLE_LANE;
 use crate::thread::Slot;
+use crate::value::Value;
 
 /// Runs `work` in the sample lane and on a side stack, if the recording takes this thread's events.
 ///
@@ -22,13 +23,13 @@ pub(crate) unsafe fn in_sample_lane(slot: &'static Slot, work: &mut dyn FnMut(&E
     if !session::is_on() || slot.held.has_lane(SAMPLE_LANE) {
         return;
     }
-    let mut note = Some(slot.held.note_lane(SAMPLE_LANE));
+    let mut hold = Some(slot.held.hold_lane(SAMPLE_LANE));
     // SAFETY: we hold a lane until `enter` has ended, and do not use the session after that.
     if let Some(session) = unsafe { session::current() } {
         let Some(mut stack) = SideStack::take() else { return session.pool.count(Word::LostSamples) };
         let mut enter = || {
-            let Some(note) = note.take() else { return };
-            let entry = Entry::unattached(note, slot, SAMPLE_LANE);
+            let Some(hold) = hold.take() else { return };
+            let entry = Entry::unattached(hold, slot, SAMPLE_LANE);
             if entry.make_ready(Purpose::Event) {
                 work(&entry);
             }
@@ -49,14 +50,14 @@ impl Place<'_> {
     pub(crate) fn fingerprint(&self) -> u64 {
         match self {
             Self::Unknown => 0,
-            Self::At(walked) => walked.fingerprint(),
+            Self::At(walked) => walked.walker.frames().iter().fold(walked.labels, |hash, frame| mix(hash, frame.code)),
         }
     }
 
     pub(super) fn is_cut(&self) -> bool {
         match self {
             Self::Unknown => true,
-            Self::At(walked) => walked.is_cut(),
+            Self::At(walked) => walked.walker.cut().is_some(),
         }
     }
 }

@@ -1,0 +1,40 @@
+//! Lets a wait for a lock name the thread that holds it.
+
+use super::entry::{Entry, Purpose};
+use super::field_writer::FieldWriter;
+use super::session;
+use crate::buffer::wire::tag;
+use crate::sync::atomic::Ordering::Relaxed;
+use crate::thread;
+
+/// This thread's serial number, by which another's event can name it; 0 while nothing is being recorded.
+#[inline(always)]
+pub(crate) fn own_serial() -> u32 {
+    #[inline(never)]
+    fn introduce(active: u32) -> Option<u32> {
+        let slot = thread::current()?;
+        let token = u64::from(active) << 32 | u64::from(slot.serial());
+        if slot.bridge.introduced.swap(token, Relaxed) != token {
+            Entry::enter(Purpose::Upkeep).ok()?.spans().introduce_thread();
+        }
+        Some(slot.serial())
+    }
+    let active = session::active();
+    if active == 0 {
+        return 0;
+    }
+    if let Some(slot) = thread::current_if_cached()
+        && let serial = slot.serial()
+        && slot.bridge.introduced.load(Relaxed) == u64::from(active) << 32 | u64::from(serial)
+    {
+        return serial;
+    }
+    introduce(active).unwrap_or(0)
+}
+
+impl FieldWriter<'_, '_> {
+    /// Names the thread with this serial number as the holder of a lock.
+    pub(crate) fn put_holder(&mut self, serial: u32) {
+        self.has_room &= self.record.item(tag::HOLDER, &serial.to_le_bytes()).is_some();
+    }
+}

@@ -1,0 +1,43 @@
+//! Stands in for the folder `linux` on the portable back end, which has no sampler and lists no modules.
+
+use super::Entry;
+use super::session::Session;
+use crate::os::cpu::Registers;
+use crate::stack::Walker;
+use crate::thread::Slot;
+
+pub(super) fn on_load() {}
+
+pub(super) fn free_idle_stacks() {}
+
+impl Session {
+    pub(super) fn publish_permanent_modules(&self) {}
+
+    pub(super) fn publish_module_of(&self, _code: u64) {}
+
+    pub(super) fn publish_late_modules(&self) {}
+}
+
+impl Entry {
+    /// Walks this thread's stack from `leaf`, whose `pc` lies within its instruction.
+    pub(super) fn walk(&self, leaf: Registers) -> Option<&Walker> {
+        // SAFETY: it belongs to the lane, which we hold. Callers are done with one walk before they start the next.
+        let walker = unsafe { &mut *self.walker()? };
+        let same = walker.walk(leaf, self.session().stack_depth);
+        self.lane.cursor.shared_frames.update(|shared| shared.min(same));
+        Some(walker)
+    }
+
+    #[cfg(unoptimized)]
+    pub(super) fn off_signal_stack<R>(&self, work: impl FnOnce() -> Option<R>) -> Option<R> {
+        work()
+    }
+
+    pub(super) fn forget_stack(&self) {}
+
+    pub(super) fn end_doze(&self) {}
+}
+
+pub(super) fn depth_of(sp: u64, _: &Slot, walker: &Walker) -> Option<usize> {
+    walker.depth_of(sp)
+}
