@@ -14,8 +14,9 @@ pub(crate) mod formats;
 pub(crate) mod os;
 pub(crate) mod profile;
 pub(crate) mod recording;
-#[cfg(not(portable))]
+#[cfg_attr(portable, path = "sampler/portable.rs")]
 pub(crate) mod sampler;
+pub(crate) mod sinks;
 #[cfg_attr(portable, path = "stack/portable.rs")]
 pub(crate) mod stack;
 pub(crate) mod symbols;

@@ -20,7 +20,6 @@
 //! profiler's own locks. Start with [`marker!`], [`span!`] and [`start`].
 //!
 //! Without the default feature `record`, the macros type-check and compile to nothing.
-#![cfg_attr(portable, allow(dead_code, unused_imports, reason = "shared modules also serve the sampler and crashes"))]
 
 // The files beside this one, and `integrations`, are the same with the engine and without it.
 mod config;

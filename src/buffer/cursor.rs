@@ -22,6 +22,7 @@ use crate::sync::atomic::{AtomicU64, AtomicUsize};
 pub(crate) enum Counts {
     Nothing = 0,
     Event = Commit::EVENT,
+    #[cfg(not(portable))]
     Sample = Commit::SAMPLE,
 }
 

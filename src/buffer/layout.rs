@@ -116,6 +116,7 @@ pub(crate) struct Commit(pub(crate) u64);
 
 impl Commit {
     pub(crate) const EVENT: u64 = 1 << 32;
+    #[cfg(not(portable))]
     pub(crate) const SAMPLE: u64 = 1 << 48;
 
     /// In bytes, this word included.

@@ -1,10 +1,13 @@
 //! Fits a recording to the portable back end.
 
-use std::mem;
+use std::path::{Path, PathBuf};
+use std::{io, mem};
 
-use super::{Config, Sampling};
+use crate::os::memory::Mapping;
 use crate::os::process;
-use crate::symbols::loaded::Loader;
+use crate::sampler::Sampler;
+use crate::sinks::Source;
+use crate::{Config, Error, Sampling};
 
 /// Returns the settings that it can serve, and warnings about what it cannot do.
 pub(super) fn prepare_back_end(mut config: Config) -> (Config, Vec<&'static str>) {
@@ -23,6 +26,17 @@ pub(super) fn prepare_back_end(mut config: Config) -> (Config, Vec<&'static str>
     (config, lacks.into_iter().filter_map(|(is_wanted, warning)| is_wanted.then_some(warning)).collect())
 }
 
-pub(super) fn loader() -> Loader {
-    Loader { program_start: process::program_start(), file_at: process::file_at }
+/// `prepare_back_end` has taken the recording file out of the settings, so this is never called.
+pub(super) fn create_recording_file(path: &Path, _len: usize) -> Result<(Mapping, PathBuf), Error> {
+    Err(Error::io("record to", Some(path))(io::ErrorKind::Unsupported.into()))
+}
+
+/// There are no recording files or raw recordings to remove.
+pub(super) fn remove_old_runs(_: &Config) {}
+
+/// Each event has a fence here, so that is nothing to warn of.
+pub(super) fn warn_of_fences(_: &Source) {}
+
+pub(super) fn start_sampler(_: &Source, _: &Config) -> Option<Sampler> {
+    None
 }

@@ -1,62 +1,70 @@
-//! The calls that change the profiler's state, each under the control lock.
+//! The calls that change the profiler's state.
+//!
+//! # Protocol
+//!
+//! Each change is made under the control lock. Stopping has two steps. The first, under the lock, ends the events and
+//! the samples and closes the session. The second saves it, which may take long, and so runs without the lock: another
+//! thread may start the next recording meanwhile. All that the second step uses is in [`Stopping`].
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
 
 use super::callbacks::{self, State};
-use super::endings::output::Output;
-#[cfg(unix)]
-use super::forks;
-#[cfg(not(portable))]
-use super::native::{prepare_back_end, start_sampler, warn_of_fences};
-#[cfg(portable)]
-use super::portable::prepare_back_end;
-use super::triggers::Triggers;
-use super::{Config, endings, paths, status, threads};
+use super::{back_end, forks, status, threads};
 use crate::buffer::Pool;
-use crate::buffer::budget::OutOfMemory;
-use crate::buffer::copy::Contents;
 use crate::buffer::layout::{Geometry, Word};
 use crate::os::memory::Mapping;
 use crate::os::{clock, sandbox};
 use crate::recording::session::{Closed, Open, Session, Takes};
 use crate::recording::{Filter, lifecycle};
-#[cfg(not(portable))]
 use crate::sampler::Sampler;
-use crate::sync::{Rank, RankedGuard, RankedMutex};
-use crate::{Error, Profile};
+use crate::sinks::endings::{Control, Hooks};
+use crate::sinks::{Prepared, Sinks, Source, paths, source};
+use crate::sync::{ForkSafe, Rank, RankedGuard, RankedMutex};
+use crate::{Config, Error, Profile};
 
 #[derive(Default)]
 struct Recorder {
     running: Option<Running>,
-    /// Sessions that still had a writer when they were stopped.
-    closed: Vec<Closed>,
+    /// The profile of a recording that an ending has stopped. The program does not know of that, and may still call
+    /// `stop`, from an exit handler or another thread.
+    left_by_ending: Option<mpsc::Receiver<Result<Profile, Error>>>,
 }
 
 struct Running {
     open: Open,
-    is_in_file: bool,
-    #[cfg(not(portable))]
+    source: Arc<Source>,
     sampler: Option<Sampler>,
-    triggers: Option<Triggers>,
-    /// The callbacks have been told that it is stopping.
+    sinks: Sinks,
+    hooks: Hooks,
+    /// Whether the callbacks have been told that it is stopping.
     is_wound_down: bool,
 }
 
+/// A recording that takes no more events, and is not saved yet.
+struct Stopping {
+    closed: Closed,
+    sinks: Sinks,
+    is_in_file: bool,
+    stop_ticks: u64,
+}
+
 static CONTROL: RankedMutex<Recorder> = RankedMutex::new(Rank::Control);
+/// Sessions that still had a writer when they were saved. Each control call frees those whose writers have left.
+static RETIRED: ForkSafe<Vec<Closed>> = ForkSafe::new();
 
 fn lock() -> Result<RankedGuard<'static, Recorder>, Error> {
-    #[cfg(unix)]
     forks::watch();
-    let mut recorder = CONTROL.lock(&threads::slot()?.held)?;
-    recorder.closed.retain_mut(|closed| !closed.has_no_writers());
+    let recorder = CONTROL.lock(&threads::slot()?.held)?;
+    RETIRED.get().lock().retain_mut(|closed| !closed.has_no_writers());
     Ok(recorder)
 }
 
-/// For a forked child, in which nothing is running.
-#[cfg(unix)]
-pub(super) fn abandon() {
+/// Forgets the parent's recordings, in a forked child.
+pub(super) fn reset_after_fork() {
     CONTROL.abandon();
+    RETIRED.abandon();
 }
 
 /// Starts recording. Any thread may, and again after each [`stop`].
@@ -71,14 +79,10 @@ pub(super) fn abandon() {
 /// # Ok(()) }
 /// ```
 pub fn start(config: Config) -> Result<(), Error> {
-    start_with(config, |_config| {
-        #[cfg(not(portable))]
-        super::retention::remove_old_runs(_config);
-    })
+    start_with(config, back_end::remove_old_runs)
 }
 
-/// For a followed child, which belongs to its parent's run.
-#[cfg(unix)]
+/// Starts recording in a followed child. That belongs to its parent's run, so it removes no files of older runs.
 pub(super) fn start_beside_others(config: Config) -> Result<(), Error> {
     start_with(config, |_| ())
 }
@@ -86,14 +90,16 @@ pub(super) fn start_beside_others(config: Config) -> Result<(), Error> {
 /// `make_room` runs once the settings are known to be good.
 fn start_with(config: Config, make_room: fn(&Config)) -> Result<(), Error> {
     let mut recorder = lock()?;
-    if recorder.running.is_some() {
+    if recorder.running.is_some() || recorder.left_by_ending.is_some() {
         return Err(Error::AlreadyRunning);
     }
     let config = config.with_absolute_paths()?;
-    config.problem().map_or(Ok(()), |reason| Err(Error::InvalidConfig { reason }))?;
-    let (config, shortfalls) = prepare_back_end(config);
+    if let Some(reason) = config.problem() {
+        return Err(Error::InvalidConfig { reason });
+    }
+    let (config, warnings) = back_end::prepare_back_end(config);
     let time = paths::now();
-    let (mut output, trigger_folder) = (Output::prepare(&config, &time)?, Triggers::prepare(&config, &time)?);
+    let sinks = Prepared::new(&config, &time)?;
     make_room(&config);
     let recording_file = config.recording_file.as_deref().map(|path| paths::expand(path, &time));
     let (session, recording_file) = new_session(&config, recording_file.as_deref())?;
@@ -101,46 +107,31 @@ fn start_with(config: Config, make_room: fn(&Config)) -> Result<(), Error> {
     if recording_file.is_some() {
         open.detach_in_children();
     }
-    output.iter_mut().for_each(|output| output.recording_file.clone_from(&recording_file));
-    let running = recorder.running.insert(Running {
-        open,
-        is_in_file: recording_file.is_some(),
-        #[cfg(not(portable))]
-        sampler: None,
-        triggers: None,
-        is_wound_down: false,
-    });
-    let session = running.open.session();
-    shortfalls.into_iter().for_each(|text| status::warn(session, text));
-    #[cfg(not(portable))]
-    warn_of_fences(session);
-    #[cfg(unix)]
+
+    let source = Arc::new(Source::new(open.session().clone(), recording_file));
+    warnings.into_iter().for_each(|text| source.warn(text));
+    back_end::warn_of_fences(&source);
+    let sinks = sinks.start(&source, &config);
     if config.follow_forks {
-        let start_unix_ns = session.pool.header(Word::StartUnixNs).load(Relaxed);
-        forks::follow(&config, output.as_ref().and_then(|output| output.as_ancestor(start_unix_ns)));
+        forks::follow(&config, &source);
     }
-    endings::begin(session, &config, output);
-    running.triggers = trigger_folder.and_then(|folder| {
-        let warn =
-            |error: &_| status::warn(session, &format!("triggers are not saved: cannot start a thread: {error}"));
-        Triggers::start(session, folder, &config).inspect_err(warn).ok()
-    });
-    #[cfg(not(portable))]
-    {
-        running.sampler = start_sampler(session, &config);
-    }
+    let hooks = Hooks::install(&source, &config, Control { stop_for_ending, wind_down });
+    let sampler = back_end::start_sampler(&source, &config);
+    source.set_sampler(sampler.as_ref().map(Sampler::monitor));
+    status::begin(&source);
+
+    let running = recorder.running.insert(Running { open, source, sampler, sinks, hooks, is_wound_down: false });
     running.open.set(Takes::Everything);
     running.announce(State::Started);
     Ok(())
 }
 
-/// Also returns the path of the recording file that it has made.
+/// Maps a buffer, in `file` if there is one. Returns its session, and the path that the file has got.
 fn new_session(config: &Config, file: Option<&Path>) -> Result<(Session, Option<PathBuf>), Error> {
     let geometry = Geometry::within(config.capacity);
     let (mapping, file) = match file {
-        #[cfg(not(portable))]
-        Some(path) => super::recording_file::create(path, geometry.len()).map(|(map, path)| (map, Some(path)))?,
-        _ => (Mapping::anonymous(geometry.len()).map_err(Error::io("map the profiler's buffer", None))?, None),
+        Some(path) => back_end::create_recording_file(path, geometry.len()).map(|(map, path)| (map, Some(path)))?,
+        None => (Mapping::anonymous(geometry.len()).map_err(Error::io("map the profiler's buffer", None))?, None),
     };
     let pool = Pool::new(mapping, geometry);
     let max_age = config.max_age.map_or(0, |age| u64::try_from(age.as_nanos()).unwrap_or(u64::MAX));
@@ -154,102 +145,82 @@ fn new_session(config: &Config, file: Option<&Path>) -> Result<(Session, Option<
 /// Ends the recording and gives its buffer back. It waits for no other thread's event.
 ///
 /// With an [output](Config::output), it saves the profile there too. If that fails, it leaves the raw recording and
-/// says so on stderr.
+/// says so on stderr. Another thread may [`start`] the next recording while this one is being saved.
 pub fn stop() -> Result<Profile, Error> {
     let mut recorder = lock()?;
-    let mut running = recorder.running.take().ok_or(Error::NotRunning)?;
+    let Some(running) = recorder.running.take() else {
+        let profile = recorder.left_by_ending.take().ok_or(Error::NotRunning)?;
+        let _hold = recorder.unlock_for_others();
+        return profile.recv().unwrap_or(Err(Error::NotRunning));
+    };
     sandbox::survey_for_ending();
-    running.wind_down();
-    bring_up_to_date(running.open.session());
-
-    let unsaved = endings::lock_for_stop();
-    let mut closed = running.open.close();
-    status::end();
-    let stopped_at = clock::now();
-    closed.session().pool.header(Word::Heartbeat).store(stopped_at, Relaxed);
-    unsaved.leave_raw_recording();
-    let profile = take_profile(&mut closed);
-    if running.is_in_file {
-        if unsaved.save(profile.as_ref()) {
-            closed.session().pool.header(Word::StopTicks).store(stopped_at, Relaxed);
-        }
-        recorder.retire(closed);
-    } else {
-        // The buffer goes first, as saving may need the room.
-        recorder.retire(closed);
-        unsaved.save(profile.as_ref());
-    }
-    endings::end();
+    let (stopping, hooks) = running.close();
+    let _hold = recorder.unlock_for_others();
+    let profile = stopping.save(Caller::Stop);
+    drop(hooks);
     profile
 }
 
-impl Recorder {
-    /// Frees a session now or, if it still has a writer, later.
-    fn retire(&mut self, mut closed: Closed) {
-        if !closed.has_no_writers() {
-            closed.release();
-            self.closed.push(closed);
-        }
+/// See [`Control::stop_for_ending`].
+fn stop_for_ending() -> bool {
+    let Ok(mut recorder) = lock() else { return false };
+    let Some(running) = recorder.running.take_if(|running| running.sinks.saves_at_endings()) else { return true };
+    let (for_stop, left) = mpsc::sync_channel(1);
+    recorder.left_by_ending = Some(left);
+    let (stopping, hooks) = running.close();
+    // The ending that has called us relies on the hooks until the process is gone.
+    std::mem::forget(hooks);
+    let _hold = recorder.unlock_for_others();
+    let _ = for_stop.send(stopping.save(Caller::Ending));
+    true
+}
+
+/// See [`Control::wind_down`].
+fn wind_down() {
+    if let Ok(mut recorder) = lock() {
+        recorder.running.iter_mut().for_each(Running::wind_down);
     }
 }
 
-/// Leaves the header as it is, but may empty the blocks.
-fn take_profile(closed: &mut Closed) -> Result<Profile, Error> {
-    own_profile(closed.take_contents(), None).map_err(no_room_for_copy)
+#[derive(PartialEq)]
+enum Caller {
+    Stop,
+    Ending,
 }
 
-fn no_room_for_copy(error: OutOfMemory) -> Error {
-    Error::io("copy the recording", None)(error.into())
+impl Stopping {
+    /// Takes the profile out of the buffer, so that the two never fill memory together, and gives it to the sinks.
+    fn save(mut self, caller: Caller) -> Result<Profile, Error> {
+        let mut sinks = self.sinks.stop();
+        let profile = source::take_profile(&mut self.closed);
+        if self.is_in_file {
+            // A file that is marked as stopped may be replaced. So the profile must be saved, or in the program's hands.
+            let is_safe = sinks.save(profile.as_ref()).unwrap_or(caller == Caller::Stop && profile.is_ok());
+            if is_safe {
+                self.closed.session().pool.header(Word::StopTicks).store(self.stop_ticks, Relaxed);
+            }
+            retire(self.closed);
+        } else {
+            // The buffer is freed first, as saving may need the room.
+            retire(self.closed);
+            sinks.save(profile.as_ref());
+        }
+        profile
+    }
 }
 
-/// For a program that is ending: stops taking events, but leaves the recording in place.
-pub(super) fn wind_down() {
-    if let Ok(mut recorder) = lock() {
-        recorder.running.iter_mut().for_each(Running::wind_down);
+/// Frees a session now or, if it still has a writer, later.
+fn retire(mut closed: Closed) {
+    if !closed.has_no_writers() {
+        closed.release();
+        RETIRED.get().lock().push(closed);
     }
 }
 
 /// Copies what has been recorded so far, while the recording goes on. Spans that are open show as unfinished.
 pub fn snapshot() -> Result<Profile, Error> {
     let recorder = lock()?;
-    copy(recorder.running.as_ref().ok_or(Error::NotRunning)?.open.session())
-}
-
-/// Needs no lock.
-pub(super) fn copy(session: &Session) -> Result<Profile, Error> {
-    bring_up_to_date(session);
-    let mut retries = 0..8;
-    loop {
-        let until = clock::now();
-        let contents = Contents::of(&session.pool).map_err(no_room_for_copy)?;
-        // If we were held up, the writers may have overwritten all that we came for.
-        if contents.horizon < until || retries.next().is_none() {
-            return own_profile(Ok(contents), Some(until)).map_err(no_room_for_copy);
-        }
-    }
-}
-
-/// At the end of a recording, this lets go of its libraries' files even if there is no profile to give them to.
-fn own_profile(contents: Result<Contents, OutOfMemory>, until: Option<u64>) -> Result<Profile, OutOfMemory> {
-    #[cfg(not(portable))]
-    let files = crate::stack::modules::anchored_files(until.is_none());
-    let profile = Profile::new(contents?, until);
-    #[cfg(portable)]
-    let profile = profile.map(|profile| profile.with_loader(super::portable::loader()));
-    #[cfg(not(portable))]
-    let profile = profile.map(|profile| profile.with_own_files(files, crate::stack::modules::loaded_files));
-    profile
-}
-
-/// Gets a recording ready to be read: its clock, the sampler's accounts, and the names that threads have taken
-/// since they last wrote.
-pub(super) fn bring_up_to_date(session: &Session) {
-    #[cfg(not(portable))]
-    status::catch_sampler_up();
-    #[cfg(not(portable))]
-    endings::crash::settle_now();
-    lifecycle::write_names(session);
-    session.refresh();
+    recorder.running.as_ref().ok_or(Error::NotRunning)?.source.snapshot()
 }
 
 /// Stops taking events and samples until [`resume`]. Spans that are open still end. Does nothing if already paused.
@@ -260,7 +231,6 @@ pub fn pause() -> Result<(), Error> {
         running.announce(State::Paused);
         running.open.set(Takes::Nothing);
         running.open.session().pool.header(Word::PauseTicks).store(clock::now(), Relaxed);
-        #[cfg(not(portable))]
         running.sampler.iter().for_each(Sampler::notice);
     }
     Ok(())
@@ -274,7 +244,6 @@ pub fn resume() -> Result<(), Error> {
         lifecycle::write_pause(since);
         running.open.session().pool.header(Word::PauseTicks).store(0, Relaxed);
         running.open.set(Takes::Everything);
-        #[cfg(not(portable))]
         running.sampler.iter().for_each(Sampler::notice);
         running.announce(State::Resumed);
     }
@@ -287,32 +256,46 @@ impl Running {
     }
 
     fn announce(&self, state: State) {
-        status::update(|status| status.is_running = true);
         if !callbacks::notify(state) {
-            status::warn(self.open.session(), &format!("an on_state_change callback panicked on {state:?}"));
+            self.source.warn(&format!("an on_state_change callback panicked on {state:?}"));
         }
     }
 
+    /// Tells the callbacks, and ends the events and the samples. It may be called again.
     fn wind_down(&mut self) {
-        if !std::mem::replace(&mut self.is_wound_down, true) {
+        if !self.is_wound_down {
+            self.is_wound_down = true;
             if self.paused_at().is_some() {
                 self.open.set(Takes::CallbacksOnly);
             }
             self.announce(State::Stopping);
         }
         self.open.set(Takes::Nothing);
-        #[cfg(unix)]
         forks::stop_following();
-        #[cfg(not(portable))]
-        self.sampler.take().into_iter().for_each(Sampler::stop);
-        self.triggers.take().into_iter().for_each(Triggers::stop);
-        // Only now, as a thread or an event may come late.
+        if let Some(sampler) = self.sampler.take() {
+            sampler.stop();
+        }
+        // A pattern is known to be in vain only now, as its thread or event may come late.
         let session = self.open.session();
         for pattern in session.threads.unmatched() {
-            status::warn(session, &format!("{pattern:?} in `threads` matches no thread that recorded or was sampled"));
+            self.source.warn(&format!("{pattern:?} in `threads` matches no thread that recorded or was sampled"));
         }
         for pattern in session.categories.unmatched() {
-            status::warn(session, &format!("{pattern:?} in `categories` matches no event"));
+            self.source.warn(&format!("{pattern:?} in `categories` matches no event"));
         }
+    }
+
+    /// The part of stopping that needs the control lock. The hooks must be kept until the recording is saved.
+    fn close(mut self) -> (Stopping, Hooks) {
+        self.wind_down();
+        self.source.bring_up_to_date();
+        self.source.set_sampler(None);
+        self.sinks.announce_stop();
+        let closed = self.open.close();
+        status::end();
+        let stop_ticks = clock::now();
+        closed.session().pool.header(Word::Heartbeat).store(stop_ticks, Relaxed);
+        let is_in_file = self.source.recording_file.is_some();
+        (Stopping { closed, sinks: self.sinks, is_in_file, stop_ticks }, self.hooks)
     }
 }

@@ -1,18 +1,17 @@
 //! What the profiler is doing. Its lock is held only to copy or change it, so any callback may ask.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::recording::session::{self, Session};
-#[cfg(not(portable))]
-use crate::sampler::Monitor;
+use crate::recording::session;
+use crate::sinks::Source;
 use crate::symbols;
 use crate::sync::ForkSafe;
 
 /// What the profiler is doing, from [`status`].
 #[derive(Clone, Debug, Default)]
 pub struct Status {
-    pub(super) is_running: bool,
-    pub(super) interval: Option<Duration>,
+    interval: Option<Duration>,
     sampler: Option<(&'static str, f64)>,
     warnings: Vec<String>,
 }
@@ -42,26 +41,23 @@ impl Status {
 
 #[derive(Clone, Default)]
 pub(super) struct Current {
-    /// Without what the sampler has to say, as its thread may not take our lock.
-    status: Status,
-    #[cfg(not(portable))]
-    sampler: Option<Monitor>,
+    /// The running recording, from the moment that it takes events.
+    source: Option<Arc<Source>>,
+    interval: Option<Duration>,
 }
 
 pub(super) static STATUS: ForkSafe<Current> = ForkSafe::new();
 
 /// What the profiler is doing. It allocates, so it is not for signal handlers.
 pub fn status() -> Status {
-    let current = STATUS.get().lock().clone();
-    let mut status = current.status;
-    #[cfg(not(portable))]
-    if let Some(sampler) = current.sampler {
+    let Current { source, interval } = STATUS.get().lock().clone();
+    let Some(source) = source else { return Status::default() };
+    let mut status = Status { interval, sampler: None, warnings: source.warnings() };
+    if let Some(sampler) = source.sampler() {
         status.sampler = sampler.check();
         status.warnings.extend(sampler.warnings());
     }
-    if status.is_running {
-        status.warnings.extend(symbols::main_program_warning());
-    }
+    status.warnings.extend(symbols::main_program_warning());
     status
 }
 
@@ -76,34 +72,15 @@ pub fn is_recording() -> bool {
     session::is_on()
 }
 
-pub(super) fn update(change: impl FnOnce(&mut Status)) {
-    change(&mut STATUS.get().lock().status);
+#[cfg(not(portable))]
+pub(super) fn set_interval(interval: Duration) {
+    STATUS.get().lock().interval = Some(interval);
+}
+
+pub(super) fn begin(source: &Arc<Source>) {
+    STATUS.get().lock().source = Some(source.clone());
 }
 
 pub(super) fn end() {
     *STATUS.get().lock() = Current::default();
-}
-
-/// Each warning is given once.
-pub(super) fn warn(session: &Session, text: &str) {
-    update(|status| {
-        if !status.warnings.iter().any(|given| given == text) {
-            status.warnings.push(text.to_owned());
-            session.warn(text);
-        }
-    });
-}
-
-#[cfg(not(portable))]
-pub(super) fn follow_sampler(sampler: Monitor) {
-    STATUS.get().lock().sampler = Some(sampler);
-}
-
-/// Has the sampler book each thread's time up to now. If it has died or hangs, the recording gets a warning.
-#[cfg(not(portable))]
-pub(super) fn catch_sampler_up() {
-    let sampler = STATUS.get().lock().sampler.clone();
-    if let Some(sampler) = sampler {
-        sampler.catch_up();
-    }
 }

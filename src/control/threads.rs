@@ -57,7 +57,6 @@ impl ThreadInfo {
 ///
 /// It knows those that have recorded or called it, and while it samples, all.
 pub fn for_each_thread(visit: impl FnMut(&ThreadInfo)) -> Result<(), Error> {
-    #[cfg(unix)]
     super::forks::watch();
     let mut listing = REGISTRY.lock(&slot()?.held)?;
     *listing = registry::slots().iter().filter_map(Slot::identity).map(ThreadInfo::new).collect();
@@ -113,5 +112,5 @@ pub fn with_current_thread<R>(work: impl FnOnce(&mut ThreadData) -> R) -> Result
 
 /// Whether this thread holds one of the profiler's locks, so that an event here would be deferred.
 pub fn is_locked_on_current_thread() -> bool {
-    thread::current_if_known().is_some_and(|slot| !slot.held.is_empty())
+    thread::holds_any_lock()
 }

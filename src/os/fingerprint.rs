@@ -47,6 +47,7 @@ impl Fingerprint {
 
     /// For a file that can be seen only as it is loaded at `start`, where its ELF header need not be. The loader has
     /// `count` segment headers at `table`. `read` takes addresses.
+    #[cfg(not(portable))]
     pub(crate) fn of_loaded(start: u64, table: u64, count: u16, read: Read) -> Option<Self> {
         Self::of_segments(Some(start), table, count.into(), read)
     }
@@ -84,6 +85,7 @@ impl Fingerprint {
         self.sections != 0
     }
 
+    #[cfg(not(portable))]
     pub(crate) fn to_bytes(self) -> [u8; 16] {
         let last = u32::from(self.sections) | u32::from(u16::from_le_bytes(MAGIC)) << 16;
         let words = [self.code, self.constants, self.tail, last].map(u32::to_le_bytes);

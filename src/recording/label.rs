@@ -8,7 +8,6 @@ use super::open_spans::{self, OpenSpans};
 use crate::buffer::cells::{Cell, blob};
 use crate::os::clock;
 use crate::site::Site;
-use crate::stack::NEAR;
 use crate::sync::atomic::Ordering::Relaxed;
 
 /// As much of a name made at run time as a stack shows, with its tag and length.
@@ -38,8 +37,11 @@ impl Anchored {
     const MARK: u64 = 1 << 63;
 
     /// Keeps the label inside `enclosing`, the thread's newest span, if `object` lies further out or in the heap.
+    #[cfg(feature = "tracing")]
     #[inline(always)]
     pub(super) fn new(object: u64, opened_at: u64, enclosing: Option<&Cell>) -> Self {
+        use crate::stack::NEAR;
+
         let own = if object > opened_at { object } else { u64::MAX };
         let limit = enclosing.map_or(u64::MAX, |cell| cell.sp.load(Relaxed));
         // A span that lies far below is on another stack, and says nothing about an object on this one.
@@ -48,6 +50,7 @@ impl Anchored {
     }
 
     /// What a cell keeps in place of a span's `sp` and `pc`.
+    #[cfg(feature = "tracing")]
     #[inline(always)]
     pub(super) fn position(self) -> (u64, u64) {
         (self.anchor, self.opened_at | Self::MARK)

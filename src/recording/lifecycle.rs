@@ -17,7 +17,7 @@ static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
         os::thread::load(on_thread_exit);
         os::stderr::load();
-        super::back_end::on_load();
+        os::signal::load();
         os::process::after_fork_in_child(registry::abandon);
     }
     on_load

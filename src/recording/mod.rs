@@ -52,10 +52,9 @@ mod trigger;
 mod walkers;
 
 #[cfg(not(portable))]
-pub(crate) use back_end::{Place, StoredWait, Wakeup, in_sample_lane};
+pub(crate) use back_end::{Place, StoredWait, Wakeup, in_sample_lane, record_crash, withdraw_crashes};
 pub use captured_stack::Stack;
 pub use catalog::is_wanted;
-pub(crate) use entry::{Entry, Purpose};
 pub(crate) use filter::Filter;
 pub(crate) use interval::Interval;
 pub use session::is_on;

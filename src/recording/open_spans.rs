@@ -126,6 +126,7 @@ impl<'a> OpenSpans<'a> {
     }
 
     /// The list of open spans, newest first, with those that are only marked as closed.
+    #[cfg(feature = "tracing")]
     #[inline(always)]
     pub(super) fn all(&self) -> impl Iterator<Item = (u32, &'a Cell)> {
         self.pool.list(self.lists().top.load(Relaxed))

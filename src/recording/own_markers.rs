@@ -6,15 +6,13 @@ use super::entry::record_event;
 use super::entry::{Entry, Purpose};
 use super::record::{HEAD, Record};
 use crate::buffer::Counts;
-use crate::buffer::layout::Word;
 use crate::buffer::wire::{kind, stack};
 use crate::os::clock;
 use crate::os::cpu::{self, Registers};
 use crate::site::{Key, Site, SiteKind};
-use crate::sync::atomic::Ordering::Relaxed;
 use crate::value::Value;
 
-const fn site(kind: SiteKind, name: &'static str, keys: &'static [Key]) -> Site {
+pub(super) const fn site(kind: SiteKind, name: &'static str, keys: &'static [Key]) -> Site {
     Site::new(kind, Some(name), "", (env!("CARGO_PKG_NAME"), 0), keys)
 }
 
@@ -39,7 +37,7 @@ fn write(entry: &Entry, site: u32, time: u64, fields: &[Value], leaf: Registers,
 }
 
 /// An ending is recorded even during a pause, and whatever the filters say.
-fn write_ending(site: &Site, fields: &[Value], leaf: Registers) {
+pub(super) fn write_ending(site: &Site, fields: &[Value], leaf: Registers) {
     if let Ok(entry) = Entry::enter(Purpose::Upkeep)
         && let Ok(site) = entry.session().site_index(site)
     {
@@ -56,16 +54,4 @@ pub(crate) fn record_panic(message: &str, location: Option<&dyn fmt::Display>) {
         &[Value::Text(message), location.map_or(Value::None, Value::Display)],
         Registers { pc: here.pc - 1, ..here },
     );
-}
-
-pub(crate) fn record_crash(signal: &str, at: Registers) {
-    static SITE: Site = site(SiteKind::Marker, "Crash", &[Key::new("signal")]);
-    write_ending(&SITE, &[Value::Text(signal)], at);
-}
-
-/// Takes back the `Crash` markers so far.
-pub(crate) fn withdraw_crashes() {
-    if let Ok(entry) = Entry::enter(Purpose::Upkeep) {
-        entry.session().pool.header(Word::CrashesWithdrawn).store(clock::now(), Relaxed);
-    }
 }

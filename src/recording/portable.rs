@@ -1,12 +1,10 @@
 //! Stands in for the folder `linux` on the portable back end, which has no sampler and lists no modules.
 
-use super::Entry;
+use super::entry::Entry;
 use super::session::Session;
 use crate::os::cpu::Registers;
 use crate::stack::Walker;
 use crate::thread::Slot;
-
-pub(super) fn on_load() {}
 
 pub(super) fn free_idle_stacks() {}
 

@@ -93,6 +93,7 @@ impl<'a> Record<'a> {
     }
 
     /// Empties the record, which is then not to be committed. The next stack must not build on one that it held.
+    #[cfg(not(portable))]
     pub(super) fn abandon(&mut self) {
         self.len = 0;
         self.entry.lane.cursor.shared_frames.set(0);

@@ -161,6 +161,11 @@ impl Session {
         Open(ManuallyDrop::new(session))
     }
 
+    /// Whether this is the running session, paused or not.
+    pub(crate) fn is_running(&self) -> bool {
+        std::ptr::eq(SWITCH.session.load(Relaxed), self)
+    }
+
     pub(super) fn takes_events_from(&self, slot: &Slot) -> bool {
         let active = active();
         active == self.id || (active == self.id | CALLBACKS_ONLY && slot.held.has(crate::sync::Rank::Control))
@@ -182,7 +187,10 @@ impl Session {
         if now.ns - self.start.ns > ROUGH_CALIBRATION_NS && (measured / self.tick_length() - 1.0).abs() < 0.005 {
             self.pool.header(Word::TickLength).store(measured.to_bits(), Relaxed);
         }
-        self.pool.header(Word::DroppedNoMemory).store(DROPPED_WITHOUT_SLOT.load(Relaxed), Relaxed);
+        // While a stopped session is being saved, the count may belong to the next one.
+        if self.is_running() {
+            self.pool.header(Word::DroppedNoMemory).store(DROPPED_WITHOUT_SLOT.load(Relaxed), Relaxed);
+        }
     }
 
     /// Refreshes ever more rarely, so that a recording that is never stopped still has a good clock.

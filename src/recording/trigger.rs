@@ -62,7 +62,7 @@ impl Trigger {
     }
 
     /// After [`next`](Self::next): sleeps for `time`, or until the recording ends.
-    pub(crate) fn rest(&self, time: std::time::Duration) {
+    pub(crate) fn sleep(&self, time: std::time::Duration) {
         let start = os::clock::monotonic_ns();
         let left = || time.saturating_sub(std::time::Duration::from_nanos(os::clock::monotonic_ns() - start));
         while self.state.load(Acquire) == PULLED && !left().is_zero() {

@@ -5,7 +5,7 @@
 use super::sources::Sources;
 use crate::buffer::wire::{Balance, note};
 use crate::os::{thread, timers};
-use crate::recording::{Entry, Purpose};
+use crate::recording::entry::{Entry, Purpose};
 
 /// CPU clocks at their last look, summed.
 #[derive(Clone, Copy, Default)]

@@ -13,7 +13,8 @@ use crate::buffer::layout::Word;
 use crate::buffer::wire::Sample;
 use crate::os::signal::{Action, Delivery, FOR_SAMPLING, Sender};
 use crate::os::{self, clock, timers};
-use crate::recording::{Entry, in_sample_lane};
+use crate::recording::entry::Entry;
+use crate::recording::in_sample_lane;
 use crate::thread::{self, Slot};
 
 /// User time that a timer sample may stand for, beyond the interval. On a crowded CPU, a thread's turns can fall

@@ -7,7 +7,7 @@ use crate::buffer::Pool;
 use crate::buffer::wire::note;
 use crate::os::cgroup::Throttling;
 use crate::os::procfs::Resident;
-use crate::recording::{Entry, Purpose};
+use crate::recording::entry::{Entry, Purpose};
 
 const EVERY: u64 = 20_000_000;
 /// A value that has not changed is still recorded this often, so that its graph goes on.

@@ -23,6 +23,7 @@ mod walker;
 
 use std::sync::OnceLock;
 
+#[cfg(feature = "tracing")]
 pub(crate) use depth::NEAR;
 pub(crate) use extent::Extent;
 pub(crate) use own::{Bounds, OwnStack};

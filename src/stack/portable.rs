@@ -5,6 +5,7 @@
 
 mod depth;
 
+#[cfg(feature = "tracing")]
 pub(crate) use depth::NEAR;
 
 use crate::buffer::wire::Cut;

@@ -21,6 +21,7 @@ pub(crate) const MAIN_LANE: usize = 0;
 /// For all other events, one lane for each level of nesting.
 pub(crate) const DEFERRED_LANES: Range<usize> = 1..5;
 /// For the sampling signal's handler, which nothing interrupts.
+#[cfg(not(portable))]
 pub(crate) const SAMPLE_LANE: usize = 5;
 
 const ANY_LANE: u32 = (1 << LANES) - 1;

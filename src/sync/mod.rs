@@ -8,5 +8,7 @@ mod ranked;
 pub(crate) use std::sync::atomic;
 
 pub(crate) use fork_safe::ForkSafe;
-pub(crate) use held::{DEFERRED_LANES, Held, Hold, LANES, MAIN_LANE, Rank, SAMPLE_LANE};
+#[cfg(not(portable))]
+pub(crate) use held::SAMPLE_LANE;
+pub(crate) use held::{DEFERRED_LANES, Held, Hold, LANES, MAIN_LANE, Rank};
 pub(crate) use ranked::{LockError, RankedGuard, RankedMutex};

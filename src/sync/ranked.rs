@@ -31,7 +31,7 @@ impl<T: Default + Send + 'static> RankedMutex<T> {
     pub(crate) fn lock<'a>(&self, held: &'a Held) -> Result<RankedGuard<'a, T>, LockError> {
         let hold = held.hold(self.rank).ok_or(LockError::Reentrant)?;
         let guard = self.mutex.get().try_lock_for(PATIENCE).ok_or(LockError::Busy)?;
-        Ok(RankedGuard { guard, _hold: hold })
+        Ok(RankedGuard { guard, hold })
     }
 
     /// Starts again, unlocked, from the default value.
@@ -43,7 +43,15 @@ impl<T: Default + Send + 'static> RankedMutex<T> {
 /// Fields drop in order: the lock is released before the thread's bit for it is cleared.
 pub(crate) struct RankedGuard<'a, T: 'static> {
     guard: MutexGuard<'static, T>,
-    _hold: Hold<'a>,
+    hold: Hold<'a>,
+}
+
+impl<'a, T> RankedGuard<'a, T> {
+    /// Lets other threads have the lock, but leaves this thread's bit for it set until the result is dropped. So its
+    /// events are still deferred, and a signal handler still knows that it has interrupted the profiler.
+    pub(crate) fn unlock_for_others(self) -> Hold<'a> {
+        self.hold
+    }
 }
 
 impl<T> Deref for RankedGuard<'_, T> {

@@ -6,3 +6,8 @@ mod slot;
 
 pub(crate) use registry::{current, current_if_cached, current_if_known};
 pub(crate) use slot::{Lane, Slot, Spans, lease};
+
+/// Whether the calling thread holds one of the profiler's locks or lanes. Safe in a signal handler.
+pub(crate) fn holds_any_lock() -> bool {
+    current_if_known().is_some_and(|slot| !slot.held.is_empty())
+}

@@ -96,6 +96,7 @@ fn register() -> Option<&'static Slot> {
 }
 
 /// For the sampler: the slot of a thread that it has found, unless that thread is ending.
+#[cfg(not(portable))]
 pub(crate) fn watch(tid: u32) -> Option<&'static Slot> {
     /// A slot that has been ending for this many ticks is that of an earlier thread with the tid. That is a second or
     /// two on x86-64, and up to three minutes on aarch64.
@@ -109,6 +110,7 @@ pub(crate) fn watch(tid: u32) -> Option<&'static Slot> {
 }
 
 /// The sampler has done with a slot. If its thread has ended without notice, it is offered for reuse.
+#[cfg(not(portable))]
 pub(crate) fn unwatch(slot: &Slot, serial: u32) {
     if let Some(arena) = Arena::get() {
         arena.retire_if_ended(slot, serial);
@@ -307,8 +309,7 @@ impl Slot {
     fn assign(&self, tid: u32) {
         self.held.reset();
         self.name.clear();
-        self.sampling.listens.store(false, Relaxed);
-        self.sampling.is_dozing.store(false, Relaxed);
+        self.sampling.reset();
         for lane in &self.lanes {
             lane.lease.fetch_or(lease::SLOW, Relaxed);
         }

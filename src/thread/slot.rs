@@ -3,7 +3,7 @@
 //! Atomic fields may be read by any thread. A lane's other fields are touched only by the slot's thread, while it has
 //! that lane's bit in [`Held`].
 
-use std::cell::{Cell, UnsafeCell};
+use std::cell::Cell;
 
 use super::name::GivenName;
 use crate::buffer::Cursor;
@@ -30,7 +30,7 @@ pub(crate) struct Lane {
     /// One of that recording's walkers, or null before the lane's first walk in it.
     pub(crate) walker: Cell<*mut Walker>,
     #[cfg(not(portable))]
-    pub(crate) bounds: UnsafeCell<Bounds>,
+    pub(crate) bounds: std::cell::UnsafeCell<Bounds>,
     /// How many events the thread filter has refused.
     pub(crate) refusals: Cell<u32>,
 }
@@ -71,6 +71,7 @@ pub(crate) struct Spans {
 }
 
 /// Shared by the sampler's thread and this thread's signal handler. A stale value costs at most one sample's weight.
+#[cfg(not(portable))]
 pub(crate) struct Sampling {
     pub(crate) has_perf_clock: AtomicBool,
     /// The sampler looks only now and then, and wants to hear if the thread runs.
@@ -99,6 +100,24 @@ pub(crate) struct Sampling {
     pub(crate) samples: AtomicU64,
     /// The id of the thread's CPU timer plus one, or 0; see `sampler::timer`.
     pub(crate) timer: AtomicU32,
+}
+
+#[cfg(not(portable))]
+impl Sampling {
+    /// Clears the flags that the slot's previous thread may have left.
+    pub(super) fn reset(&self) {
+        self.listens.store(false, Relaxed);
+        self.is_dozing.store(false, Relaxed);
+    }
+}
+
+/// The portable back end has no sampler.
+#[cfg(portable)]
+pub(crate) struct Sampling;
+
+#[cfg(portable)]
+impl Sampling {
+    pub(super) fn reset(&self) {}
 }
 
 /// For the integrations. Only the slot's thread uses it, and any values will do for the next thread.

@@ -10,7 +10,7 @@ use support::{Child, ProfileFile};
 
 use crate::tools::system::{self, Watch};
 use crate::tools::{OUTPUT, allocator, assert_work, case, config, dumped, files, ready, saved, scenario};
-use crate::tools::{start_and_work, wait_for_parent, work};
+use crate::tools::{defaults, read, start_and_work, wait_for_parent, work};
 
 pub fn tests() -> Vec<support::Test> {
     support::tests![
@@ -26,6 +26,7 @@ pub fn tests() -> Vec<support::Test> {
         a_panic_that_aborts_is_recoverable,
         with_panic_abort_a_panic_still_saves: SECONDS,
         stop_saves_and_exit_leaves_the_file_alone,
+        stop_in_a_later_exit_handler_still_gets_the_profile,
         a_later_recording_without_an_output_saves_nothing,
         without_hooks_nothing_is_installed_or_saved,
         the_path_is_expanded_and_fixed_at_start,
@@ -190,6 +191,23 @@ fn stop_saves_and_exit_leaves_the_file_alone() {
         fs::write(OUTPUT, "replaced").unwrap();
     });
     assert_eq!(fs::read(child.run().assert_success().dir().join(OUTPUT)).unwrap(), b"replaced");
+}
+
+/// A handler that was registered before `start` runs after ours, which has stopped and saved the recording.
+fn stop_in_a_later_exit_handler_still_gets_the_profile() {
+    extern "C" fn at_exit() {
+        assert!(fs::exists(OUTPUT).unwrap());
+        assert_work(&read(&profiler::stop().unwrap()));
+        system::say("stopped\n");
+    }
+    let child = Child::scenario(|| {
+        // SAFETY: `atexit` has no preconditions.
+        unsafe { libc::atexit(at_exit) };
+        start_and_work(defaults().output(OUTPUT));
+    });
+    let ending = child.run();
+    saved(ending.assert_success());
+    assert_eq!(ending.stdout, "stopped\n");
 }
 
 fn a_later_recording_without_an_output_saves_nothing() {

@@ -12,6 +12,7 @@ mod kills;
 #[cfg(all(target_arch = "x86_64", target_env = "gnu", not(sanitized)))]
 mod needed_calls;
 mod outputs;
+mod overlaps;
 mod recording_file;
 mod recovery;
 mod restarts;
@@ -35,6 +36,7 @@ fn main() -> std::process::ExitCode {
         #[cfg(all(target_arch = "x86_64", target_env = "gnu", not(sanitized)))]
         needed_calls::tests(),
         outputs::tests(),
+        overlaps::tests(),
         recording_file::tests(),
         recovery::tests(),
         restarts::tests(),

@@ -1,6 +1,7 @@
 //! A program that has run out of privileges, descriptors, memory or time when it ends.
 
 use std::fs::{self, File, Permissions};
+use std::io::Read;
 use std::os::unix::fs::{PermissionsExt, chroot};
 use std::{mem, process};
 
@@ -20,6 +21,7 @@ pub fn tests() -> Vec<support::Test> {
         a_program_that_can_start_no_thread_saves_at_exit,
         a_raw_recording_that_cannot_be_written_says_why,
         an_allocation_that_fails_while_saving_changes_no_ending,
+        an_ending_needs_no_more_memory_than_stop,
         a_kill_while_saving_leaves_the_raw_recording,
         a_second_signal_while_stop_saves_leaves_the_raw_recording,
     ]
@@ -112,6 +114,47 @@ fn an_allocation_that_fails_while_saving_changes_no_ending() {
     }
 }
 
+/// A copy of a full buffer, beside the buffer, would take 64 MiB more.
+fn an_ending_needs_no_more_memory_than_stop() {
+    const PIPE: &str = "pipe.json";
+    fn fill_buffer() {
+        profiler::start(defaults().output(PIPE)).unwrap();
+        let text = "x".repeat(1000);
+        (0..70_000).for_each(|_| profiler::marker!("long", text = &text));
+        println!("ready {}", process::id());
+    }
+    // The peak in KiB when the first byte is written. The pipe keeps the save from going much further.
+    let peak = |case: &str| {
+        let child = scenario(case, || {
+            if self::case() == "last-thread" {
+                return system::as_main_thread_that_leaves(fill_buffer);
+            }
+            fill_buffer();
+            end_as_the_case_says();
+        });
+        let mut child = child.current_dir(".").env("TMPDIR", ".").spawn();
+        let line = child.wait_for_line("ready");
+        let mut pipe = File::open(PIPE).unwrap();
+        pipe.read_exact(&mut [0]).unwrap();
+        let pid = line.rsplit(' ').next().unwrap().trim();
+        // A main thread that has ended no longer tells of the process's memory, so all threads are asked.
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+        let status = String::from_iter(threads.flat_map(|thread| fs::read_to_string(thread?.path().join("status"))));
+        let peak = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap();
+        drop(pipe);
+        child.wait();
+        peak
+    };
+    system::make_pipe(PIPE);
+    let with_stop = peak("stop");
+    assert!(with_stop > 60 << 10, "the buffer is not full: {with_stop} KiB");
+    for case in ["exit", "term", "last-thread"] {
+        let peak = peak(case);
+        println!("{case}: {peak} KiB, and {with_stop} KiB with stop");
+        assert!(peak < with_stop + (24 << 10));
+    }
+}
+
 /// Runs a child up to the point where its saving has begun, and gets no further.
 fn stuck_in_saving(how: &str) -> support::Running {
     ready(scenario(how, || {
@@ -156,7 +199,10 @@ fn a_program_that_can_start_no_thread_saves_at_exit() {
                 &[libc::SYS_clone, libc::SYS_clone3],
                 libc::SECCOMP_RET_ERRNO | libc::EAGAIN as u32,
             );
-            start_unless_control(defaults().output(OUTPUT));
+            // Saving frees the buffer first, and one of the default size would make enough room.
+            let config =
+                if self::case().contains("small buffer") { defaults().capacity(256 << 10) } else { defaults() };
+            start_unless_control(config.output(OUTPUT));
             if self::case().starts_with("no memory") {
                 let limit = support::process::memory("VmData") as u64 + (1 << 20);
                 // SAFETY: the pointer is to a live value.
@@ -167,7 +213,8 @@ fn a_program_that_can_start_no_thread_saves_at_exit() {
     };
     assert!(saved(&run("exit")).json["meta"].to_string().contains("nothing is saved on SIGTERM"));
     if !cfg!(sanitized) && support::target::slowness() == 1 {
-        dumped(&run("no memory at exit"));
+        saved(&run("no memory but the buffer at exit"));
+        dumped(&run("no memory and a small buffer at exit"));
     }
 }
 

@@ -12,7 +12,7 @@ use std::process::{Command, ExitCode};
 use std::time::SystemTime;
 use std::{env, thread};
 
-use crate::control::files::{Destination, KEEP_ALL};
+use crate::sinks::files::{Destination, KEEP_ALL};
 use crate::viewer::HOSTED_VIEWER;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;

@@ -1,13 +1,14 @@
 //! Settings from `PROFILER_*` variables.
 
-#[cfg(not(portable))]
-pub(super) mod signals;
+#[cfg_attr(portable, path = "portable_signals.rs")]
+mod signals;
 mod values;
 
 use std::ffi::{OsStr, OsString, c_int};
 
-use super::{Config, complain, recorder};
-use crate::Error;
+use super::recorder;
+use crate::sinks::complain;
+use crate::{Config, Error};
 use values::{count, duration, flag, list, path, sampling, signal, size};
 
 const PREFIX: &str = "PROFILER_";
@@ -80,7 +81,7 @@ pub fn start_from_env() -> Result<bool, Error> {
         let lines = VARIABLES.iter().map(|Variable { name, help, .. }| format!("\n  {PREFIX}{name:<19} {help}"));
         complain(format_args!("variables, with their defaults:{}", lines.collect::<String>()));
     }
-    let has_destination = config.output.is_some() || config.recording_file.is_some() || config.trigger_folder.is_some();
+    let has_destination = config.has_sinks() || config.recording_file.is_some();
     if save_signal.is_some() || (start_signal.is_some() && !has_destination) {
         config.output.get_or_insert_with(|| "profile-%p-%t.json.gz".into());
     } else if !has_destination {
@@ -89,16 +90,14 @@ pub fn start_from_env() -> Result<bool, Error> {
         }
         return Ok(false);
     }
-    #[cfg(not(portable))]
     signals::listen("SAVE_SIGNAL", save_signal);
     let started = match start_signal {
-        #[cfg(not(portable))]
         Some(signal) => config.with_absolute_paths().map(|config| {
-            signals::keep_for(signal, config);
+            signals::set_start(signal, config);
             signals::listen("START_SIGNAL", start_signal.filter(|_| start_signal != save_signal));
             false
         }),
-        _ => recorder::start(config).map(|()| true),
+        None => recorder::start(config).map(|()| true),
     };
     match started {
         Err(error @ (Error::InvalidConfig { .. } | Error::Io { .. })) => {

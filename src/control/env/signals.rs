@@ -4,16 +4,19 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use super::PREFIX;
-use crate::control::endings::service::{self, Request};
-use crate::control::{Config, complain, forks, recorder};
+use crate::Config;
+use crate::control::{forks, recorder};
 use crate::os::signal::Action;
+use crate::sinks::complain;
+use crate::sinks::endings::service::{self, Request};
 use crate::sync::ForkSafe;
 
 /// What the start signal starts.
 static WAITING: ForkSafe<Option<Config>> = ForkSafe::new();
 static START_SIGNAL: AtomicI32 = AtomicI32::new(0);
 
-pub(super) fn keep_for(signal: c_int, config: Config) {
+/// Has `signal` start a recording with these settings, once it is [listened](listen) for.
+pub(super) fn set_start(signal: c_int, config: Config) {
     *WAITING.get().lock() = Some(config);
     START_SIGNAL.store(signal, Relaxed);
 }
@@ -28,7 +31,7 @@ pub(super) fn listen(name: &str, signal: Option<c_int>) {
     }
     forks::watch();
     crate::os::loader::pin_ourselves();
-    match service::start_for_good() {
+    match service::start_for_good(start_on_signal) {
         Ok(()) => Action::calling(on_signal).install(signal),
         Err(error) => complain(format_args!("{PREFIX}{name} is ignored: cannot start a thread: {error}")),
     }
@@ -40,7 +43,7 @@ extern "C" fn on_signal(signal: c_int, _: *mut libc::siginfo_t, _: *mut c_void) 
     service::request(if is_start { Request::Start } else { Request::Save });
 }
 
-pub(crate) fn start_on_signal() {
+fn start_on_signal() {
     let config = WAITING.get().lock().clone();
     match config.map(recorder::start) {
         Some(Ok(())) => complain("recording"),

@@ -32,3 +32,23 @@ pub(crate) mod sandbox {
         false
     }
 }
+
+/// These systems do not tell whether only the profiler's threads are left.
+pub(crate) mod lifetime {
+    pub(crate) fn has_program_ended() -> bool {
+        false
+    }
+}
+
+pub(crate) mod signal {
+    pub(crate) fn load() {}
+
+    pub(crate) fn set_mask(_blocked: u64) {}
+}
+
+/// Another thread's CPU time is not read here.
+pub(crate) mod timers {
+    pub(crate) fn cpu_time(_tid: u32) -> Option<u64> {
+        None
+    }
+}

@@ -1,11 +1,13 @@
-//! What a recording has only on Linux: samples, modules, and stacks from our own unwinder.
+//! What a recording has only on Linux: samples, crashes, modules, and stacks from our own unwinder.
 
+mod crashes;
 mod modules;
 mod samples;
 mod waits;
 mod wakeup;
 mod walk;
 
+pub(crate) use crashes::{record_crash, withdraw_crashes};
 pub(crate) use samples::{Place, in_sample_lane};
 pub(crate) use waits::StoredWait;
 pub(crate) use wakeup::Wakeup;
@@ -13,11 +15,6 @@ pub(super) use walk::depth_of;
 
 use super::session::Session;
 use crate::sync::atomic::Ordering::Relaxed;
-
-/// Runs when our code is loaded.
-pub(super) fn on_load() {
-    crate::os::signal::load();
-}
 
 /// Runs when a recording ends.
 pub(super) fn free_idle_stacks() {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crate::os::clock;
 use crate::os::process::{wait, wake};
-use crate::recording::Entry;
+use crate::recording::entry::Entry;
 use crate::sync::MAIN_LANE;
 use crate::sync::atomic::AtomicU32;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};

@@ -1,7 +1,7 @@
 //! Walks a lane's stacks with our own unwinder.
 
 use crate::os::cpu::Registers;
-use crate::recording::Entry;
+use crate::recording::entry::Entry;
 use crate::stack::{Bounds, Memory, OwnStack, Walker};
 use crate::sync::SAMPLE_LANE;
 use crate::thread::Slot;

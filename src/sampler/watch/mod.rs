@@ -21,7 +21,8 @@ use super::{SHORT_THREAD, respite};
 use crate::buffer::wire::{Identity, note};
 use crate::os::procfs::TaskFile;
 use crate::os::{clock, timers};
-use crate::recording::{Entry, Purpose, StoredWait};
+use crate::recording::StoredWait;
+use crate::recording::entry::{Entry, Purpose};
 use crate::stack::RemoteStack;
 use crate::thread::{Slot, registry};
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{MS, Watch};
 use crate::os::timers;
-use crate::recording::{Entry, Purpose};
+use crate::recording::entry::{Entry, Purpose};
 use crate::sampler::ledger::Seen;
 use crate::sampler::lockstep::{Check, Pace};
 use crate::sampler::report::Warning;

@@ -112,6 +112,12 @@ pub fn is_blocked(signal: c_int) -> bool {
 }
 
 /// A write that goes beyond `bytes` raises SIGXFSZ.
+pub fn make_pipe(name: &str) {
+    let name = CString::new(name).unwrap();
+    // SAFETY: the name is a C string.
+    assert_eq!(unsafe { libc::mkfifo(name.as_ptr(), 0o600) }, 0);
+}
+
 pub fn limit_file_size(bytes: u64) {
     // SAFETY: the pointer is to a live value.
     assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &libc::rlimit { rlim_cur: bytes, rlim_max: bytes }) }, 0);

@@ -9,16 +9,16 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::files::{Target, folder_of, series};
-use super::recovery::RecordingFile;
 use crate::buffer::layout::{MAGIC, Word};
 use crate::os::memory::Mapping;
+use crate::sinks::files::{Target, folder_of, series};
+use crate::sinks::recovery::RecordingFile;
 use crate::{Error, os};
 
 const RECORDING: u32 = 0o600;
 
 /// Also returns the file's path, which differs from `path` behind a link, and for a second copy of this crate.
-pub(super) fn create(path: &Path, len: usize) -> Result<(Mapping, PathBuf), Error> {
+pub(crate) fn create(path: &Path, len: usize) -> Result<(Mapping, PathBuf), Error> {
     let create = || {
         let Target::File(named) = Target::of(path)? else { return Err(io::Error::other("it is not a regular file")) };
         let lock = series::lock(folder_of(&named));

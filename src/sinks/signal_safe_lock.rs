@@ -15,15 +15,15 @@ use crate::os::{clock, process, thread};
 /// How long the holder may take to write a raw recording.
 pub(super) const PATIENCE_NS: u64 = 30_000_000_000;
 
-pub(super) struct Turn(AtomicU32);
+pub(super) struct SignalSafeLock(AtomicU32);
 
-impl Turn {
+impl SignalSafeLock {
     pub(super) const fn new() -> Self {
         Self(AtomicU32::new(0))
     }
 
     /// Runs `work` under the lock, unless that cannot be had.
-    pub(super) fn take<R>(&self, work: impl FnOnce() -> R) -> Option<R> {
+    pub(super) fn with<R>(&self, work: impl FnOnce() -> R) -> Option<R> {
         let (_blocked, tid, start) = (Blocked::all(), thread::tid(), clock::monotonic_ns());
         while let Err(holder) = self.0.compare_exchange(0, tid, Acquire, Relaxed) {
             if holder == tid || clock::monotonic_ns() - start > PATIENCE_NS {
@@ -38,7 +38,7 @@ impl Turn {
     }
 
     /// For a forked child, in which the holder does not exist.
-    pub(super) fn forget(&self) {
+    pub(super) fn reset_after_fork(&self) {
         self.0.store(0, Relaxed);
     }
 }

@@ -10,10 +10,10 @@ use crate::os::file::Lock;
 use crate::os::{self, clock};
 use crate::{Error, Profile};
 
-pub(super) struct RecordingFile {
-    pub(super) file: File,
-    pub(super) len: usize,
-    pub(super) permissions: Permissions,
+pub(crate) struct RecordingFile {
+    pub(crate) file: File,
+    pub(crate) len: usize,
+    pub(crate) permissions: Permissions,
 }
 
 impl Source for RecordingFile {
@@ -31,7 +31,7 @@ impl Source for RecordingFile {
 }
 
 impl RecordingFile {
-    pub(super) fn open(path: &Path) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
         // Opening a pipe would wait for its writer.
         if !fs::metadata(path)?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
@@ -41,17 +41,17 @@ impl RecordingFile {
         Ok(Self { file, len: about.len() as usize, permissions: about.permissions() })
     }
 
-    pub(super) fn header(&self, word: Word) -> Option<u64> {
+    pub(crate) fn header(&self, word: Word) -> Option<u64> {
         self.word(word as usize * 8)
     }
 
     /// Takes a lock that lasts while `self` does, unless a recorder has one.
-    pub(super) fn is_in_use(&self) -> bool {
+    pub(crate) fn is_in_use(&self) -> bool {
         os::file::try_lock_shared(&self.file) == Lock::HeldByAnother
     }
 
     /// Also returns whether the file is in use. `path` is for errors.
-    pub(super) fn decode(&self, path: &Path) -> Result<(Profile, bool), Error> {
+    pub(crate) fn decode(&self, path: &Path) -> Result<(Profile, bool), Error> {
         let invalid = |reason: &str| Error::InvalidRecording { path: path.to_owned(), reason: reason.to_owned() };
         let out_of_memory = || Error::io("read the recording", Some(path))(io::ErrorKind::OutOfMemory.into());
         let (contents, until) = self.copy().map_err(|unreadable| match unreadable {

@@ -3,8 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::endings::output::raw_beside;
 use super::files::{Destination, Handling};
+use super::output::raw_beside;
 use crate::buffer::budget::Budget;
 use crate::buffer::copy::Source;
 use crate::formats::firefox;
@@ -60,7 +60,7 @@ pub(super) fn snapshot_to(
 }
 
 /// Needs no memory to speak of.
-pub(super) fn raw_to(path: &Path, session: &Session) -> Result<(), Error> {
+fn raw_to(path: &Path, session: &Session) -> Result<(), Error> {
     let mut raw = Destination::new(path);
     raw.handling = Handling { keeps_earlier: true, is_private: true };
     raw.write(|out| write_raw(session, out)).map_err(Error::io("save the raw recording to", Some(path)))

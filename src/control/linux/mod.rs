@@ -1,13 +1,18 @@
 //! Fits a recording to what this Linux, and its sandbox, allow.
 
-use std::sync::Arc;
+mod recording_file;
+mod retention;
+
 use std::time::Duration;
 
-use super::{Config, Sampling, status};
+pub(super) use recording_file::create as create_recording_file;
+pub(super) use retention::remove_old_runs;
+
 use crate::os::sandbox;
 use crate::os::timers::CpuTimer;
-use crate::recording::session::Session;
 use crate::sampler::{SHORTEST_INTERVAL, Sampler, Settings};
+use crate::sinks::Source;
+use crate::{Config, Sampling};
 
 /// Returns the settings that it can serve, and warnings about what it cannot do.
 pub(super) fn prepare_back_end(config: Config) -> (Config, Vec<&'static str>) {
@@ -16,7 +21,7 @@ pub(super) fn prepare_back_end(config: Config) -> (Config, Vec<&'static str>) {
     if config.sampling != Sampling::Off {
         wanted.extend(CpuTimer::CALLS);
     }
-    if config.has_files() {
+    if config.has_sinks() {
         wanted.extend([libc::SYS_fdatasync, libc::SYS_fchmod, libc::SYS_fchown]);
     }
     if config.recording_file.is_some() {
@@ -27,24 +32,22 @@ pub(super) fn prepare_back_end(config: Config) -> (Config, Vec<&'static str>) {
     (config, warnings)
 }
 
-pub(super) fn warn_of_fences(session: &Session) {
-    if session.is_fenced && !sandbox::is_guessed_forbidden(libc::SYS_membarrier) {
-        status::warn(session, "the kernel refuses membarrier, so each event costs a few nanoseconds more");
+pub(super) fn warn_of_fences(source: &Source) {
+    if source.session.is_fenced && !sandbox::is_guessed_forbidden(libc::SYS_membarrier) {
+        source.warn("the kernel refuses membarrier, so each event costs a few nanoseconds more");
     }
 }
 
-pub(super) fn start_sampler(session: &Arc<Session>, config: &Config) -> Option<Sampler> {
+pub(super) fn start_sampler(source: &Source, config: &Config) -> Option<Sampler> {
     if config.sampling == Sampling::Off {
         return None;
     }
     let interval = config.interval.clamp(SHORTEST_INTERVAL, Duration::from_secs(3600));
     if interval != config.interval {
-        status::warn(session, &format!("an interval of {:?} cannot be served, so it is {interval:?}", config.interval));
+        source.warn(&format!("an interval of {:?} cannot be served, so it is {interval:?}", config.interval));
     }
-    status::update(|status| status.interval = Some(interval));
+    super::status::set_interval(interval);
     let settings = Settings { interval: interval.as_nanos() as u64, is_wall: config.sampling == Sampling::Wall };
-    let sampler = Sampler::start(session.clone(), settings);
-    let sampler = sampler.inspect_err(|why| status::warn(session, &format!("no samples: {why}"))).ok()?;
-    status::follow_sampler(sampler.monitor());
-    Some(sampler)
+    let sampler = Sampler::start(source.session.clone(), settings);
+    sampler.inspect_err(|why| source.warn(&format!("no samples: {why}"))).ok()
 }

@@ -36,11 +36,11 @@ pub(super) fn uninstall() {
     }
 }
 
-pub(super) fn forget() {
+pub(super) fn reset_after_fork() {
     TOLD.store(0, Relaxed);
 }
 
-pub(super) fn die_if_told() {
+pub(super) fn die_if_signalled() {
     match TOLD.load(Acquire) {
         0 => {}
         told => die_by((told as u8).into()),
@@ -52,7 +52,7 @@ pub(super) fn start_deadline() {
     if TOLD.load(Acquire) != 0 {
         let _ = OurThread::spawn("limit", || {
             std::thread::sleep(service::STALLED);
-            die_if_told();
+            die_if_signalled();
         });
     }
 }
@@ -67,7 +67,7 @@ extern "C" fn on_signal(signal: c_int) {
     let now = clock::now();
     match TOLD.compare_exchange(0, now & !0xff | signal as u64, AcqRel, Acquire) {
         Ok(_) => service::request(Request::Finish),
-        Err(first) if now.saturating_sub(first) > ECHO_NS => die_if_told(),
+        Err(first) if now.saturating_sub(first) > ECHO_NS => die_if_signalled(),
         Err(_) => {}
     }
 }

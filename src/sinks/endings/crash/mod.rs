@@ -5,13 +5,15 @@
 //!
 //! `EARLIER` is written only while our handler is not installed for that signal.
 
+mod verdict;
+
 use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::{is_hooked, service, verdict};
+use super::{is_hooked, service};
 use crate::os::signal::{self, Action, Delivery};
 use crate::os::{loader, process};
 use crate::stack::modules;
@@ -91,8 +93,8 @@ fn step_aside(index: usize) -> bool {
     is_ours
 }
 
-pub(super) fn forget() {
-    verdict::forget();
+pub(super) fn reset_after_fork() {
+    verdict::reset_after_fork();
 }
 
 /// Now and then: see [`verdict`].

@@ -20,11 +20,11 @@ pub(crate) fn absolute(pattern: &Path) -> Result<PathBuf, Error> {
 }
 
 /// What `%t` stands for. The paths of one recording share it, so that they can be paired by name.
-pub(super) fn now() -> String {
+pub(crate) fn now() -> String {
     utc(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
 }
 
-pub(super) fn expand(pattern: &Path, time: &str) -> PathBuf {
+pub(crate) fn expand(pattern: &Path, time: &str) -> PathBuf {
     expand_with(pattern, &std::process::id().to_string(), time)
 }
 
@@ -45,7 +45,7 @@ fn expand_with(pattern: &Path, pid: &str, time: &str) -> PathBuf {
 }
 
 /// A pattern that gives each process a path of its own.
-pub(super) fn per_process(pattern: &Path) -> PathBuf {
+pub(crate) fn per_process(pattern: &Path) -> PathBuf {
     let name = pattern.file_name().unwrap_or_default().as_encoded_bytes();
     if name.is_empty() || expand_with(pattern, "1", "") != expand_with(pattern, "2", "") {
         return pattern.to_owned();
@@ -61,13 +61,13 @@ pub(super) fn per_process(pattern: &Path) -> PathBuf {
 }
 
 #[cfg(not(portable))]
-pub(super) fn has_placeholder_in_name(pattern: &Path) -> bool {
+pub(crate) fn has_placeholder_in_name(pattern: &Path) -> bool {
     expand_with(pattern, "1", "1").file_name() != expand_with(pattern, "2", "2").file_name()
 }
 
 /// Whether some process at some time would make the last part of `path` from that of `pattern`.
 #[cfg(not(portable))]
-pub(super) fn name_fits(pattern: &Path, path: &Path) -> bool {
+pub(crate) fn name_fits(pattern: &Path, path: &Path) -> bool {
     let [mut pattern, mut name] = [pattern, path].map(|path| path.file_name().unwrap_or_default().as_encoded_bytes());
     while !pattern.is_empty() {
         let (fitting, len) = match pattern {
@@ -87,7 +87,7 @@ pub(super) fn name_fits(pattern: &Path, path: &Path) -> bool {
 /// What `%t` stands for, with each digit as 0.
 const TIME_SHAPE: &[u8] = b"00000000T000000.000000Z";
 
-pub(super) fn starts_with_time(text: &[u8]) -> bool {
+pub(crate) fn starts_with_time(text: &[u8]) -> bool {
     let shape = text.iter().map(|byte| if byte.is_ascii_digit() { &b'0' } else { byte });
     shape.take(TIME_SHAPE.len()).eq(TIME_SHAPE)
 }

@@ -6,9 +6,9 @@
 //! | a device or a pipe | it is opened and written to |
 //! | one of the process's descriptors, as `/dev/stdout` does | that very descriptor is written to |
 
-mod draft;
+pub(super) mod draft;
 mod gzip;
-pub(super) mod series;
+pub(crate) mod series;
 mod target;
 
 use std::fs::File;
@@ -19,7 +19,7 @@ use std::time::Duration;
 use crate::os::sandbox;
 use crate::os::stderr::without_write_signals;
 use draft::Draft;
-pub(super) use target::Target;
+pub(crate) use target::Target;
 
 /// A folder that has a file of this name keeps all recordings whose names hold `%p` or `%t`.
 pub const KEEP_ALL: &str = ".profiler-keep";

@@ -11,13 +11,15 @@
 
 use std::io;
 use std::panic::catch_unwind;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
-use super::termination;
+use super::{crash, raw, termination};
 use crate::os::process::{wait, wake};
 use crate::os::thread::{self, OurThread};
+use crate::os::{lifetime, signal, timers};
 use crate::sync::ForkSafe;
 
 #[derive(Clone, Copy)]
@@ -39,6 +41,11 @@ static STAYS: AtomicBool = AtomicBool::new(false);
 /// Only the thread itself writes it.
 static IS_FINISHING: AtomicBool = AtomicBool::new(false);
 
+/// 0, or the tid of a thread whose save the service thread waits for. Only the service thread writes it.
+static AWAITED: AtomicU32 = AtomicU32::new(0);
+/// What [`Request::Start`] runs.
+static ON_START: OnceLock<fn()> = OnceLock::new();
+
 /// An exit waits while the thread makes progress, but not for ever: it may be spinning on a lock.
 /// The portable back end cannot see progress.
 pub(super) const STALLED: Duration = Duration::from_secs(if cfg!(portable) { 60 } else { 10 });
@@ -47,7 +54,7 @@ const LONGEST: Duration = Duration::from_secs(300);
 /// How often it looks whether the program's threads have ended.
 const LIFETIME_POLL: Duration = Duration::from_millis(250);
 
-pub(crate) fn start() -> io::Result<()> {
+pub(super) fn start() -> io::Result<()> {
     let mut handle = HANDLE.get().lock();
     if THREAD.load(Acquire) == 0 {
         PENDING.store(0, Relaxed);
@@ -61,9 +68,10 @@ pub(super) fn exists() -> bool {
     THREAD.load(Acquire) != 0
 }
 
-/// Starts it for the rest of the process's life.
+/// Starts it for the rest of the process's life. It calls `on_start` for each [`Request::Start`].
 #[cfg(not(portable))]
-pub(crate) fn start_for_good() -> io::Result<()> {
+pub(crate) fn start_for_good(on_start: fn()) -> io::Result<()> {
+    ON_START.get_or_init(|| on_start);
     STAYS.store(true, Relaxed);
     start()
 }
@@ -83,9 +91,9 @@ pub(super) fn stop() {
 }
 
 /// For a forked child, which has no such thread.
-#[cfg(unix)]
-pub(super) fn forget() {
+pub(super) fn reset_after_fork() {
     HANDLE.abandon();
+    AWAITED.store(0, Relaxed);
     IS_FINISHING.store(false, Relaxed);
     THREAD.store(0, Relaxed);
 }
@@ -98,7 +106,24 @@ pub(crate) fn request(request: Request) {
     wake(&PENDING);
 }
 
-/// Returns false if the thread is stuck.
+/// Says that the caller is about to wait for the thread `tid`, or with 0 that it no longer does. If the caller is the
+/// service thread, an exit then takes that one's progress for its own.
+pub(crate) fn count_progress_of(tid: u32) {
+    if THREAD.load(Relaxed) == thread::tid() {
+        AWAITED.store(tid, Relaxed);
+    }
+}
+
+/// The CPU times of the service thread and of the thread that it waits for, which change while saving goes on.
+fn progress() -> [Option<u64>; 2] {
+    // To the kernel, 0 and `STARTING` would mean the calling thread.
+    [&THREAD, &AWAITED].map(|tid| match tid.load(Relaxed) {
+        0 | STARTING => None,
+        tid => timers::cpu_time(tid),
+    })
+}
+
+/// Has the thread save all that is unsaved, and waits for that. Returns false if it is stuck.
 pub(super) fn finish_and_wait() -> bool {
     let finished = FINISHED.load(Acquire);
     let server = THREAD.load(Relaxed);
@@ -107,18 +132,15 @@ pub(super) fn finish_and_wait() -> bool {
         return false;
     }
     request(Request::Finish);
-    let (start, mut progress) = (Instant::now(), (Instant::now(), None));
+    let start = Instant::now();
+    let (mut last_progress, mut last_change) = ([None; 2], start);
     // If the thread leaves, `stop` has saved.
     while FINISHED.load(Acquire) == finished && THREAD.load(Acquire) != 0 {
-        // To the kernel, `STARTING` would mean the calling thread.
-        #[cfg(not(portable))]
-        let cpu_time = Some(THREAD.load(Relaxed)).filter(|&tid| tid != STARTING).and_then(crate::os::timers::cpu_time);
-        #[cfg(portable)]
-        let cpu_time = None::<u64>;
-        if cpu_time != progress.1 {
-            progress = (Instant::now(), cpu_time);
+        let progress = progress();
+        if progress != last_progress {
+            (last_progress, last_change) = (progress, Instant::now());
         }
-        if progress.0.elapsed() > STALLED || start.elapsed() > LONGEST {
+        if last_change.elapsed() > STALLED || start.elapsed() > LONGEST {
             return false;
         }
         wait(&FINISHED, finished, Duration::from_millis(250));
@@ -132,29 +154,27 @@ fn serve() {
         wait(&PENDING, 0, LIFETIME_POLL);
         let pending = PENDING.swap(0, Acquire);
         let is_asked_to = |request: Request| pending & request as u32 != 0;
-        #[cfg(not(portable))]
-        if is_asked_to(Request::Start) {
-            let _ = catch_unwind(crate::control::env::signals::start_on_signal);
+        if is_asked_to(Request::Start)
+            && let Some(on_start) = ON_START.get()
+        {
+            let _ = catch_unwind(on_start);
         }
         if is_asked_to(Request::Save) {
-            let _ = catch_unwind(super::save_now);
+            let _ = catch_unwind(super::save_snapshot);
         }
         if is_asked_to(Request::Leave) {
             return;
         }
         if is_asked_to(Request::Finish) {
-            #[cfg(unix)]
             termination::start_deadline();
             IS_FINISHING.store(true, Relaxed);
             if catch_unwind(super::finish).is_err() {
-                super::raw::keep();
+                raw::keep_all();
             }
             let_the_ending_go_on();
         }
-        #[cfg(not(portable))]
-        super::crash::settle_if_due();
-        #[cfg(not(portable))]
-        if crate::os::lifetime::has_program_ended() {
+        crash::settle_if_due();
+        if lifetime::has_program_ended() {
             return leave_last();
         }
     }
@@ -162,7 +182,7 @@ fn serve() {
 
 fn let_the_ending_go_on() {
     IS_FINISHING.store(false, Relaxed);
-    termination::die_if_told();
+    termination::die_if_signalled();
     FINISHED.fetch_add(1, Release);
     wake(&FINISHED);
 }
@@ -177,7 +197,7 @@ pub(super) fn is_finishing_here() -> bool {
 /// Such a crash is ours, and must not become the program's exit status. So the thread stays where it is.
 #[cfg(not(portable))]
 pub(super) fn give_up_finishing() -> ! {
-    super::raw::keep();
+    raw::keep_all();
     let_the_ending_go_on();
     loop {
         wait(&AtomicU32::new(0), 0, Duration::MAX);
@@ -185,9 +205,8 @@ pub(super) fn give_up_finishing() -> ! {
 }
 
 /// The program's exit handlers are about to run on this thread, so it takes signals as one of the program's would.
-#[cfg(not(portable))]
 fn leave_last() {
     let _ = catch_unwind(super::follow_program_out);
     THREAD.store(0, Release);
-    crate::os::signal::set_mask(0);
+    signal::set_mask(0);
 }

@@ -11,12 +11,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
-pub(crate) use super::draft::name as draft_name;
 use crate::os::file::{self, Lock};
 use crate::os::process;
 
 /// How many files a series has at most, with the one under the plain name.
-pub(crate) const KEPT: usize = 5;
+pub(crate) const SERIES_LEN: usize = 5;
 
 /// The most bytes that file systems allow in a name.
 pub(crate) const NAME_LIMIT: usize = 255;
@@ -57,7 +56,7 @@ pub(crate) fn shift_back(first: usize, last: usize, exists: impl Fn(usize) -> bo
 /// Returns the name, now free, under which the file at `path` is to be kept.
 pub(crate) fn make_room_for(path: &Path) -> PathBuf {
     let exists = |age| fs::symlink_metadata(member(path, age)).is_ok();
-    shift_back(1, KEPT - 1, exists, |from, to| drop(fs::rename(member(path, from), member(path, to))));
+    shift_back(1, SERIES_LEN - 1, exists, |from, to| drop(fs::rename(member(path, from), member(path, to))));
     member(path, 1)
 }
 

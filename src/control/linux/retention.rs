@@ -1,18 +1,19 @@
 //! Removes old recordings whose names hold `%p` or `%t`, of which each run would otherwise leave one more.
 //!
 //! A run is the recording that ended last and all that overlap it, so that a service with many processes keeps all of
-//! theirs. With the run that is starting, as many runs are kept as a [series](super::files::series) has files.
+//! theirs. With the run that is starting, as many runs are kept as a [series](crate::sinks::files::series) has files.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use super::endings::output::raw_beside;
-use super::files::series::KEPT;
-use super::files::{KEEP_ALL, folder_of};
-use super::recovery::RecordingFile;
-use super::{Config, paths};
+use crate::Config;
 use crate::buffer::layout::{MAGIC, Word};
+use crate::sinks::files::series::SERIES_LEN;
+use crate::sinks::files::{KEEP_ALL, folder_of};
+use crate::sinks::output::raw_beside;
+use crate::sinks::paths;
+use crate::sinks::recovery::RecordingFile;
 
 /// A recording that no process is writing, with its times in nanoseconds since 1970.
 struct Finished {
@@ -21,7 +22,7 @@ struct Finished {
     end: u64,
 }
 
-pub(super) fn remove_old_runs(config: &Config) {
+pub(crate) fn remove_old_runs(config: &Config) {
     let mut patterns: Vec<PathBuf> = config.output.as_deref().map(raw_beside).into_iter().collect();
     patterns.extend(config.recording_file.clone());
     for pattern in patterns {
@@ -42,7 +43,7 @@ fn remove_old_runs_in(folder: &Path, pattern: &Path) {
         if end < run_start {
             (runs, run_start) = (runs + 1, start);
         }
-        if runs > KEPT {
+        if runs > SERIES_LEN {
             let _ = fs::remove_file(path);
         }
     }

@@ -8,19 +8,20 @@
 //!
 //! # Protocol
 //!
-//! `TURN` is a lock on that stack and on the [`Verdict`]. Another crashing thread waits for it, since passing its signal
+//! `LOCK` is a lock on that stack and on the [`Verdict`]. Another crashing thread waits for it, since passing its signal
 //! on would end the process. `IS_IN_DOUBT` says without the lock whether there is a suspicion.
 
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::turn::Turn;
-use super::{is_hooked, raw};
+use super::is_hooked;
 use crate::os::procfs::TaskFile;
 use crate::os::signal::{self, Action, Delivery};
 use crate::os::{clock, cpu, thread};
-use crate::recording::own_markers;
+use crate::recording::{record_crash, withdraw_crashes};
+use crate::sinks::raw;
+use crate::sinks::signal_safe_lock::SignalSafeLock;
 
 /// One crash may hit several threads, or come back.
 const SAME_CRASH_NS: u64 = 2_000_000_000;
@@ -55,10 +56,10 @@ struct Verdict {
 #[repr(align(16))]
 struct Locked<T>(UnsafeCell<T>);
 
-// SAFETY: only the holder of `TURN` uses it.
+// SAFETY: only the holder of `LOCK` uses it.
 unsafe impl<T> Sync for Locked<T> {}
 
-static TURN: Turn = Turn::new();
+static LOCK: SignalSafeLock = SignalSafeLock::new();
 static STACK: Locked<[u8; 256 << 10]> = Locked(UnsafeCell::new([0; _]));
 static VERDICT: Locked<Verdict> = Locked(UnsafeCell::new(Verdict { suspected: None, confirmed: None }));
 static IS_IN_DOUBT: AtomicBool = AtomicBool::new(false);
@@ -71,19 +72,19 @@ fn with_verdict(work: &mut dyn FnMut(&mut Verdict)) {
         IS_IN_DOUBT.store(verdict.suspected.is_some(), Relaxed);
     };
     // SAFETY: the turn blocks signals, and makes the stack ours.
-    TURN.take(|| unsafe { cpu::on_stack(STACK.0.get().add(1).cast(), &mut work) });
+    LOCK.with(|| unsafe { cpu::on_stack(STACK.0.get().add(1).cast(), &mut work) });
 }
 
 /// For a new recording.
 pub(super) fn reset() {
     // SAFETY: this runs under the turn.
-    TURN.take(|| unsafe { VERDICT.0.get().write(Verdict { suspected: None, confirmed: None }) });
+    LOCK.with(|| unsafe { VERDICT.0.get().write(Verdict { suspected: None, confirmed: None }) });
     IS_IN_DOUBT.store(false, Relaxed);
 }
 
 /// For a forked child.
-pub(super) fn forget() {
-    TURN.forget();
+pub(super) fn reset_after_fork() {
+    LOCK.reset_after_fork();
     IS_IN_DOUBT.store(false, Relaxed);
 }
 
@@ -99,7 +100,7 @@ pub(super) fn suspect(name: &str, delivery: &Delivery, handler: &Action, is_like
                 Some(Suspicion { fault, is_blocked_meanwhile: handler.blocks(delivery.signal), handler_sp });
             is_suspected = true;
             if is_likely {
-                raw::keep_what_is_written();
+                raw::announce_all();
             }
         }
     });
@@ -118,7 +119,7 @@ pub(super) fn confirm(name: &str, delivery: &Delivery, was_suspected: bool) {
         let fault = if is_recorded { None } else { Some(verdict.record(name, delivery)) };
         let suspected = verdict.suspected.take().map(|suspicion| suspicion.fault);
         verdict.confirmed = fault.or(suspected).or(verdict.confirmed);
-        raw::keep_what_is_written();
+        raw::announce_all();
     });
 }
 
@@ -210,10 +211,10 @@ impl Verdict {
         let tid = thread::tid();
         // A handler that aborts is still running, and its fault is the cause.
         if self.suspected.is_some_and(|Suspicion { fault, .. }| fault.tid == tid && !delivery.blocks(fault.signal)) {
-            own_markers::withdraw_crashes();
+            withdraw_crashes();
         }
-        own_markers::record_crash(name, delivery.registers());
-        raw::write();
+        record_crash(name, delivery.registers());
+        raw::write_all();
         Fault { signal: delivery.signal, tid, written_ns: clock::monotonic_ns() }
     }
 
@@ -221,8 +222,8 @@ impl Verdict {
         self.suspected = None;
         // Another thread's crash keeps the file.
         if self.confirmed.is_none_or(|fault| fault.age_ns() >= SAME_CRASH_NS) {
-            own_markers::withdraw_crashes();
-            raw::take_back();
+            withdraw_crashes();
+            raw::take_back_all();
         }
     }
 }

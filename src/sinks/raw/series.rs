@@ -1,21 +1,22 @@
-//! A recording's raw file, as the newest of its [series](crate::control::files::series). Nothing here allocates, but
+//! A recording's raw file, as the newest of its [series](crate::sinks::files::series). Nothing here allocates, but
 //! for the names, which are made beforehand.
 
 use std::ffi::{CStr, CString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::buffer::Pool;
-use crate::control::files::folder_of;
-use crate::control::files::series::{self, KEPT};
 use crate::os::folder::{Folder, NewFile};
+use crate::sinks::files::series::{self, SERIES_LEN};
+use crate::sinks::files::{draft, folder_of};
 
 pub(super) struct Names {
     pub(super) folder: CString,
     draft: CString,
     /// Newest first. There is one more than are kept, since a file that is soon removed must not cost the oldest.
-    members: [CString; KEPT + 1],
+    members: [CString; SERIES_LEN + 1],
 }
 
 impl Names {
@@ -24,21 +25,21 @@ impl Names {
         let c_string = |text: &std::ffi::OsStr| CString::new(text.as_bytes()).unwrap_or_default();
         Self {
             folder: c_string(folder_of(path).as_os_str()),
-            draft: c_string(series::draft_name().as_ref()),
+            draft: c_string(draft::name().as_ref()),
             members: std::array::from_fn(|age| c_string(series::member(path, age).file_name().unwrap_or_default())),
         }
     }
 }
 
 /// What this recording has put in the folder.
-pub(super) struct RawFile<'a> {
-    names: &'a Names,
+pub(super) struct RawFile {
+    names: Arc<Names>,
     /// Open, as other writers may move it along the series, and as the right to open it may be lost.
     file: Option<NewFile>,
 }
 
-impl<'a> RawFile<'a> {
-    pub(super) fn new(names: &'a Names) -> Self {
+impl RawFile {
+    pub(super) fn new(names: Arc<Names>) -> Self {
         Self { names, file: None }
     }
 
@@ -62,7 +63,7 @@ impl<'a> RawFile<'a> {
         let draft = folder.create(&self.names.draft)?;
         let publish = || {
             let rename = |from, to| drop(folder.rename(self.name(from), self.name(to)));
-            series::shift_back(0, KEPT, |age| folder.is_taken(self.name(age)), rename);
+            series::shift_back(0, SERIES_LEN, |age| folder.is_taken(self.name(age)), rename);
             folder.rename(&self.names.draft, self.name(0))
         };
         fill(&draft).and_then(|()| locked(folder, publish)).inspect_err(|_| drop(folder.remove(&self.names.draft)))?;
@@ -71,12 +72,12 @@ impl<'a> RawFile<'a> {
     }
 
     fn place_of(&self, file: &NewFile, folder: &Folder) -> Option<usize> {
-        (0..=KEPT).find(|&age| folder.is_name_of(self.name(age), file))
+        (0..=SERIES_LEN).find(|&age| folder.is_name_of(self.name(age), file))
     }
 
     /// The file is to stay, so the oldest of a full series goes.
     pub(super) fn trim(&self, folder: &Folder) {
-        let _ = folder.remove(self.name(KEPT));
+        let _ = folder.remove(self.name(SERIES_LEN));
     }
 
     /// Removes the file, and gives the older ones their names back.
@@ -86,7 +87,7 @@ impl<'a> RawFile<'a> {
             let Some(ours) = self.place_of(file, folder) else { return true };
             let is_gone = folder.remove(self.name(ours)).is_ok();
             if is_gone {
-                let _ = (ours..KEPT).try_for_each(|age| folder.rename(self.name(age + 1), self.name(age)));
+                let _ = (ours..SERIES_LEN).try_for_each(|age| folder.rename(self.name(age + 1), self.name(age)));
             }
             is_gone
         });

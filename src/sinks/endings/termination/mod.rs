@@ -9,17 +9,19 @@
 //! starts a timer, saves, waits for the others, and dies by the signal. If the timer or an impatient user sends the
 //! signal again first, the handler has the raw recordings kept, and dies.
 
+mod copies;
+
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
-use super::copies::{self, Member, roll};
 use super::raw;
 use super::service::{self, Request};
 use crate::os::signal::{Action, Delivery};
 use crate::os::stand_in::{self, SIGNALS};
 use crate::os::{clock, process, sandbox, thread};
+use copies::{Member, roll};
 
 /// Supervisors commonly wait ten seconds before they kill.
 const DEADLINE: Duration = Duration::from_secs(8);
@@ -35,7 +37,7 @@ static THIS_COPY: Member = {
         service::request(Request::Finish);
     }
     extern "C" fn give_up() {
-        raw::keep();
+        raw::keep_all();
     }
     Member { unsaved_in: AtomicU32::new(0), save, give_up }
 };
@@ -61,7 +63,7 @@ pub(super) fn uninstall() {
 }
 
 /// For a forked child. The handler stays, and acts as the default does.
-pub(super) fn forget() {
+pub(super) fn reset_after_fork() {
     roll().told.store(0, Relaxed);
     HAS_TIMER.store(false, Relaxed);
     THIS_COPY.unsaved_in.store(0, Relaxed);
@@ -74,7 +76,7 @@ fn told() -> Option<(c_int, Duration)> {
 }
 
 /// This copy has saved all that it is going to. If the process has been told to end, it does so once the others have.
-pub(super) fn die_if_told() {
+pub(super) fn die_if_signalled() {
     THIS_COPY.unsaved_in.store(0, SeqCst);
     wait_for_death();
 }
@@ -95,7 +97,7 @@ fn give_up_and_die(signal: c_int) {
 
 /// Has the signal come again at the deadline, if the process has been told to end. For our own threads: the one that took
 /// the signal may have a seccomp filter, and no room on its stack to find that out.
-pub(super) fn start_deadline() {
+pub(crate) fn start_deadline() {
     if let Some((signal, since)) = told()
         && !HAS_TIMER.swap(true, Relaxed)
     {
@@ -106,7 +108,7 @@ pub(super) fn start_deadline() {
 
 /// The signal that should have ended the process by now. The keeper sees to that if the timer has not: there may be
 /// none, or no thread that takes its signal.
-pub(super) fn overdue() -> Option<c_int> {
+pub(crate) fn overdue() -> Option<c_int> {
     told().filter(|&(_, since)| since > DEADLINE + GRACE).map(|(signal, _)| signal)
 }
 
@@ -136,7 +138,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
 /// The program must not see an error that it would never have lived to see, nor `raise` return. Any other thread goes
 /// on, since it may hold the allocator's lock, and so does one that holds a lock of ours.
 fn must_not_go_on(delivery: &Delivery) -> bool {
-    (delivery.has_interrupted_a_call() || delivery.was_raised()) && !crate::is_locked_on_current_thread()
+    (delivery.has_interrupted_a_call() || delivery.was_raised()) && !crate::thread::holds_any_lock()
 }
 
 fn tell(signal: c_int) {

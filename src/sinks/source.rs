@@ -1,0 +1,119 @@
+//! A recording as its sinks see it: they take snapshots of it, and add warnings to it.
+//!
+//! # Protocol
+//!
+//! Nothing here needs the control lock. Each of the two locks is held only to copy or change its value. Whoever stops
+//! the recording stops its sinks before it empties the buffer, so no sink's snapshot finds that half gone.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::completion::Completion;
+use super::endings::crash;
+use crate::buffer::budget::OutOfMemory;
+use crate::buffer::copy::Contents;
+use crate::os::clock;
+use crate::recording::lifecycle;
+use crate::recording::session::{Closed, Session};
+use crate::sampler::Monitor;
+use crate::{Error, Profile};
+
+/// It keeps the recording's buffer mapped.
+pub(crate) struct Source {
+    pub(crate) session: Arc<Session>,
+    /// The file that the buffer lives in.
+    pub(crate) recording_file: Option<PathBuf>,
+    pub(super) completion: Arc<Completion>,
+    sampler: Mutex<Option<Monitor>>,
+    warnings: Mutex<Vec<String>>,
+}
+
+impl Source {
+    pub(crate) fn new(session: Arc<Session>, recording_file: Option<PathBuf>) -> Self {
+        Self { session, recording_file, completion: Arc::default(), sampler: None.into(), warnings: Vec::new().into() }
+    }
+
+    pub(crate) fn sampler(&self) -> Option<Monitor> {
+        self.sampler.lock().clone()
+    }
+
+    pub(crate) fn set_sampler(&self, sampler: Option<Monitor>) {
+        *self.sampler.lock() = sampler;
+    }
+
+    /// Adds a warning to the profile and to `status()`, unless it has been given before.
+    pub(crate) fn warn(&self, text: &str) {
+        let mut warnings = self.warnings.lock();
+        if !warnings.iter().any(|given| given == text) {
+            warnings.push(text.to_owned());
+            self.session.warn(text);
+        }
+    }
+
+    /// The sampler keeps its own apart from these, as its thread may not take our lock.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().clone()
+    }
+
+    /// Gets a running recording ready to be read: has the sampler book each thread's time up to now, settles whether a
+    /// fault was a crash, records the names that threads have taken since they last wrote, and calibrates the clock.
+    pub(crate) fn bring_up_to_date(&self) {
+        // A recording that has stopped was brought up to date then, and all this would go to the next one.
+        if !self.session.is_running() {
+            return;
+        }
+        if let Some(sampler) = self.sampler() {
+            sampler.catch_up();
+        }
+        crash::settle_now();
+        lifecycle::write_names(&self.session);
+        self.session.refresh();
+    }
+
+    /// Copies what has been recorded so far.
+    pub(crate) fn snapshot(&self) -> Result<Profile, Error> {
+        self.bring_up_to_date();
+        let mut retries = 0..8;
+        loop {
+            let until = clock::now();
+            let contents = Contents::of(&self.session.pool).map_err(no_room_for_copy)?;
+            // If we were held up, the writers may have overwritten all that we came for.
+            if contents.horizon < until || retries.next().is_none() {
+                return own_profile(Ok(contents), Some(until)).map_err(no_room_for_copy);
+            }
+        }
+    }
+}
+
+/// The final profile of a recording whose sinks have stopped. It may empty the buffer's blocks, but leaves the header.
+pub(crate) fn take_profile(closed: &mut Closed) -> Result<Profile, Error> {
+    own_profile(closed.take_contents(), None).map_err(no_room_for_copy)
+}
+
+fn no_room_for_copy(error: OutOfMemory) -> Error {
+    Error::io("copy the recording", None)(error.into())
+}
+
+/// Makes a profile that can read its symbols through this process's mappings.
+#[cfg(not(portable))]
+fn own_profile(contents: Result<Contents, OutOfMemory>, until: Option<u64>) -> Result<Profile, OutOfMemory> {
+    use crate::stack::modules;
+
+    // The end of a recording releases its libraries' files, even if there is no profile to give them to. If the next
+    // recording has started already, it may need them.
+    let is_last_use = until.is_none() && !crate::recording::session::is_running();
+    let files = modules::anchored_files(is_last_use);
+    Ok(Profile::new(contents?, until)?.with_own_files(files, modules::loaded_files))
+}
+
+/// Makes a profile that asks this process's loader for the files of its addresses.
+#[cfg(portable)]
+fn own_profile(contents: Result<Contents, OutOfMemory>, until: Option<u64>) -> Result<Profile, OutOfMemory> {
+    use crate::os::process;
+    use crate::symbols::loaded::Loader;
+
+    let loader = Loader { program_start: process::program_start(), file_at: process::file_at };
+    Ok(Profile::new(contents?, until)?.with_loader(loader))
+}

@@ -1,0 +1,212 @@
+//! While `stop` saves one recording, another thread starts the next, or the process ends.
+//!
+//! The first recording's output is a named pipe. Opening it tells the test that the save has begun, and that save cannot
+//! finish until the test has read it.
+
+use std::fs::{self, File};
+use std::io::{BufReader, Read};
+use std::os::unix::thread::JoinHandleExt;
+use std::thread::{self, JoinHandle};
+
+use profiler::{Config, marker};
+use support::{Ending, ProfileFile, Running};
+
+use crate::tools::{OUTPUT, RAW, RECORDING, assert_work, defaults, end_as_the_case_says, files, hang};
+use crate::tools::{ready, recover, scenario, start_and_work, system, wait_for_parent};
+
+pub fn tests() -> Vec<support::Test> {
+    support::tests![
+        an_ending_during_a_save_keeps_both_profiles,
+        the_end_of_a_save_leaves_the_next_recordings_hooks,
+        the_next_recordings_stop_leaves_the_hooks_of_a_save,
+        a_signal_to_the_saving_thread_lets_it_finish,
+        a_crash_during_a_save_leaves_both_raw_recordings,
+        a_recording_without_hooks_is_not_saved_by_those_of_a_save,
+        two_recordings_write_one_output_in_turn,
+        the_end_of_a_save_leaves_the_next_recording_file,
+    ]
+}
+
+const PIPE: &str = "first.json";
+/// More than a pipe holds.
+const LEAST_SIZE: usize = 100_000;
+
+/// In the child: records, and returns the thread that stops once that is saving.
+fn begin_saving(config: Config) -> JoinHandle<()> {
+    start_and_work(config.output(PIPE));
+    let saver = thread::spawn(|| drop(profiler::stop().unwrap()));
+    wait_for_parent();
+    saver
+}
+
+/// In the child.
+fn start_next(config: Config) {
+    start_and_work(config);
+    marker!("next");
+}
+
+/// Runs a child, in a folder that holds only the pipe, up to its return from [`begin_saving`].
+fn held_back(case: &str, body: fn()) -> (Running, File) {
+    files(".").iter().for_each(|name| fs::remove_file(name).unwrap());
+    system::make_pipe(PIPE);
+    // The raw recording of a pipe goes to the temporary folder.
+    let mut child = ready(scenario(case, body).current_dir(".").env("TMPDIR", "."));
+    let pipe = File::open(PIPE).unwrap();
+    child.send_line("");
+    (child, pipe)
+}
+
+/// Lets the save finish, and asserts that it holds the first recording and nothing of the next.
+#[track_caller]
+fn read_first(mut pipe: File) {
+    let mut bytes = Vec::new();
+    pipe.read_to_end(&mut bytes).unwrap();
+    assert!(bytes.len() > LEAST_SIZE, "only {} bytes", bytes.len());
+    assert_is_first(&ProfileFile::from_bytes(&bytes));
+}
+
+#[track_caller]
+fn assert_is_first(file: &ProfileFile) {
+    assert_work(file);
+    assert!(file.markers("next").is_empty());
+}
+
+#[track_caller]
+fn assert_is_next(file: &ProfileFile) {
+    assert_work(file);
+    assert_eq!(file.markers("next").len(), 1);
+}
+
+#[track_caller]
+fn assert_ended_as(case: &str, ending: &Ending) {
+    match case {
+        "term" => ending.assert_signal(libc::SIGTERM),
+        "crash" => ending.assert_signal(libc::SIGSEGV),
+        _ => ending.assert_code(7),
+    };
+}
+
+fn an_ending_during_a_save_keeps_both_profiles() {
+    for case in ["exit", "term", "stop"] {
+        let (mut child, pipe) = held_back(case, || {
+            begin_saving(defaults());
+            start_next(defaults().output(OUTPUT));
+            end_as_the_case_says();
+        });
+        child.wait_until("the next profile", || fs::exists(OUTPUT).unwrap().then_some(()));
+        read_first(pipe);
+        assert_ended_as(case, &child.wait());
+        assert_eq!(files("."), [PIPE, OUTPUT], "{case}");
+        assert_is_next(&ProfileFile::read(OUTPUT));
+    }
+}
+
+fn the_end_of_a_save_leaves_the_next_recordings_hooks() {
+    for case in ["exit", "term", "crash"] {
+        let (mut child, pipe) = held_back(case, || {
+            let saver = begin_saving(defaults());
+            start_next(defaults().output(OUTPUT));
+            println!("started");
+            saver.join().unwrap();
+            assert!(profiler::is_recording() && profiler::status().interval().is_some());
+            end_as_the_case_says();
+        });
+        child.wait_for_line("started");
+        read_first(pipe);
+        assert_ended_as(case, &child.wait());
+        assert_eq!(files("."), [PIPE, if case == "crash" { RAW } else { OUTPUT }], "{case}");
+        assert_is_next(&if case == "crash" { recover(RAW) } else { ProfileFile::read(OUTPUT) });
+    }
+}
+
+fn the_next_recordings_stop_leaves_the_hooks_of_a_save() {
+    let (mut child, pipe) = held_back("", || {
+        begin_saving(defaults());
+        start_next(defaults().output(OUTPUT));
+        drop(profiler::stop().unwrap());
+        println!("stopped");
+        hang()
+    });
+    child.wait_for_line("stopped");
+    child.signal(libc::SIGTERM);
+    read_first(pipe);
+    child.wait().assert_signal(libc::SIGTERM);
+    assert_eq!(files("."), [PIPE, OUTPUT]);
+}
+
+/// The handler holds a thread to which the program has sent the signal, but must not hold this one.
+fn a_signal_to_the_saving_thread_lets_it_finish() {
+    let (mut child, pipe) = held_back("", || {
+        let saver = begin_saving(defaults());
+        // SAFETY: the thread has not been joined.
+        unsafe { libc::pthread_kill(saver.as_pthread_t() as _, libc::SIGTERM) };
+        println!("sent");
+        hang()
+    });
+    child.wait_for_line("sent");
+    read_first(pipe);
+    child.wait().assert_signal(libc::SIGTERM);
+    assert_eq!(files("."), [PIPE]);
+}
+
+fn a_crash_during_a_save_leaves_both_raw_recordings() {
+    let (child, _pipe) = held_back("crash", || {
+        begin_saving(defaults());
+        start_next(defaults().output(OUTPUT));
+        end_as_the_case_says();
+    });
+    let (ending, names) = (child.wait(), files("."));
+    assert!(names.len() == 3 && names[..2] == [PIPE, RAW], "{names:?}");
+    assert_eq!(ending.assert_signal(libc::SIGSEGV).stderr.matches("profiler recover").count(), 2, "{ending}");
+    assert_is_next(&recover(RAW));
+    assert_is_first(&recover(&names[2]));
+}
+
+fn a_recording_without_hooks_is_not_saved_by_those_of_a_save() {
+    let (mut child, pipe) = held_back("", || {
+        begin_saving(defaults());
+        start_next(defaults().output(OUTPUT).hooks(false));
+        println!("started");
+        hang()
+    });
+    child.wait_for_line("started");
+    child.signal(libc::SIGTERM);
+    read_first(pipe);
+    child.wait().assert_signal(libc::SIGTERM);
+    assert_eq!(files("."), [PIPE]);
+}
+
+fn two_recordings_write_one_output_in_turn() {
+    let (mut child, pipe) = held_back("stop", || {
+        begin_saving(defaults());
+        start_next(defaults().output(PIPE));
+        end_as_the_case_says();
+    });
+    // With this open, the pipe has no end between the two profiles.
+    let _writer = File::options().write(true).open(PIPE).unwrap();
+    let raw_recordings = || files(".").iter().filter(|name| name.ends_with(".rec")).count();
+    child.wait_until("both raw recordings", || (raw_recordings() == 2).then_some(()));
+    // Reading in small pieces gives a second writer every chance to get in between.
+    let reader = BufReader::with_capacity(64, pipe);
+    let profiles = serde_json::Deserializer::from_reader(reader).into_iter::<serde_json::Value>().take(2);
+    let profiles = Vec::from_iter(profiles.map(|json| ProfileFile::from_bytes(json.unwrap().to_string().as_bytes())));
+    assert_is_first(&profiles[0]);
+    assert_is_next(&profiles[1]);
+    child.wait().assert_code(7);
+    assert_eq!(files("."), [PIPE]);
+}
+
+fn the_end_of_a_save_leaves_the_next_recording_file() {
+    let (mut child, pipe) = held_back("", || {
+        let saver = begin_saving(defaults().recording_file(RECORDING));
+        start_next(defaults().recording_file(RECORDING));
+        println!("started");
+        saver.join().unwrap();
+        system::die()
+    });
+    child.wait_for_line("started");
+    read_first(pipe);
+    child.wait().assert_signal(libc::SIGKILL);
+    assert_eq!(files("."), [PIPE, "live.copy-2.rec"]);
+    assert_is_next(&recover("live.copy-2.rec"));
+}
