@@ -35,6 +35,11 @@ pub fn without_binaries(mut profile: Profile) -> Profile {
     profile
 }
 
+/// The readers of the variables' values. Those of sizes and times also serve the command.
+pub mod values {
+    pub use crate::control::env::values::{count, duration, flag, list, path, sampling, signal, size};
+}
+
 #[cfg(all(not(portable), target_arch = "x86_64"))]
 pub mod walker {
     use std::marker::PhantomData;

@@ -4,6 +4,3 @@
 mod checks;
 
 pub use checks::*;
-
-// The product's sources that the checks include look for these here.
-use profiler::Sampling;

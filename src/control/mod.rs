@@ -4,12 +4,14 @@
 #[cfg_attr(portable, path = "portable.rs")]
 mod back_end;
 mod callbacks;
+mod choices;
 pub(crate) mod env;
 mod forks;
 mod recorder;
 mod settings;
 mod status;
 mod threads;
+pub(crate) mod units;
 
 pub use callbacks::{State, Subscription, on_state_change};
 pub use env::start_from_env;

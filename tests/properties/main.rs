@@ -7,9 +7,6 @@ mod random;
 #[cfg(all(not(portable), target_arch = "x86_64"))]
 mod walker;
 
-// The product's sources that the checks include look for these here.
-use profiler::Sampling;
-
 fn main() -> std::process::ExitCode {
     support::main([
         findings::tests(),

@@ -2,11 +2,11 @@
 
 mod spelling;
 mod start;
-#[path = "../../../src/control/env/values.rs"]
-mod values;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+
+use profiler::__fuzzing::values;
 
 use super::capture;
 use super::input::{Input, noise};

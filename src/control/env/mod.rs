@@ -2,11 +2,11 @@
 
 #[cfg_attr(portable, path = "portable_signals.rs")]
 mod signals;
-mod values;
+pub(crate) mod values;
 
 use std::ffi::{OsStr, OsString, c_int};
 
-use super::recorder;
+use super::{choices, recorder};
 use crate::sinks::complain;
 use crate::{Config, Error};
 use values::{count, duration, flag, list, path, sampling, signal, size};
@@ -116,7 +116,7 @@ fn read(variables: impl Iterator<Item = (OsString, OsString)>) -> (Settings, boo
         // `PROFILER_CLI_*` belongs to the Firefox Profiler's command-line front end.
         let Some(short) = name.strip_prefix(PREFIX).filter(|short| !short.starts_with("CLI_")) else { continue };
         let Some(variable) = VARIABLES.iter().find(|variable| variable.name == short) else {
-            let nearest = values::nearest(short, VARIABLES.iter().map(|variable| variable.name));
+            let nearest = choices::nearest(short, VARIABLES.iter().map(|variable| variable.name));
             complain(format_args!("{} is unknown, and ignored; did you mean {PREFIX}{nearest}?", name.escape_debug()));
             continue;
         };
