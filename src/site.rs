@@ -9,10 +9,10 @@ pub enum SiteKind {
     Frame = 2,
     Gauge = 3,
     Counter = 4,
-    /// No event: the fields of a `#[derive(Marker)]` type.
+    /// Not an event, but the fields of a `#[derive(Marker)]` type.
     Data = 5,
     /// A marker or span from an integration. Its stack ends in frames that the export drops.
-    Bridged = 16,
+    Integration = 16,
     Allocation = 17,
 }
 
@@ -32,11 +32,12 @@ impl Key {
 }
 
 pub struct Site {
-    /// The last recording that has been told of the site, and its index there; see `catalog`.
+    /// High half: the id of the last recording that the site was published in. Low half: its index there. See
+    /// `recording::catalog`.
     #[cfg(engine)]
     pub(crate) state: crate::sync::atomic::AtomicU64,
     pub(crate) kind: SiteKind,
-    /// `None` if each event brings its own. For `Data`, the label.
+    /// `None` if each event brings its own name. For `Data`, this is the label.
     pub(crate) name: Option<&'static str>,
     pub(crate) category: &'static str,
     pub(crate) file: &'static str,

@@ -50,7 +50,8 @@ impl Subscription {
         Self { _callback: callback }
     }
 
-    /// For an integration that turns a source of events on and off, which the application's callbacks may use.
+    /// Subscribes an integration that turns a source of events on and off. The application's callbacks may use that
+    /// source, so this one runs around theirs.
     #[cfg(any(feature = "log", feature = "tracing"))]
     pub(crate) fn outermost(callback: impl Fn(State) + Send + Sync + 'static) -> Self {
         Self::new(Arc::new(callback), true)
@@ -75,7 +76,7 @@ pub fn on_state_change(callback: impl Fn(State) + Send + Sync + 'static) -> Subs
     Subscription::new(Arc::new(callback), false)
 }
 
-/// Returns whether all callbacks came back without a panic.
+/// Calls each callback. Returns whether all of them came back without a panic.
 pub(super) fn notify(state: State) -> bool {
     let mut list = CALLBACKS.get().lock().clone();
     let is_ending = matches!(state, State::Paused | State::Stopping);

@@ -6,8 +6,8 @@ pub(super) fn one_of<T: Copy>(typed: &str, choices: &[(&'static str, T)]) -> Res
     found.ok_or_else(|| nearest(typed, choices.iter().map(|(name, _)| *name)))
 }
 
-/// The choice that takes the fewest edits to reach from `typed`, whatever its case. A choice that `typed` abbreviates is
-/// nearer than any that it misspells.
+/// The choice that takes the fewest edits to reach from `typed`, whatever its case. A choice that `typed` abbreviates
+/// is nearer than any that it misspells.
 pub(super) fn nearest<'a>(typed: &str, choices: impl Iterator<Item = &'a str>) -> &'a str {
     /// No choice is this long, so the rest of a longer word would only cost time.
     const MOST_CHARACTERS: usize = 64;

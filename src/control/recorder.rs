@@ -194,7 +194,8 @@ impl Stopping {
         let mut sinks = self.sinks.stop();
         let profile = source::take_profile(&mut self.closed);
         if self.is_in_file {
-            // A file that is marked as stopped may be replaced. So the profile must be saved, or in the program's hands.
+            // A file that is marked as stopped may be replaced. So the profile must be saved, or in the program's
+            // hands.
             let is_safe = sinks.save(profile.as_ref()).unwrap_or(caller == Caller::Stop && profile.is_ok());
             if is_safe {
                 self.closed.session().pool.header(Word::StopTicks).store(self.stop_ticks, Relaxed);

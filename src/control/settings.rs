@@ -19,7 +19,7 @@ impl Config {
         Ok(self)
     }
 
-    /// Why the settings cannot be used.
+    /// Returns why the settings cannot be used, if they cannot.
     pub(super) fn problem(&self) -> Option<String> {
         let most = crate::os::memory::installed().min(MAX_CAPACITY as u64);
         let Self { capacity, stack_depth, .. } = *self;

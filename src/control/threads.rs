@@ -9,7 +9,8 @@ use crate::sync::{LockError, Rank, RankedMutex};
 use crate::thread::{self, Slot, registry};
 use crate::{Error, ThreadHandle};
 
-/// Owns the listing that `for_each_thread` hands out. Threads come and go without it, as an event may wait for nothing.
+/// The lock under which `for_each_thread` runs, and the listing that it hands out. Threads come and go without this
+/// lock, as an event must never wait.
 pub(super) static REGISTRY: RankedMutex<Vec<ThreadInfo>> = RankedMutex::new(Rank::Registry);
 
 impl From<LockError> for Error {

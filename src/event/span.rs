@@ -63,7 +63,7 @@ fn open_bare(site: &'static Site, sp: u64, pc: u64) -> Span {
     span.map_or_else(|| open(site, &[], sp, pc), Span::new)
 }
 
-/// For a few numbers and short texts, which are spelt straight into the cell.
+/// Opens a span whose fields are a few numbers and short texts, by encoding them straight into its cell.
 #[inline(never)]
 fn open_plain(site: &'static Site, values: &[Value], sp: u64, pc: u64) -> Span {
     let span = in_main_lane(|slot, id| {

@@ -21,7 +21,7 @@ pub struct Task {
     interval: Interval,
     /// `None` until it has an interval.
     flow: Option<Flow>,
-    /// The recording that was last given its fields, whether or not it had room.
+    /// The id of the last recording that was offered the task's fields, whether or not it had room for them.
     described_in: u32,
     activity: Activity,
     /// The thread of the last poll; 0 before the first.
@@ -70,7 +70,7 @@ impl Task {
         });
     }
 
-    /// For the first poll, and the first on each other thread than the last.
+    /// Runs on the first poll, and whenever the task has moved to another thread.
     #[inline(never)]
     fn arrive(&mut self, thread: usize) {
         static RESUMED: Site =
@@ -85,7 +85,7 @@ impl Task {
         if !(is_wanted && self.interval.begin()) {
             let is_described = self.described_in == session::active();
             self.end();
-            // Made before this recording began, so the fields are not to be had.
+            // The task was made before this recording began, so its fields are gone. It is recorded by its name alone.
             if is_wanted && !is_described && self.site.name.is_some() {
                 self.describe(&[]);
                 self.interval.begin();
@@ -109,7 +109,7 @@ impl Drop for Task {
 /// A future that is being recorded, from [`Task::wrap`].
 #[must_use = "futures do nothing unless you `.await` or poll them"]
 pub struct Profiled<F> {
-    /// First, so that the interval of a cancelled future covers its drop.
+    /// This field is dropped first, so that the interval of a cancelled future covers its drop.
     future: F,
     task: Task,
 }

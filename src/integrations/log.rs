@@ -182,7 +182,7 @@ fn record(line: &Record, with_stack: bool) {
     }
 
     const KEYS: &[Key] = &[Key::new("level"), Key::new("message"), Key::new("at")];
-    static SITE: Site = Site::new(SiteKind::Bridged, None, "log", (file!(), line!()), KEYS);
+    static SITE: Site = Site::new(SiteKind::Integration, None, "log", (file!(), line!()), KEYS);
     if !is_wanted(&SITE) {
         return;
     }

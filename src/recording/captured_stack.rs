@@ -11,7 +11,7 @@ use crate::buffer::wire::{Cut, Writer, stack, tag};
 use crate::os::clock;
 use crate::os::cpu::{self, Registers};
 
-/// About 300 frames.
+/// The bytes for frames and labels, which hold about 300 frames.
 const ROOM: usize = 1000;
 
 /// A stack kept for a later event's `stack:` option: where a task was queued, say, for when it runs.
@@ -28,10 +28,10 @@ pub struct Stack {
     id: u32,
     tid: u32,
     time: u64,
-    /// Where its labels begin, and where they end.
+    /// The offsets in `bytes` at which the labels begin, and at which they end.
     labels: u16,
     len: u16,
-    /// Written if `id` is not 0.
+    /// These are initialised only if `id` is not 0.
     bytes: MaybeUninit<[u8; ROOM]>,
 }
 
@@ -58,23 +58,23 @@ impl Stack {
 }
 
 impl Record<'_> {
-    pub(super) fn captured_stack(&mut self, kept: &Stack) -> Option<()> {
-        if kept.id == 0 {
+    pub(super) fn captured_stack(&mut self, captured: &Stack) -> Option<()> {
+        if captured.id == 0 {
             return self.no_stack(Cut::NotRecording);
         }
         // SAFETY: `id` is not 0.
-        let bytes = unsafe { kept.bytes.assume_init_ref() };
+        let bytes = unsafe { captured.bytes.assume_init_ref() };
         let mut origin = [0; 12];
-        origin[..4].copy_from_slice(&kept.tid.to_le_bytes());
-        origin[4..].copy_from_slice(&kept.time.to_le_bytes());
+        origin[..4].copy_from_slice(&captured.tid.to_le_bytes());
+        origin[4..].copy_from_slice(&captured.time.to_le_bytes());
         self.item(tag::ORIGIN, &origin)?;
         let session = self.entry.session();
-        if kept.id == session.id {
-            return self.item(tag::STACK, &bytes[..kept.len.into()]);
+        if captured.id == session.id {
+            return self.item(tag::STACK, &bytes[..captured.len.into()]);
         }
         // Its frames are still good, but its labels name the sites of another recording.
         session.publish_late_modules();
-        self.item(tag::STACK, &bytes[..kept.labels.into()])?;
+        self.item(tag::STACK, &bytes[..captured.labels.into()])?;
         self.item(0, &[])
     }
 }

@@ -16,13 +16,14 @@ use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 /// Added to the id in a site's state if that recording has the site's category switched off.
 const SWITCHED_OFF: u32 = 1;
 
+/// Why a site has no index in a recording.
 pub(super) enum Unlisted {
     SwitchedOff,
     NoRoom,
 }
 
 impl Site {
-    /// Its index in recording `id`, if it has one.
+    /// Returns the site's index in the recording `id`, if it has been published there.
     #[inline(always)]
     pub(crate) fn index_in(&self, id: u32) -> Option<u32> {
         let state = self.state.load(Acquire);
@@ -34,26 +35,29 @@ impl Site {
 #[inline(always)]
 pub fn is_wanted(site: &'static Site) -> bool {
     let active = session::active();
-    active != 0 && (site.index_in(active).is_some() || ask(site, active))
+    active != 0 && (site.index_in(active).is_some() || is_wanted_slowly(site, active))
 }
 
 #[cold]
-fn ask(site: &'static Site, active: u32) -> bool {
-    site.index_in(active | SWITCHED_OFF).is_none()
-        && match Entry::enter(Purpose::Event) {
-            Ok(entry) => !matches!(entry.session().site_index(site), Err(Unlisted::SwitchedOff)),
-            // An event that cannot be recorded goes on, to be counted.
-            Err(refusal) => !matches!(refusal, Refusal::Unwanted),
-        }
+fn is_wanted_slowly(site: &'static Site, active: u32) -> bool {
+    if site.index_in(active | SWITCHED_OFF).is_some() {
+        return false;
+    }
+    match Entry::enter(Purpose::Event) {
+        Ok(entry) => !matches!(entry.session().site_index(site), Err(Unlisted::SwitchedOff)),
+        // An event that is going to be dropped must still be made, so that the loss is counted.
+        Err(refusal) => !matches!(refusal, Refusal::Unwanted),
+    }
 }
 
 impl Session {
     #[inline(always)]
     pub(super) fn site_index(&self, site: &Site) -> Result<u32, Unlisted> {
-        site.index_in(self.id).map_or_else(|| self.list(site), Ok)
+        site.index_in(self.id).map_or_else(|| self.publish_site(site), Ok)
     }
 
-    /// The profiler's own sites and those of `Data` have no category.
+    /// Whether the filter lets the site through. The profiler's own sites and those of `Data` have no category, and
+    /// always pass.
     pub(super) fn admits(&self, site: &Site) -> bool {
         site.category.is_empty() || self.categories.admits_category(site.category)
     }
@@ -64,7 +68,7 @@ impl Session {
     }
 
     #[cold]
-    fn list(&self, site: &Site) -> Result<u32, Unlisted> {
+    fn publish_site(&self, site: &Site) -> Result<u32, Unlisted> {
         let set = |id: u32, index: u32| site.state.store(u64::from(id) << 32 | u64::from(index), Release);
         if site.index_in(self.id | SWITCHED_OFF).is_some() || !self.admits(site) {
             set(self.id | SWITCHED_OFF, 0);

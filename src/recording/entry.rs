@@ -1,4 +1,4 @@
-//! The way into a recording: picks a lane, and defers an event whose thread holds one of the profiler's locks.
+//! How an event enters a recording: it picks a lane, and is deferred if its thread holds one of the profiler's locks.
 //!
 //! # Protocol
 //!
@@ -23,21 +23,25 @@ use crate::thread::{self, Lane, Slot, lease};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
-    /// A new event: not while paused, nor from a thread that is filtered out.
+    /// A new event, which is refused during a pause and on a thread that is filtered out.
     Event,
-    /// The end of a span, or the profiler's own business.
+    /// The end of a span or one of the profiler's own records, which are taken whenever a session is running.
     Upkeep,
 }
 
+/// Why a thread has got no [`Entry`].
 pub(crate) enum Refusal {
-    /// Nothing is lost: the recording does not want it.
+    /// The recording does not want the event, so this is no loss.
     Unwanted,
+    /// The thread holds all of its lanes, as events have interrupted each other.
     TooDeep,
+    /// There was no memory for the thread's slot.
     NoSlot,
 }
 
 impl Refusal {
-    /// Counts a lost event. If the session can be reached, `is_wanted` says whether it is a loss to that one.
+    /// Counts a lost event. If the running session can be reached, `is_wanted` says whether the event would have gone
+    /// to it.
     #[cold]
     pub(crate) fn count(self, is_wanted: impl FnOnce(&Session) -> bool) {
         match self {
@@ -83,14 +87,14 @@ impl Entry {
         Self::enter_lane(slot, index, purpose)
     }
 
-    /// `slot` is this thread's, and it does not hold the lane.
+    /// Enters a given lane. `slot` must be the calling thread's, which must not hold that lane yet.
     #[inline(always)]
     pub(crate) fn enter_lane(slot: &'static Slot, index: usize, purpose: Purpose) -> Result<Self, Refusal> {
         let entry = Self::unattached(slot.held.hold_lane(index), slot, index);
         if entry.make_ready(purpose) { Ok(entry) } else { Err(Refusal::Unwanted) }
     }
 
-    /// Good for nothing but [`make_ready`](Self::make_ready), until that has returned true.
+    /// An entry that must not be used until [`make_ready`](Self::make_ready) has returned true.
     #[inline(always)]
     pub(super) fn unattached(hold: Hold<'static>, slot: &'static Slot, index: usize) -> Self {
         Self { slot, lane: &slot.lanes[index], index, _hold: hold }
@@ -99,7 +103,7 @@ impl Entry {
     #[inline(always)]
     pub(super) fn make_ready(&self, purpose: Purpose) -> bool {
         let active = session::active();
-        (active != 0 && self.lane.lease.load(Relaxed) == active) || self.attach(purpose).is_some()
+        (active != 0 && self.lane.lease.load(Relaxed) == active) || self.attach(purpose)
     }
 
     #[inline(always)]
@@ -118,11 +122,15 @@ impl Entry {
         OpenSpans { pool: &self.session().pool, slot: self.slot, lane: self.lane }
     }
 
+    /// The slow way in: ties the lane to the running session and to this thread, and handles the flags in its lease.
+    /// Returns whether the lane may be written to.
     #[cold]
-    fn attach(&self, purpose: Purpose) -> Option<()> {
+    fn attach(&self, purpose: Purpose) -> bool {
         // SAFETY: we hold a lane.
-        let session = unsafe { session::current() }?;
-        (purpose == Purpose::Upkeep || session.takes_events_from(self.slot)).then_some(())?;
+        let Some(session) = (unsafe { session::current() }) else { return false };
+        if purpose == Purpose::Event && !session.takes_events_from(self.slot) {
+            return false;
+        }
         let lane = self.lane;
         if lane.lease.load(Relaxed) & !lease::FLAGS != session.id {
             lane.session.set(std::ptr::from_ref(session).cast());
@@ -146,18 +154,19 @@ impl Entry {
             self.spans().rename();
         }
 
-        // A thread may record before it has its name, so a refused one is asked again now and then.
+        // A thread may record before it has its name. So one that the filter has refused is checked again on each of
+        // its first 64 events, and then on every 1,024th.
         let refusals = lane.refusals.get();
         if is_new || old & lease::RENAMED != 0 || (1..64).contains(&refusals) || refusals % 1024 == 64 {
             let is_admitted = session.threads.is_open() || session.threads.admits_thread(&self.slot.own_identity());
             lane.refusals.set(if is_admitted { 0 } else { refusals.max(1) });
         }
         if lane.refusals.get() == 0 {
-            return Some(());
+            return true;
         }
         lane.refusals.set(lane.refusals.get().checked_add(1).unwrap_or(1));
         lane.lease.fetch_or(lease::SLOW, Relaxed);
-        (purpose == Purpose::Upkeep).then_some(())
+        purpose == Purpose::Upkeep
     }
 }
 
@@ -174,9 +183,12 @@ pub(super) unsafe fn session_of(lane: &Lane) -> &Session {
     unsafe { &*lane.session.get().cast() }
 }
 
-/// The fast way in, for an event that runs no application code. `work` gets the slot and the lease, which is the
-/// active recording's id or, if there is none, 0: it must compare that with an id of its own before it writes. With any
-/// clock but the TSC this way is closed, so `work` may read `clock::tsc`.
+/// Runs `work` in the main lane without an [`Entry`], which is quicker. It is only for events that run no application
+/// code, and returns `None` if the slow way is needed.
+///
+/// `work` gets the slot and the lease. That is the active recording's id, or 0 if there is none, so `work` must compare
+/// it with an id of its own before it writes. It may read `clock::tsc`, since with any other clock the lease never
+/// matches.
 #[inline(always)]
 pub(crate) fn in_main_lane<R>(work: impl FnOnce(&'static Slot, u32) -> Option<R>) -> Option<R> {
     let slot = thread::current_if_cached()?;
@@ -194,13 +206,13 @@ pub(crate) fn in_main_lane<R>(work: impl FnOnce(&'static Slot, u32) -> Option<R>
 pub(crate) fn record_event<R>(site: &Site, write: impl FnOnce(&Entry, u32) -> Option<R>) -> Option<R> {
     let entry = Entry::enter(Purpose::Event).map_err(|refusal| refusal.count(|session| session.admits(site))).ok()?;
     #[cfg(unoptimized)]
-    return entry.off_signal_stack(|| counted(&entry, site, write));
+    return entry.off_signal_stack(|| write_and_count(&entry, site, write));
     #[cfg(not(unoptimized))]
-    counted(&entry, site, write)
+    write_and_count(&entry, site, write)
 }
 
 #[cfg_attr(not(unoptimized), inline(always))]
-fn counted<R>(entry: &Entry, site: &Site, write: impl FnOnce(&Entry, u32) -> Option<R>) -> Option<R> {
+fn write_and_count<R>(entry: &Entry, site: &Site, write: impl FnOnce(&Entry, u32) -> Option<R>) -> Option<R> {
     let written = match entry.session().site_index(site) {
         Ok(site) => write(entry, site),
         Err(Unlisted::NoRoom) => None,

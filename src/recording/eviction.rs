@@ -11,7 +11,8 @@ use super::session::Session;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::thread::{lease, registry};
 
-/// For a caller that has found no cell: if only a block was lacking, evicts idle writers and has it `retry`.
+/// Makes room for a caller that has found no free cell. If the limit on cells is not the reason, it evicts idle writers
+/// to free a block, and runs `retry`.
 #[cold]
 pub(super) fn evict_for_cell<R>(session: &Session, essential: bool, retry: impl FnOnce() -> Option<R>) -> Option<R> {
     if !session.pool.may_deal_cell(essential) {

@@ -11,12 +11,12 @@ pub(crate) struct FieldWriter<'a, 'b> {
 }
 
 impl<'b> FieldWriter<'_, 'b> {
-    /// `None` if something did not fit.
+    /// Has `fill` add its values to `record`. Returns `None` if any of them did not fit.
     #[inline(always)]
     pub(super) fn fill(record: &mut Record<'b>, fill: impl FnOnce(&mut FieldWriter)) -> Option<()> {
         let mut fields = FieldWriter { record, has_room: true };
         fill(&mut fields);
-        fields.has_room.then_some(())
+        if fields.has_room { Some(()) } else { None }
     }
 
     #[inline(always)]

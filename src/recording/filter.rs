@@ -8,7 +8,7 @@ use crate::os;
 /// Patterns in which `*` stands for any text.
 #[derive(Default)]
 pub(crate) struct Filter {
-    /// `None` for all.
+    /// The patterns of which one must match, or `None` to let all through.
     only: Option<Vec<Wanted>>,
     except: Vec<String>,
 }
@@ -24,7 +24,7 @@ impl Filter {
         Self { only: only.map(|only| only.iter().map(wanted).collect()), except: except.to_vec() }
     }
 
-    /// The patterns that asked for something and have found nothing, as a misspelt one does.
+    /// The patterns in `only` that have matched nothing so far, and so may be misspelt.
     pub(crate) fn unmatched(&self) -> impl Iterator<Item = &str> {
         let unmatched = self.only.iter().flatten().filter(|wanted| !wanted.has_matched.load(Relaxed));
         unmatched.map(|wanted| wanted.pattern.as_str())
@@ -50,7 +50,7 @@ impl Filter {
         let mut is_wanted = self.only.is_none();
         for wanted in self.only.iter().flatten().filter(|wanted| is_match(wanted.pattern.as_bytes())) {
             is_wanted = true;
-            // All threads read this line, so it is written once.
+            // The flag is written only once, since all threads read its cache line.
             if !wanted.has_matched.load(Relaxed) {
                 wanted.has_matched.store(true, Relaxed);
             }

@@ -28,7 +28,7 @@ pub(crate) fn takes_category(category: &str) -> bool {
     session::is_on() && Entry::enter(Purpose::Upkeep).map_or(true, is_admitted)
 }
 
-/// Counts an event for which an integration had no room.
+/// Counts an event that an integration has dropped for lack of room.
 #[cfg(feature = "tracing")]
 #[cold]
 pub(crate) fn count_dropped() {

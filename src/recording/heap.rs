@@ -1,11 +1,11 @@
 //! Sampled allocations. Like an open span, a live one lies in cells with its stack, where any profile finds it however
-//! old it is. Its free writes one record that tells its whole life.
+//! old it is. Freeing it writes one record, which has its size, its stack and both of its times.
 //!
 //! # Protocol
 //!
-//! A sample has one owner at a time, which the allocator's table decides. Only the owner changes its weight or frees its
-//! cells, and only while it holds a lane of the sample's recording. The record is committed before the cells are freed,
-//! so a reader finds at least one of the two, and knows by the sample's number if it has found both.
+//! A sample has one owner at a time, which the allocator's table decides. Only the owner changes its weight or frees
+//! its cells, and only while it holds a lane of the sample's recording. The record is committed before the cells are
+//! freed, so a reader finds at least one of the two, and knows by the sample's number if it has found both.
 
 use super::entry::record_event;
 use super::entry::{Entry, Purpose};
@@ -27,7 +27,7 @@ pub(crate) static SITE: Site = Site::new(SiteKind::Allocation, Some("allocation"
 /// What the record needs beyond the items in the cells: its head, the weight, and a `BEGAN` item.
 const OVERHEAD: usize = SPAN_HEAD + 9 + 9;
 
-/// A live sample: the id of its recording, above the index of its first cell.
+/// A live sample. The high half is the id of its recording, and the low half the index of its first cell.
 #[derive(Clone, Copy)]
 pub(crate) struct Sample(pub(crate) u64);
 
@@ -40,7 +40,7 @@ impl Sample {
         self.0 as u32
     }
 
-    /// `None` if the sample is another recording's.
+    /// The sample's first cell, or `None` if it belongs to another recording.
     fn cell_in(self, session: &Session) -> Option<&Cell> {
         session.pool.cell(self.index()).filter(|_| session.id == self.recording())
     }
@@ -54,7 +54,7 @@ impl Sample {
             Ok(entry) => Heap(&entry).end(self),
             Err(refusal) => refusal.count(|session| {
                 let Some(cell) = self.cell_in(session) else { return false };
-                // It must not stay behind as a leak.
+                // The free cannot be recorded, but the sample must go, or it would look like a leak.
                 session.pool.heap.cells.fetch_sub(cells_for(cell), Relaxed);
                 cell.stamp.store(0, Release);
                 session.pool.free_blob(self.index());
@@ -64,9 +64,9 @@ impl Sample {
     }
 }
 
-/// Samples a block of `size` bytes that stands for `weight`, and hands the sample to `keep`. If that returns false, the
-/// sample counts as dropped.
-pub(crate) fn record(size: usize, weight: u64, here: &Registers, keep: impl FnOnce(Heap, Sample) -> bool) {
+/// Samples a block of `size` bytes that stands for `weight`, and hands the sample to `track`. If that returns false,
+/// the sample counts as dropped.
+pub(crate) fn record(size: usize, weight: u64, here: &Registers, track: impl FnOnce(Heap, Sample) -> bool) {
     record_event(&SITE, |entry, site| {
         let (heap, slot) = (Heap(entry), entry.slot);
         let number = heap.pool().heap.samples.fetch_add(1, Relaxed) + 1;
@@ -83,7 +83,7 @@ pub(crate) fn record(size: usize, weight: u64, here: &Registers, keep: impl FnOn
         cell.amount().store(weight, Relaxed);
         cell.stamp.store(clock::now(), Release);
         let sample = Sample(u64::from(entry.session().id) << 32 | u64::from(index));
-        if keep(heap, sample) {
+        if track(heap, sample) {
             return Some(());
         }
         heap.discard(sample);
@@ -107,7 +107,7 @@ impl<'a> Heap<'a> {
 
     /// Whether the recording of a sample has ended.
     pub(crate) fn is_stale(self, sample: Sample) -> bool {
-        // This thread may have outstayed its own recording, and be looking at a sample of the next.
+        // This thread's own recording may have stopped since it took its lane, and the sample then belong to the next.
         sample.recording() != self.0.session().id && session::active() == self.0.session().id
     }
 

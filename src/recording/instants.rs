@@ -1,13 +1,14 @@
 //! Turns an `Instant` into ticks.
 //!
-//! No one rate does that. An `Instant` runs up to a tenth fast or slow while a time daemon slews the system's clock, and
-//! stands still while the machine is suspended. So both clocks are read together now and then, and the readings at which
-//! the rate has changed, the *bends*, are kept. Between two of them, an instant is placed on a straight line.
+//! A single rate would not do. An `Instant` runs up to a tenth fast or slow while a time daemon slews the system's
+//! clock, and stands still while the machine is suspended. So both clocks are read together now and then, and the
+//! readings at which the rate has changed, the *bends*, are kept. Between two of them, an instant is placed on a
+//! straight line.
 //!
 //! # Protocol
 //!
-//! Whoever sets `is_adding` may add a reading, and anyone else goes on without. A [`Log`] only grows: an entry is written
-//! before it is counted, and a reader discards one that the count says may have been overwritten. Nobody waits.
+//! Whoever sets `is_adding` may add a reading, and anyone else goes on without. A [`Log`] only grows: an entry is
+//! written before it is counted, and a reader discards one that the count says may have been overwritten. Nobody waits.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
@@ -27,13 +28,13 @@ const MOST_SLEW: f64 = 0.12;
 /// One moment on both clocks.
 #[derive(Clone, Copy)]
 pub(super) struct Point {
-    /// By `Instant`, since the start.
+    /// The nanoseconds since the start, as `Instant` counts them.
     ns: u64,
     ticks: u64,
 }
 
 impl Point {
-    /// Ticks a nanosecond.
+    /// The ticks for each nanosecond between the two points.
     fn rate_since(self, earlier: Self) -> f64 {
         self.ticks.wrapping_sub(earlier.ticks) as i64 as f64 / self.ns.saturating_sub(earlier.ns).max(1) as f64
     }
@@ -46,7 +47,7 @@ impl Point {
 pub(super) struct Instants {
     pub(super) start: Instant,
     pub(super) start_ticks: u64,
-    /// Only the newest counts. The others are room to write while that one is being read.
+    /// Only the newest reading is used. The other entries let a writer add one while that is being read.
     readings: Log<4>,
     bends: Log<64>,
     /// The tick from which the next reading is wanted.
@@ -70,7 +71,7 @@ impl Instants {
         }
     }
 
-    /// `None` for an instant before the start. Safe anywhere.
+    /// Returns the tick of an instant, or `None` if it lies before the start. Safe anywhere.
     pub(super) fn ticks_at(&self, instant: Instant, tick_length: f64) -> Option<u64> {
         let ns = instant.checked_duration_since(self.start)?.as_nanos().min(1 << 62) as u64;
         let usual_rate = tick_length.recip();
@@ -114,7 +115,8 @@ impl Instants {
         now
     }
 
-    /// For the holder of `is_adding`. `tolerance` is in ticks.
+    /// Adds the reading `now`, and makes `latest` a bend if no straight line fits any more. The caller must have set
+    /// `is_adding`. `tolerance` is in ticks.
     fn add(&self, latest: Point, now: Point, tolerance: f64) {
         let mut bend = self.bends.newest_first().next().unwrap_or(self.first_point());
         let [mut least, mut greatest] = self.fitting_rates.each_ref().map(|bits| f64::from_bits(bits.load(Relaxed)));

@@ -3,10 +3,10 @@
 //! # Protocol
 //!
 //! An interval is a span's cell that is in no lane's list, so it labels no stack. Its owner, on any thread, touches the
-//! cell only while holding a lane of the recording that it came from. At its end the cell becomes a spare one of the lane
-//! that it ends in (`spare_cells`).
+//! cell only while holding a lane of the recording that it came from. At its end the cell becomes a spare one of the
+//! lane that it ends in (`spare_cells`).
 //!
-//! Those who add fields take the lock in the interval's cell. Nobody waits for it for long.
+//! A thread that adds fields takes the lock in the interval's cell. If it cannot get that soon, it drops the fields.
 
 use super::entry::record_event;
 use super::entry::{Entry, Purpose, Refusal};
@@ -23,7 +23,7 @@ use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 /// What the record needs beyond the fields: its head, and the items `OPENER`, `BEGAN` and `ACTIVITY`.
 const OVERHEAD: usize = SPAN_HEAD + 9 + 9 + 1 + Activity::MAX_LEN;
 
-/// Must be [ended](Self::end) once, or it stays unfinished.
+/// An open interval. It must be [ended](Self::end) once, or it shows as unfinished.
 #[derive(Clone, Copy)]
 pub(crate) struct Interval {
     /// The recording's id; 0 if the interval is not being recorded.
@@ -44,11 +44,12 @@ impl Interval {
         self.is_recorded() && self.id == super::session::active()
     }
 
-    /// An interval with the fields that `fill` gives. Unless it `begins` at once, nothing shows until it does.
+    /// Makes an interval with the fields that `fill` gives. If not `begins`, it shows only once [`begin`](Self::begin)
+    /// is called.
     #[inline]
     pub(crate) fn new(site: &Site, begins: bool, fill: impl FnOnce(&mut FieldWriter)) -> Self {
         let interval = record_event(site, |entry, site| {
-            // First, because it may panic.
+            // The fields are encoded before a cell is taken, because their `Display` code may panic.
             let mut draft = Record::draft(entry, OVERHEAD);
             FieldWriter::fill(&mut draft, fill)?;
             if begins {
@@ -80,7 +81,7 @@ impl Interval {
         }
     }
 
-    /// For one that did not begin at once. Returns whether it has now.
+    /// Begins an interval that did not begin when it was made. Returns whether that has succeeded.
     pub(crate) fn begin(self) -> bool {
         let mut has_begun = false;
         self.with_cell(drop, |entry, cell| {
@@ -140,7 +141,7 @@ impl Interval {
         entry.spans().take_back(self.cell, cell);
     }
 
-    /// For keeping it in an atomic.
+    /// Packs it into a word, so that it can be kept in an atomic.
     #[cfg(feature = "tracing")]
     pub(crate) fn to_bits(self) -> u64 {
         u64::from(self.id) << 32 | u64::from(self.cell)
@@ -152,7 +153,7 @@ impl Interval {
     }
 }
 
-/// Takes the lock of those who add fields. It gives up soon, as the holder may be the code that we have interrupted.
+/// Takes the cell's lock for adding fields. It gives up soon, as the holder may be the code that we have interrupted.
 #[cfg(feature = "tracing")]
 fn try_lock(cell: &Cell) -> bool {
     for attempt in 0..16 {

@@ -1,4 +1,4 @@
-//! Spells [`Value`]s as the items of a record.
+//! Encodes [`Value`]s as the items of a record.
 
 use std::fmt::{self, Write};
 
@@ -10,18 +10,18 @@ use crate::buffer::layout::Word;
 use crate::buffer::wire::{Identity, TEXT_CUT, TEXT_LIMIT, Writer, tag};
 use crate::value::{Marker, Value};
 
-/// Text leaves this much of a record to what follows it.
-const KEPT_FREE: usize = 1024;
+/// A text is cut so that this many bytes of the record are left for the items after it.
+const ROOM_AFTER_TEXT: usize = 1024;
 
 impl Record<'_> {
-    /// The commonest kinds are written in place, which keeps the record in registers.
+    /// Adds the values. The commonest kinds are encoded inline, which lets the compiler keep the record in registers.
     #[cfg_attr(not(unoptimized), inline(always))]
     pub(crate) fn values(&mut self, values: &[Value]) -> Option<()> {
         for value in values {
             match *value {
                 Value::Unsigned(number) => self.integer(tag::UNSIGNED, number)?,
                 Value::Signed(number) if number >= 0 => self.integer(tag::UNSIGNED, number as u64)?,
-                Value::Text(text) if text.len() <= 64 && self.has_room(KEPT_FREE) => {
+                Value::Text(text) if text.len() <= 64 && self.has_room(ROOM_AFTER_TEXT) => {
                     self.whole_text(tag::TEXT, text.as_bytes(), 0)?;
                 }
                 _ => self.value(value)?,
@@ -122,7 +122,7 @@ impl Record<'_> {
     }
 
     fn text_limit(&self) -> usize {
-        self.budget().saturating_sub(KEPT_FREE).min(TEXT_LIMIT)
+        self.budget().saturating_sub(ROOM_AFTER_TEXT).min(TEXT_LIMIT)
     }
 
     fn text(&mut self, tag: u8, text: &[u8]) -> Option<()> {
@@ -173,7 +173,7 @@ impl Record<'_> {
     }
 }
 
-/// At most `limit` bytes of `text`, ending between characters.
+/// Returns at most `limit` bytes from the start of `text`, without splitting a character.
 pub(super) fn cut_to(text: &[u8], limit: usize) -> &[u8] {
     let is_boundary = |&end: &usize| text.get(end).is_none_or(|byte| byte & 0xc0 != 0x80);
     let limit = limit.min(text.len());

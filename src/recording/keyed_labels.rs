@@ -8,10 +8,11 @@ use crate::os::{clock, cpu};
 use crate::site::Site;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// Opens a label that [`close_label`] finds by `key`, which is not 0, and returns where it is.
+/// Opens a label that [`close_label`] finds by `key`, which must not be 0. Returns its place, for
+/// [`close_stray_label`].
 ///
-/// The function that it belongs to has called through frames that are about to return. So the label goes before the
-/// frame that holds `anchor` or, if that is not on the stack, right inside the enclosing span.
+/// The label belongs to a function further out, as the frames that have called us are about to return. So it goes
+/// before the frame that holds `anchor` or, if that is not on the stack, right inside the enclosing span.
 #[inline]
 pub(crate) fn open_label(site: &Site, key: u32, anchor: u64) -> Option<u64> {
     let (sp, _) = cpu::position();
@@ -44,7 +45,7 @@ pub(crate) fn close_label(key: u32) -> Option<u64> {
     fn slowly(key: u32) -> Option<u64> {
         let entry = Entry::enter(Purpose::Upkeep).ok()?;
         close(entry.spans(), key).or_else(|| {
-            // It was opened at another level of nesting.
+            // The label may have been opened in another of this thread's lanes.
             let mut since = None;
             open_spans::of_thread(entry.slot, &entry.session().pool, entry.session().id, |cell| {
                 if since.is_none() && cell.key_or_lock.load(Relaxed) == key && Anchored::in_cell(cell).is_some() {
@@ -66,10 +67,12 @@ pub(crate) fn close_stray_label(key: u32, place: u64) -> Option<u64> {
     let entry = Entry::enter(Purpose::Upkeep).ok().filter(|entry| u64::from(entry.session().id) == place >> 32)?;
     let cell = entry.session().pool.cell(place as u32)?;
     let since = cell.stamp.load(Acquire);
-    let is_it = since != 0 && cell.what.load(Relaxed) as u8 == blob::LABEL && cell.key_or_lock.load(Relaxed) == key;
+    let is_that_label =
+        since != 0 && cell.what.load(Relaxed) as u8 == blob::LABEL && cell.key_or_lock.load(Relaxed) == key;
     // A cell that has been reused meanwhile has another stamp.
-    (is_it && cell.stamp.compare_exchange(since, 0, Release, Relaxed).is_ok()).then(|| {
-        open_spans::ask_for_sweep(cell);
-        since
-    })
+    if !is_that_label || cell.stamp.compare_exchange(since, 0, Release, Relaxed).is_err() {
+        return None;
+    }
+    open_spans::ask_for_sweep(cell);
+    Some(since)
 }

@@ -10,20 +10,21 @@ use crate::os::clock;
 use crate::site::Site;
 use crate::sync::atomic::Ordering::Relaxed;
 
-/// As much of a name made at run time as a stack shows, with its tag and length.
+/// The bytes of a name made at run time that a label holds, including the item's tag and length.
 const NAME_ITEM: usize = 124;
 
-/// Must be [closed](Self::close), by the thread that opened it.
+/// An open label. It must be [closed](Self::close) by the thread that opened it.
 #[derive(Clone, Copy)]
 pub(crate) struct Label {
     /// The recording's id; 0 if there is no label.
     id: u32,
     cell: u32,
-    /// When it was opened, also if there is none.
+    /// When it was opened. This is set even if there is no label.
     pub(crate) since: u64,
 }
 
-/// The place of a label that is opened through frames that are about to return, and so goes by an object of its owner's.
+/// The place of a label that is opened by a call which returns at once. The stack pointer does not tell which frame
+/// owns such a label, so the address of one of the owner's objects does.
 #[derive(Clone, Copy)]
 pub(super) struct Anchored {
     /// The label goes before the frame that holds this address.
@@ -33,10 +34,11 @@ pub(super) struct Anchored {
 }
 
 impl Anchored {
-    /// Marks a cell whose `pc` holds no code. No stack lies so high.
+    /// Marks a cell whose `pc` holds `opened_at` and not code. No stack or code has so high an address.
     const MARK: u64 = 1 << 63;
 
-    /// Keeps the label inside `enclosing`, the thread's newest span, if `object` lies further out or in the heap.
+    /// Anchors a label at `object`. If that lies in the heap, or further out than `enclosing`, the thread's newest
+    /// span, the label goes right inside that span instead.
     #[cfg(feature = "tracing")]
     #[inline(always)]
     pub(super) fn new(object: u64, opened_at: u64, enclosing: Option<&Cell>) -> Self {
@@ -88,7 +90,7 @@ impl Label {
         Self { id: 0, cell: 0, since: clock::now() }
     }
 
-    /// If the site has no name, the label has that of `interval`.
+    /// Opens a label for `site`. If the site has no name, the label takes that of `interval`.
     #[inline(never)]
     pub(crate) fn open(site: &Site, interval: Interval, position: (u64, u64)) -> Self {
         let label = with_spans(
@@ -100,7 +102,7 @@ impl Label {
                     None if interval.id == id => take_named_cell(spans, interval)?,
                     None => return None,
                 };
-                // With the key of an earlier label, `bridge` would take this one for that.
+                // The cell may still hold the key of an earlier label, by which `keyed_labels` would close this one.
                 cell.1.key_or_lock.store(0, Relaxed);
                 Some(Self { id, cell: cell.0, since: spans.open_as(blob::LABEL, cell, index, position, clock::now) })
             },

@@ -34,16 +34,17 @@ static ON_UNLOAD: extern "C" fn() = {
     on_unload
 };
 
-/// Notes the thread's end and gives its chunks and spare cells back. It may still record afterwards.
+/// Records the thread's end, and gives its chunks and spare cells back. The thread may still record afterwards.
 extern "C" fn on_thread_exit(_: *mut c_void) {
     let Some(slot) = registry::begin_exit().filter(|_| session::is_running()) else { return };
-    let mut is_noted = false;
+    let mut has_written_exit = false;
     for (index, lane) in slot.lanes.iter().enumerate() {
         if !slot.held.has_lane(index)
             && lane.owner.get() == slot.serial()
             && let Ok(entry) = Entry::enter_lane(slot, index, Purpose::Upkeep)
         {
-            if lane.refusals.get() == 0 && !std::mem::replace(&mut is_noted, true) {
+            if lane.refusals.get() == 0 && !has_written_exit {
+                has_written_exit = true;
                 entry.write_note(note::EXIT, |record| record.thread(&slot.own_identity()));
             }
             lane.cursor.release(&entry.session().pool);
@@ -52,7 +53,7 @@ extern "C" fn on_thread_exit(_: *mut c_void) {
     }
 }
 
-/// The calling thread has a new name.
+/// Tells the recording and the thread's lanes that the calling thread has a new name.
 pub(crate) fn renamed(slot: &Slot) {
     for lane in &slot.lanes {
         lane.lease.fetch_or(lease::RENAMED, Relaxed);
@@ -60,7 +61,7 @@ pub(crate) fn renamed(slot: &Slot) {
     write_name(&slot.own_identity());
 }
 
-/// Notes the names of the running threads that have recorded, in case they have changed. Not for the recording path.
+/// Records the names of the running threads that have recorded, in case they have changed. Not for the recording path.
 pub(crate) fn write_names(session: &Session) {
     let has_recorded =
         |slot: &&Slot| slot.lanes.iter().any(|lane| lane.lease.load(Relaxed) & !lease::FLAGS == session.id);
@@ -73,7 +74,7 @@ pub(crate) fn write_name(thread: &Identity) {
     }
 }
 
-/// A pause that began at `since` ends now.
+/// Records that a pause, which began at the tick `since`, ends now.
 pub(crate) fn write_pause(since: u64) {
     if let Ok(entry) = Entry::enter(Purpose::Upkeep) {
         entry.write_note(note::PAUSE, |record| record.word(tag::SINCE_TICKS, since));

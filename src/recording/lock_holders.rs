@@ -7,14 +7,15 @@ use crate::buffer::wire::tag;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::thread;
 
-/// This thread's serial number, by which another's event can name it; 0 while nothing is being recorded.
+/// Returns this thread's serial number, by which another thread's event can name it, and makes sure that the recording
+/// has its name. Returns 0 while nothing is being recorded.
 #[inline(always)]
 pub(crate) fn own_serial() -> u32 {
     #[inline(never)]
     fn introduce(active: u32) -> Option<u32> {
         let slot = thread::current()?;
         let token = u64::from(active) << 32 | u64::from(slot.serial());
-        if slot.bridge.introduced.swap(token, Relaxed) != token {
+        if slot.integrations.introduced.swap(token, Relaxed) != token {
             Entry::enter(Purpose::Upkeep).ok()?.spans().introduce_thread();
         }
         Some(slot.serial())
@@ -25,7 +26,7 @@ pub(crate) fn own_serial() -> u32 {
     }
     if let Some(slot) = thread::current_if_cached()
         && let serial = slot.serial()
-        && slot.bridge.introduced.load(Relaxed) == u64::from(active) << 32 | u64::from(serial)
+        && slot.integrations.introduced.load(Relaxed) == u64::from(active) << 32 | u64::from(serial)
     {
         return serial;
     }

@@ -1,4 +1,4 @@
-//! Records that are no events: the profiler's notes about threads and pauses, and samples.
+//! Writes notes, which are the records that are not events: samples, and what happens to threads and to the recording.
 
 use super::entry::Entry;
 use super::record::{HEAD, Record};

@@ -21,7 +21,8 @@ use crate::sync::atomic::fence;
 use crate::sync::{LANES, MAIN_LANE};
 use crate::thread::{Lane, Slot, Spans, lease, registry};
 
-/// For the holder of the lane, which is attached to `pool`'s session.
+/// A lane's open spans and spare cells. Only the lane's holder may use this, and the lane must be attached to `pool`'s
+/// session.
 #[derive(Clone, Copy)]
 pub(crate) struct OpenSpans<'a> {
     pub(crate) pool: &'a Pool,
@@ -63,11 +64,11 @@ impl<'a> OpenSpans<'a> {
         }
     }
 
-    /// Does the housekeeping, and returns the first spare cell.
+    /// Sweeps the list and writes the thread's card, if either is due. Returns the first spare cell.
     #[cold]
     fn tidy(self) -> Option<(u32, &'a Cell)> {
         let lists = self.lists();
-        // This comes first, as the card may need the cells that it frees.
+        // The sweep comes first, as the card may need the cells that it frees.
         if !lists.is_tidy.load(Relaxed) {
             self.sweep();
         }
@@ -107,7 +108,7 @@ impl<'a> OpenSpans<'a> {
         now
     }
 
-    /// A cell for an interval, not yet stamped.
+    /// Takes a cell for an interval or an allocation. Readers ignore it until the caller stamps it.
     #[inline(always)]
     pub(super) fn lend(&self, site: u32) -> Option<(u32, &'a Cell)> {
         let (index, cell) = self.take_cell()?;
@@ -143,11 +144,11 @@ impl<'a> OpenSpans<'a> {
     /// Closes a span if it is the newest, and its cell can become a spare one as it is.
     #[inline(always)]
     pub(crate) fn try_close_quickly(&self, index: u32, cell: &Cell) -> bool {
-        let is_quick = self.is_newest(index) && self.can_keep(cell);
+        let is_quick = self.is_newest(index) && self.can_add_spare(cell);
         if is_quick {
             self.unlink_newest(cell);
             cell.clear();
-            self.keep(index, cell);
+            self.add_spare(index, cell);
         }
         is_quick
     }
@@ -168,7 +169,7 @@ impl<'a> OpenSpans<'a> {
     pub(crate) fn close_bare(&self, index: u32, cell: &Cell) {
         self.unlink_newest(cell);
         cell.count_reuse();
-        self.keep(index, cell);
+        self.add_spare(index, cell);
     }
 
     #[inline(always)]
@@ -194,7 +195,7 @@ impl<'a> OpenSpans<'a> {
         }
     }
 
-    /// Frees the marked cells.
+    /// Takes the cells that are marked as closed out of the list, and frees them.
     fn sweep(&self) {
         let lists = self.lists();
         // A mark that the sweep misses clears the flag again.
@@ -211,7 +212,8 @@ impl<'a> OpenSpans<'a> {
         lists.until_sweep.set(still_open / 4);
     }
 
-    /// Names the thread in a cell, for a span that is still open when all of its chunks have been overwritten.
+    /// Writes the thread's card. That names it for a span that is still open when all of the thread's chunks have been
+    /// overwritten.
     fn write_card(&self) -> Option<()> {
         let lists = self.lists();
         if lists.card.get() == 0 {
@@ -249,10 +251,11 @@ impl<'a> OpenSpans<'a> {
         self.lists().is_tidy.store(false, Relaxed);
     }
 
-    /// The lane has passed to a new thread. Spans that the last one leaked stay open, with their card. So may intervals
-    /// that it began, but nobody counts those.
+    /// Hands the lane to a new thread. Spans that the previous one leaked stay open, so its card is left in place for
+    /// them. Intervals that it began may be open too, but they are not counted, so the card then joins the pool's old
+    /// cards.
     pub(super) fn change_owner(&self) {
-        // The spare cells name the last thread.
+        // The spare cells are given up because they name the previous thread.
         self.give_up_cells();
         let lists = self.lists();
         let is_card_in_demand = lists.is_card_in_demand.replace(false);
@@ -263,7 +266,7 @@ impl<'a> OpenSpans<'a> {
         }
     }
 
-    /// The lane, which has this index in its slot, has passed to a new recording.
+    /// Empties the lists, as the lane has passed to a new recording. `index` is the lane's index in its slot.
     pub(super) fn forget(&self, index: usize) {
         let lists = self.lists();
         lists.top.store(0, Release);
@@ -278,7 +281,7 @@ pub(crate) fn home_lane(cell: &Cell) -> usize {
     cell.home() as usize % LANES
 }
 
-/// Closes a span from anywhere.
+/// Marks a span as closed, for its lane to sweep out later. Any thread or lane may do this.
 pub(crate) fn mark_closed(cell: &Cell) {
     cell.stamp.store(0, Release);
     ask_for_sweep(cell);
@@ -291,7 +294,7 @@ pub(super) fn ask_for_sweep(cell: &Cell) {
     }
 }
 
-/// A thread's open spans in recording `id`, newest first. Another thread's must be standing still.
+/// Visits a thread's open spans in the recording `id`, newest first. If it is another thread, that must be blocked.
 #[inline]
 pub(super) fn of_thread<'a>(slot: &'a Slot, pool: &'a Pool, id: u32, mut visit: impl FnMut(&'a Cell)) {
     /// Bounds the work if the list does change.

@@ -1,4 +1,4 @@
-//! The profiler's own markers: triggers, panics and crashes.
+//! The profiler's own markers, for triggers and panics.
 
 use std::fmt;
 
@@ -22,7 +22,7 @@ pub(crate) fn record_trigger(reason: &str, here: &Registers) {
     record_event(&SITE, |entry, site| {
         let now = clock::now();
         let leaf = Registers { pc: here.pc - 1, ..*here };
-        // First, or the file could be saved without it.
+        // The marker is written before the trigger is pulled, or the file could be saved without it.
         let written = write(entry, site, now, &[Value::Text(reason)], leaf, stack::OUR_LEAF);
         entry.session().trigger.pull(now, reason);
         written
@@ -36,7 +36,7 @@ fn write(entry: &Entry, site: u32, time: u64, fields: &[Value], leaf: Registers,
     record.commit(kind::MARKER, site, None, Counts::Event)
 }
 
-/// An ending is recorded even during a pause, and whatever the filters say.
+/// Writes the marker of a panic or a crash. It does so even during a pause, and whatever the filters say.
 pub(super) fn write_ending(site: &Site, fields: &[Value], leaf: Registers) {
     if let Ok(entry) = Entry::enter(Purpose::Upkeep)
         && let Ok(site) = entry.session().site_index(site)
@@ -47,7 +47,7 @@ pub(super) fn write_ending(site: &Site, fields: &[Value], leaf: Registers) {
 
 #[inline(never)]
 pub(crate) fn record_panic(message: &str, location: Option<&dyn fmt::Display>) {
-    static SITE: Site = site(SiteKind::Bridged, "Panic", &[Key::new("message"), Key::new("location")]);
+    static SITE: Site = site(SiteKind::Integration, "Panic", &[Key::new("message"), Key::new("location")]);
     let here = cpu::here();
     write_ending(
         &SITE,

@@ -24,7 +24,7 @@ use crate::value::Value;
 
 /// The most that a checkpoint takes: three items of one word each.
 const CHECKPOINT: usize = 3 * 9;
-/// The longest name of a point that is written the quick way.
+/// The longest name that [`write_quickly`] takes.
 pub(crate) const SHORT_NAME: usize = 64;
 
 /// Where a graph's points come from.
@@ -50,7 +50,8 @@ impl Source {
     }
 }
 
-/// For a point that has a level, needs no checkpoint and fits its chunk. This makes up for the time that levels take.
+/// Writes a point if its graph has a level, it needs no checkpoint, and it fits the lane's chunk. This quick way makes
+/// up for the time that keeping the level takes.
 #[inline(always)]
 pub(crate) fn write_quickly(site: &Site, name: Option<&str>, number: &Value) -> Option<()> {
     let (tag, bits, len) = encode_number(number)?;
@@ -86,7 +87,8 @@ pub(crate) fn write_quickly(site: &Site, name: Option<&str>, number: &Value) -> 
     )
 }
 
-/// Spells a number of the commonest kinds as `recording::items` does: its tag, a word, and how many bytes of that count.
+/// Encodes a number of the commonest kinds as `recording::items` does. Returns its tag, a word, and how many bytes of
+/// that word count.
 #[inline(always)]
 fn encode_number(number: &Value) -> Option<(u8, u64, usize)> {
     let integer = |tag: u8, bits: u64| {
@@ -118,7 +120,7 @@ pub(crate) fn write_event(site: &Site, values: &[Value]) {
 impl Entry {
     /// Writes a note that is a point of one of the profiler's own graphs.
     pub(crate) fn write_point(&self, note: u32, number: u64) {
-        let is_counter = note == crate::buffer::wire::note::THROTTLED;
+        let is_counter = note == wire::note::THROTTLED;
         write(self, Source { index: note, is_note: true, is_counter }, &[Value::Unsigned(number)]);
     }
 }
@@ -132,7 +134,8 @@ fn write(entry: &Entry, source: Source, values: &[Value]) -> Option<()> {
     };
     let mut record = Record::begin(entry, now, HEAD)?;
     record.values(values)?;
-    // From here on the record stays in its chunk.
+    // With this room reserved the record cannot move to another chunk, which would change whether it needs a
+    // checkpoint.
     record.reserve(CHECKPOINT)?;
 
     let key = source.key(entry.lane, name);

@@ -13,7 +13,8 @@ pub(crate) const HEAD: usize = 8 + 2;
 /// The same for a span, which has a duration.
 pub(crate) const SPAN_HEAD: usize = HEAD + 4;
 
-/// Nothing shows until [`commit`](Self::commit). A `None` from any method means that there was no room.
+/// A record that is being built. Readers see nothing of it until [`commit`](Self::commit). A `None` from any method
+/// means that there was no room.
 pub(crate) struct Record<'a> {
     pub(super) entry: &'a Entry,
     time: u64,
@@ -25,7 +26,7 @@ pub(crate) struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// Leaves `head` bytes for the head.
+    /// Begins a record, and leaves `head` bytes for its head.
     #[cfg_attr(not(unoptimized), inline(always))]
     pub(crate) fn begin(entry: &'a Entry, time: u64, head: usize) -> Option<Self> {
         let cursor = &entry.lane.cursor;
@@ -39,7 +40,8 @@ impl<'a> Record<'a> {
         Some(record)
     }
 
-    /// Items that will be copied elsewhere, where `set_aside` more bytes must fit with them. It is never committed.
+    /// Begins a draft, which is never committed: its items are copied to a cell, and later to a record. `set_aside`
+    /// more bytes must fit that record.
     #[cfg_attr(not(unoptimized), inline(always))]
     pub(crate) fn draft(entry: &'a Entry, set_aside: usize) -> Self {
         let (start, room) = entry.lane.cursor.spare();
@@ -66,7 +68,7 @@ impl<'a> Record<'a> {
         self.len + len <= self.room
     }
 
-    /// The next `len` bytes, to fill and then [`add`](Self::add).
+    /// Returns the next `len` bytes, for the caller to fill and then [`add`](Self::add).
     #[cfg_attr(not(unoptimized), inline(always))]
     pub(super) fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
         if !self.has_room(len) {
@@ -128,12 +130,15 @@ fn set_time(entry: &Entry, time: u64) -> Option<()> {
     unsafe { entry.lane.cursor.set_time(time) }.or_else(|| change_chunk(entry, time, 0, 0).map(drop))
 }
 
-/// Returns the spare room of the new chunk: at least `room` bytes, the first `carry` of them brought along.
+/// Moves the lane to a new chunk, and returns its spare room. That has at least `room` bytes, of which the first
+/// `carry` are copied from the old chunk.
 #[cold]
 #[inline(never)]
 fn change_chunk(entry: &Entry, time: u64, room: usize, carry: usize) -> Option<(*mut u8, usize)> {
     let (session, cursor) = (entry.session(), &entry.lane.cursor);
-    (room <= Cursor::max_record(&session.pool)).then_some(())?;
+    if room > Cursor::max_record(&session.pool) {
+        return None;
+    }
     session.calibrate_if_due(time);
     let who = entry.slot.own_identity();
     if !session.threads.is_open() && !session.threads.admits_thread(&who) {

@@ -29,7 +29,7 @@ use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, fence};
 use crate::thread::{Slot, lease, registry};
 
-/// A page of its own, which a forked child finds zeroed: off.
+/// It fills a page of its own, which the kernel zeroes in a forked child. That switches the child off.
 #[repr(C)]
 #[cfg_attr(not(portable), repr(align(4096)))]
 #[cfg_attr(all(target_os = "linux", target_arch = "aarch64"), repr(align(65536)))]
@@ -42,13 +42,14 @@ struct Switch {
 
 static SWITCH: Switch = Switch { active: AtomicU32::new(0), session: AtomicPtr::new(null_mut()) };
 
-/// Only the thread that holds the control lock records. No lease has this bit, so all go the slow way.
+/// A flag in `active` that lets only the holder of the control lock record. No lease has this bit, so every event goes
+/// the slow way, which checks for that.
 const CALLBACKS_ONLY: u32 = 1 << 31;
 
 /// Events that were dropped because their thread could get no slot, and so had no way to a recording.
 static DROPPED_WITHOUT_SLOT: AtomicU64 = AtomicU64::new(0);
 
-/// Whether events are being recorded: all that one costs while they are not.
+/// Whether events are being recorded. While they are not, this check is all that an event costs.
 #[inline(always)]
 pub fn is_on() -> bool {
     active() != 0
@@ -77,10 +78,11 @@ pub(super) fn count_event_without_slot() {
     DROPPED_WITHOUT_SLOT.fetch_add(1, Relaxed);
 }
 
-/// The running session once more, if it lives in a file. It is for a forked child, which finds the switch wiped.
+/// A second pointer to the running session, if that lives in a file. A forked child needs it, as it finds the switch
+/// wiped.
 static PARENTS: AtomicPtr<Session> = AtomicPtr::new(null_mut());
 
-/// For a forked child: switches off, and puts blank pages where the parent's recording file was mapped.
+/// Switches a forked child off, and puts blank pages where its parent's recording file was mapped.
 pub(crate) fn abandon() {
     SWITCH.active.store(0, Relaxed);
     SWITCH.session.store(null_mut(), Relaxed);
@@ -118,7 +120,8 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// Not for the recording path, like the other methods that control a session.
+    /// Makes a session that is not running yet. Like the other methods that control a session, this is not for the
+    /// recording path.
     pub(crate) fn new(pool: Pool, stack_depth: usize, threads: Filter, categories: Filter) -> Self {
         static STARTED: AtomicU32 = AtomicU32::new(0);
         const STEP: u32 = lease::FLAGS + 1;
@@ -171,7 +174,7 @@ impl Session {
         active == self.id || (active == self.id | CALLBACKS_ONLY && slot.held.has(crate::sync::Rank::Control))
     }
 
-    /// A fence on every thread; false if the kernel has come to refuse it.
+    /// Has every thread pass a fence. Returns false if the kernel has come to refuse that.
     pub(super) fn barrier(&self) -> bool {
         fence(SeqCst);
         self.is_fenced || barrier::everywhere()
@@ -183,7 +186,7 @@ impl Session {
         let elapsed = now.ticks.saturating_sub(self.start.ticks);
         self.next_calibration.store(now.ticks + elapsed / 2, Relaxed);
         let measured = now.tick_length_since(self.start);
-        // More than a refinement means that one clock stood still while the machine was suspended.
+        // A large change means that one clock stood still while the machine was suspended, so it is ignored.
         if now.ns - self.start.ns > ROUGH_CALIBRATION_NS && (measured / self.tick_length() - 1.0).abs() < 0.005 {
             self.pool.header(Word::TickLength).store(measured.to_bits(), Relaxed);
         }
@@ -193,14 +196,15 @@ impl Session {
         }
     }
 
-    /// Refreshes ever more rarely, so that a recording that is never stopped still has a good clock.
+    /// Calls [`refresh`](Self::refresh) at ever longer intervals, so that a recording that is never stopped still has a
+    /// good clock.
     pub(super) fn calibrate_if_due(&self, now: u64) {
         if now >= self.next_calibration.load(Relaxed) {
             self.refresh();
         }
     }
 
-    /// In nanoseconds, as far as it is known yet.
+    /// The length of a tick in nanoseconds, as well as it is known so far.
     pub(super) fn tick_length(&self) -> f64 {
         f64::from_bits(self.pool.header(Word::TickLength).load(Relaxed))
     }
@@ -224,7 +228,7 @@ impl AsRef<Pool> for Session {
 
 const ROUGH_CALIBRATION_NS: u64 = 300_000;
 
-/// Good to about one part in ten thousand.
+/// Measures the length of a tick, once in a process, to about one part in ten thousand.
 fn rough_tick_length() -> f64 {
     static BITS: AtomicU64 = AtomicU64::new(0);
     if BITS.load(Relaxed) == 0 {
@@ -245,7 +249,7 @@ impl Open {
         &self.0
     }
 
-    /// For a session in a file, which a forked child would otherwise write to, and keep locked.
+    /// Has forked children let go of the session's file, which they would otherwise write to and keep locked.
     pub(crate) fn detach_in_children(&self) {
         PARENTS.store(Arc::as_ptr(&self.0).cast_mut(), Release);
     }
@@ -273,7 +277,7 @@ impl Open {
 /// A session that takes no new events, but may still have writers in the middle of one.
 pub(crate) struct Closed {
     session: ManuallyDrop<Arc<Session>>,
-    /// `None` if there is no telling.
+    /// The threads that may still be writing. It is `None` if the barrier has failed, so that any thread may be.
     writers: Option<Vec<&'static Slot>>,
 }
 
@@ -289,8 +293,9 @@ impl Closed {
         })
     }
 
-    /// What was recorded. Call it once: a deserted session gives back each block that has been copied, so that the copy
-    /// never doubles the memory in use. Where memory is short, the result keeps the mapping instead of a copy.
+    /// Takes what was recorded, and must be called only once. If no writer is left, each block is given back as soon as
+    /// it has been copied, so that the copy never doubles the memory in use. Where memory is short, the result keeps
+    /// the mapping instead of a copy.
     pub(crate) fn take_contents(&mut self) -> Result<Contents, OutOfMemory> {
         if !self.has_no_writers() {
             return Contents::of(&self.session.pool);
@@ -304,12 +309,13 @@ impl Closed {
             // SAFETY: nobody writes to the block, and the copy is done with it.
             unsafe { os::memory::discard(pool.mapping().start().add(offset), pool.geometry().block_size) };
         };
-        // SAFETY: no writer is left or can come, and `release` leaves a deserted session alone. A new recording
+        // SAFETY: no writer is left or can come, and `release` leaves a session without writers alone. A new recording
         // unlinks an old recording file rather than write to it.
         unsafe { Contents::take(Arc::<Session>::clone(&self.session), &mut discard) }
     }
 
-    /// Gives back the memory of a session that still has writers. A deserted one is unmapped with its last owner.
+    /// Gives back the memory of a session that still has writers. One that has none is unmapped when its last owner
+    /// drops it.
     pub(crate) fn release(&self) {
         if self.writers.as_ref().is_none_or(|writers| !writers.is_empty()) {
             // SAFETY: writers cope with zeros (`buffer::pool`), and no profile reads this session in place.

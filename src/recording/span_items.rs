@@ -1,4 +1,4 @@
-//! An open span's items: from a draft to its cell, revised there, and from the cell to its record.
+//! Moves an open span's items from a draft to its cell, changes them there, and copies them to the record that ends it.
 //!
 //! Items that fit one cell are copied with all of the cell, as a fixed size needs no call and no loop.
 
@@ -41,7 +41,7 @@ impl Record<'_> {
     }
 }
 
-/// Spells values as `recording::items` does, if all are of the commonest kinds and fit. Returns the length.
+/// Encodes values as `recording::items` does, if all are of the commonest kinds and fit. Returns the length.
 #[inline(always)]
 pub(crate) fn encode_plain(values: &[Value], data: &mut [u8; DATA]) -> Option<usize> {
     let mut len = 0;
@@ -67,10 +67,13 @@ pub(crate) fn encode_plain(values: &[Value], data: &mut [u8; DATA]) -> Option<us
     Some(len)
 }
 
-/// Splits off a `KEY` item and its value: the key, and the length of both.
+/// Reads a `KEY` item and the value after it. Returns the key, and the length of both items.
 fn first_pair(bytes: &[u8]) -> Option<(&[u8], usize)> {
     let mut rest = Reader(bytes);
-    let (key, _) = (rest.byte()? == tag::KEY).then(|| rest.text())??;
+    if rest.byte()? != tag::KEY {
+        return None;
+    }
+    let (key, _) = rest.text()?;
     match rest.byte()? {
         tag::TEXT | tag::PATH | tag::URL => rest.text()?.0,
         tag::F32 => rest.bytes(4)?,
@@ -92,7 +95,8 @@ fn has_key(mut pairs: &[u8], wanted: &[u8]) -> bool {
     false
 }
 
-/// `draft` holds the new pairs. The record that ends the span needs `overhead` bytes besides.
+/// Adds the keys and values in `draft` to an open span, and removes earlier ones with the same keys. The record that
+/// ends the span needs `overhead` bytes besides.
 pub(crate) fn revise(cell: &Cell, mut draft: Record, overhead: usize) -> Option<()> {
     if draft.len() == 0 {
         return Some(());

@@ -1,10 +1,10 @@
-//! A lane's spare cells: a short list between its spans and the recording's free cells, so that most spans begin and end
-//! without touching anything that threads share.
+//! A lane's spare cells: a short list between its spans and the recording's free cells, so that most spans begin and
+//! end without touching anything that threads share.
 //!
 //! # Protocol
 //!
-//! Only the lane's holder uses the list. A cell goes to the lane that frees it, wherever it came from. A full list gives
-//! half of its cells to the recording, and an empty one takes some from there, so a lane never withholds more
+//! Only the lane's holder uses the list. A cell goes to the lane that frees it, wherever it came from. A full list
+//! gives half of its cells to the recording, and an empty one takes some from there, so a lane never withholds more
 //! than [`limit`] cells, whether its thread is busy, parked or gone.
 //!
 //! A spare cell is empty, and already names the lane and its thread.
@@ -77,7 +77,8 @@ impl<'a> OpenSpans<'a> {
         self.first_spare()
     }
 
-    /// Makes a cell without a stamp name this lane and its thread. A reader that sees either also sees the stamp gone.
+    /// Writes this lane and its thread into a cell that has no stamp. A reader that sees either also sees that the
+    /// stamp is gone.
     #[inline(always)]
     pub(super) fn adopt(&self, cell: &Cell) {
         cell.set_home(self.lists().home.get());
@@ -91,13 +92,13 @@ impl<'a> OpenSpans<'a> {
 
     /// Whether the list can take a cell as it is.
     #[inline(always)]
-    pub(super) fn can_keep(&self, cell: &Cell) -> bool {
+    pub(super) fn can_add_spare(&self, cell: &Cell) -> bool {
         self.has_spare_room() && cell.more.load(Relaxed) == 0
     }
 
     /// Puts an empty cell of this lane's on the list, which has room for it.
     #[inline(always)]
-    pub(super) fn keep(&self, index: u32, cell: &Cell) {
+    pub(super) fn add_spare(&self, index: u32, cell: &Cell) {
         let lists = self.lists();
         // A sample that still found the cell among the open spans would follow this link.
         cell.next.store(lists.spare.replace(index), Release);
@@ -108,7 +109,7 @@ impl<'a> OpenSpans<'a> {
     #[inline(always)]
     pub(crate) fn free(&self, index: u32, cell: &Cell) {
         cell.clear();
-        if self.can_keep(cell) { self.keep(index, cell) } else { self.free_chain(index) }
+        if self.can_add_spare(cell) { self.add_spare(index, cell) } else { self.free_chain(index) }
     }
 
     #[inline(never)]
@@ -118,7 +119,7 @@ impl<'a> OpenSpans<'a> {
                 self.give_spares(limit(self.pool) / 2);
             }
             self.adopt(cell);
-            self.keep(index, cell);
+            self.add_spare(index, cell);
         });
     }
 

@@ -1,5 +1,4 @@
-//! Takes a stack in a lane, and spells it with a label for each of the thread's open spans, except those of a
-//! coroutine that is suspended.
+//! Encodes a stack, with a label for each of its thread's open spans. The spans of a suspended coroutine are left out.
 
 use super::back_end::depth_of;
 use super::entry::Entry;
@@ -16,7 +15,7 @@ use crate::stack::{Frame, Walker};
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::thread::Slot;
 
-/// Flags, two counts and the end of the labels.
+/// The bytes that every stack takes: its flags, two counts, and the end of the labels.
 const FIXED: usize = 6;
 const LABEL_NAME_LIMIT: usize = 120;
 /// The most that a label takes, its name aside.
@@ -38,9 +37,9 @@ pub(crate) struct Walked<'a> {
     session: &'a Session,
     thread: &'a Slot,
     pub(super) walker: &'a Walker,
-    /// Tells one set of labels from another; 0 for none.
+    /// A hash of the labels, or 0 if there are none.
     pub(super) labels: u64,
-    /// The most that they take.
+    /// The most bytes that the labels take.
     labels_len: usize,
 }
 
@@ -66,8 +65,8 @@ impl<'a> Walked<'a> {
         FIXED + (self.walker.frames().len() - shared) * Writer::MAX_FRAME + self.labels_len
     }
 
-    /// Spells the stack so that it needs no other, leaving out the outer frames and labels that do not fit. Returns
-    /// where the labels begin.
+    /// Encodes the stack without reference to the previous one, and leaves out the outer frames and labels that do not
+    /// fit. Returns where the labels begin.
     pub(super) fn write_alone(&self, out: &mut Writer, flags: u8) -> usize {
         let frames = self.walker.frames();
         let mut room = out.room().saturating_sub(FIXED + Writer::MAX_FRAME + self.labels_len.min(out.room() / 3));
@@ -158,12 +157,12 @@ fn has_name(session: &Session, cell: &Cell) -> bool {
 }
 
 impl Record<'_> {
-    /// `here` holds a return address.
+    /// Adds this thread's stack from `here`, whose `pc` is a return address.
     pub(super) fn stack_here(&mut self, here: &Registers) -> Option<()> {
         self.stack_from(Registers { pc: here.pc - 1, ..*here }, 0)
     }
 
-    /// The record's last item.
+    /// Walks this thread's stack from `leaf` and adds it. It must be the record's last item.
     #[inline]
     pub(super) fn stack_from(&mut self, leaf: Registers, flags: u8) -> Option<()> {
         let entry = self.entry;
@@ -171,7 +170,7 @@ impl Record<'_> {
         self.stack(&Walked::new(entry.session(), entry.slot, walker), flags)
     }
 
-    /// The record's last item. `walked` is the lane's last walk.
+    /// Adds a stack, which must be the record's last item. `walked` must be the lane's last walk.
     #[inline]
     pub(super) fn stack(&mut self, walked: &Walked, flags: u8) -> Option<()> {
         let (cursor, walker) = (&self.entry.lane.cursor, walked.walker);
@@ -198,7 +197,9 @@ impl Record<'_> {
 
     fn stack_alone(&mut self, walked: &Walked, flags: u8) -> Option<()> {
         let room = (1 + walked.max_len(0) + walked.labels_len * 2 + Writer::MAX_FRAME).min(self.budget());
-        (room > 1 + FIXED + Writer::MAX_FRAME).then_some(())?;
+        if room <= 1 + FIXED + Writer::MAX_FRAME {
+            return None;
+        }
         let mut out = Writer::new(self.reserve(room)?);
         out.byte(tag::STACK);
         walked.write_alone(&mut out, flags);
@@ -207,7 +208,7 @@ impl Record<'_> {
         Some(())
     }
 
-    /// A stack of no frames, which says why.
+    /// Adds a stack that has no frames, and says why.
     pub(super) fn no_stack(&mut self, why: Cut) -> Option<()> {
         self.entry.session().pool.count(Word::CutStacks);
         self.item(tag::STACK, &[stack::ALONE | why as u8, 0, 0, 0])

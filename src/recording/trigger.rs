@@ -38,7 +38,7 @@ impl Trigger {
         }
     }
 
-    /// From `SHUT` or `PULLED`.
+    /// Lets the next trigger through. The state must be `SHUT` or `PULLED`.
     pub(crate) fn arm(&self) {
         let _ = self.state.fetch_update(Release, Relaxed, |state| Some(state & ENDING | ARMED));
     }
@@ -61,7 +61,7 @@ impl Trigger {
         }
     }
 
-    /// After [`next`](Self::next): sleeps for `time`, or until the recording ends.
+    /// Sleeps for `time`, or until the recording ends. It must follow [`next`](Self::next).
     pub(crate) fn sleep(&self, time: std::time::Duration) {
         let start = os::clock::monotonic_ns();
         let left = || time.saturating_sub(std::time::Duration::from_nanos(os::clock::monotonic_ns() - start));

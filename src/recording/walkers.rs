@@ -1,5 +1,5 @@
-//! A recording's stack walkers, each as large as its stack depth needs. A lane gets one when it first walks, and keeps it
-//! for the rest of the recording, also when the lane passes to a new thread.
+//! A recording's stack walkers, each as large as its stack depth needs. A lane gets one when it first walks, and keeps
+//! it for the rest of the recording, also when the lane passes to a new thread.
 //!
 //! ```text
 //! slab = | header | walker | walker | ... |
@@ -49,7 +49,7 @@ impl Walkers {
         Self { depth, newest: AtomicPtr::new(null_mut()), footprint: Footprint::default() }
     }
 
-    /// A walker that is the caller's until `self` is dropped. `None` if the system refuses the memory.
+    /// Returns a walker that is the caller's until `self` is dropped, or `None` if the system refuses the memory.
     #[cold]
     pub(super) fn take(&self) -> Option<*mut Walker> {
         let stride = Walker::size(self.depth).next_multiple_of(ALIGNMENT);

@@ -2,9 +2,9 @@
 //!
 //! # Protocol
 //!
-//! Orders are numbered upwards. Whoever gives one raises `asked` (release) and signals the `Wakeup` that the thread sleeps on.
-//! The thread copies the number to `answered` (release) after a round that began later, and wakes those who sleep on that.
-//! The two highest numbers mean "end" and "end, and nobody waits for you any more".
+//! Orders are numbered upwards. Whoever gives one raises `asked` (release) and signals the `Wakeup` that the thread
+//! sleeps on. The thread copies the number to `answered` (release) after a round that began later, and wakes those who
+//! sleep on that. The two highest numbers mean "end" and "end, and nobody waits for you any more".
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

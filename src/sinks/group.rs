@@ -8,9 +8,9 @@
 //! The thread that stops a recording [announces](Sinks::announce_stop) that under the control lock. So an ending that
 //! has had the lock finds each recording either running or announced, and waits for the [`Completion`] of those.
 //!
-//! Whoever takes the sinks out of a group's `members` saves to them, and holds that lock meanwhile. Normally that is the
-//! thread that stops the recording, but an ending that cannot get the control lock may come first. `members` ranks after
-//! the control lock, and `UNFINISHED` is locked only to copy or change the list.
+//! Whoever takes the sinks out of a group's `members` saves to them, and holds that lock meanwhile. Normally that is
+//! the thread that stops the recording, but an ending that cannot get the control lock may come first. `members` ranks
+//! after the control lock, and `UNFINISHED` is locked only to copy or change the list.
 
 use std::sync::Arc;
 

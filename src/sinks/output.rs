@@ -1,7 +1,7 @@
 //! The sink for `Config::output`: the file that a recording is saved to when it ends.
 //!
-//! The [raw recording](super::raw) is written before the profile is made, and removed once that is saved. So it is there
-//! if saving fails, gets stuck or is killed.
+//! The [raw recording](super::raw) is written before the profile is made, and removed once that is saved. So it is
+//! there if saving fails, gets stuck or is killed.
 //!
 //! # Protocol
 //!

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use super::files::series::NAME_LIMIT;
 use crate::Error;
 
-/// The same pattern, safe from a later change of directory.
+/// Makes a pattern absolute, so that a later change of directory does not move it.
 pub(crate) fn absolute(pattern: &Path) -> Result<PathBuf, Error> {
     if pattern.is_absolute() {
         return Ok(pattern.to_owned());
@@ -44,7 +44,7 @@ fn expand_with(pattern: &Path, pid: &str, time: &str) -> PathBuf {
     unsafe { OsString::from_encoded_bytes_unchecked(path) }.into()
 }
 
-/// A pattern that gives each process a path of its own.
+/// Adds `%p` to a pattern that lacks it, so that each process gets a path of its own.
 pub(crate) fn per_process(pattern: &Path) -> PathBuf {
     let name = pattern.file_name().unwrap_or_default().as_encoded_bytes();
     if name.is_empty() || expand_with(pattern, "1", "") != expand_with(pattern, "2", "") {
@@ -92,8 +92,8 @@ pub(crate) fn starts_with_time(text: &[u8]) -> bool {
     shape.take(TIME_SHAPE.len()).eq(TIME_SHAPE)
 }
 
-/// Such as `20261225T093753.004200Z`, which sorts by time. Seconds would not tell apart the programs before and after
-/// an `exec`, which share their id.
+/// Formats a time like `20261225T093753.004200Z`, which sorts by time. It has microseconds, since seconds would not
+/// tell apart the programs before and after an `exec`, which share their id.
 fn utc(since_epoch: Duration) -> String {
     let (mut days, seconds) = (since_epoch.as_secs() / 86_400, since_epoch.as_secs() % 86_400);
     let (mut year, mut month) = (1970, 1);

@@ -22,11 +22,16 @@ impl Source for RecordingFile {
     }
 
     fn read(&self, offset: usize, out: &mut [u8]) -> Option<()> {
-        (offset.checked_add(out.len())? <= self.len).then_some(())?;
+        if offset.checked_add(out.len())? > self.len {
+            return None;
+        }
         #[cfg(unix)]
         return std::os::unix::fs::FileExt::read_exact_at(&self.file, out, offset as u64).ok();
         #[cfg(windows)]
-        (std::os::windows::fs::FileExt::seek_read(&self.file, out, offset as u64).ok()? == out.len()).then_some(())
+        match std::os::windows::fs::FileExt::seek_read(&self.file, out, offset as u64) {
+            Ok(len) if len == out.len() => Some(()),
+            _ => None,
+        }
     }
 }
 
@@ -45,12 +50,12 @@ impl RecordingFile {
         self.word(word as usize * 8)
     }
 
-    /// Takes a lock that lasts while `self` does, unless a recorder has one.
+    /// Whether a recorder holds the file's lock. If none does, this takes a shared lock, which lasts while `self` does.
     pub(crate) fn is_in_use(&self) -> bool {
         os::file::try_lock_shared(&self.file) == Lock::HeldByAnother
     }
 
-    /// Also returns whether the file is in use. `path` is for errors.
+    /// Returns the profile, and whether the file is in use. `path` is only for errors.
     pub(crate) fn decode(&self, path: &Path) -> Result<(Profile, bool), Error> {
         let invalid = |reason: &str| Error::InvalidRecording { path: path.to_owned(), reason: reason.to_owned() };
         let out_of_memory = || Error::io("read the recording", Some(path))(io::ErrorKind::OutOfMemory.into());
@@ -66,7 +71,7 @@ impl RecordingFile {
         Ok((Profile::new(contents, until).map_err(|_| out_of_memory())?, until.is_some()))
     }
 
-    /// With the time at which the copy began, if the file is in use.
+    /// Copies the contents. If the file is in use, it also returns the tick at which the copy began.
     fn copy(&self) -> Result<(Contents, Option<u64>), Unreadable> {
         let mut retries = 0..8;
         loop {

@@ -28,7 +28,7 @@ impl Profile {
     }
 }
 
-/// Without a few descriptors to read binaries with, the profile would quietly lack its symbols.
+/// Fails if the process has no descriptors left to read binaries with, as the profile would quietly lack its symbols.
 fn check_spare_descriptors() -> io::Result<()> {
     #[cfg(unix)]
     {
@@ -59,7 +59,7 @@ pub(super) fn snapshot_to(
     }
 }
 
-/// Needs no memory to speak of.
+/// Writes the raw recording to `path`, which takes hardly any memory.
 fn raw_to(path: &Path, session: &Session) -> Result<(), Error> {
     let mut raw = Destination::new(path);
     raw.handling = Handling { keeps_earlier: true, is_private: true };

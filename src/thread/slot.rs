@@ -122,7 +122,7 @@ impl Sampling {
 
 /// For the integrations. Only the slot's thread uses it, and any values will do for the next thread.
 #[allow(dead_code, reason = "each integration uses a part")]
-pub(crate) struct Bridge {
+pub(crate) struct IntegrationState {
     /// The allocator's distance to its next sample, and its random state, which is 0 at first.
     pub(crate) to_next_sample: AtomicU64,
     pub(crate) random: AtomicU64,
@@ -155,7 +155,7 @@ pub(crate) struct Slot {
     pub(super) pointer: AtomicUsize,
     pub(crate) name: GivenName,
     pub(crate) sampling: Sampling,
-    pub(crate) bridge: Bridge,
+    pub(crate) integrations: IntegrationState,
     #[cfg(not(portable))]
     stack: Extent,
 }

@@ -1,7 +1,7 @@
 //! While `stop` saves one recording, another thread starts the next, or the process ends.
 //!
-//! The first recording's output is a named pipe. Opening it tells the test that the save has begun, and that save cannot
-//! finish until the test has read it.
+//! The first recording's output is a named pipe. Opening it tells the test that the save has begun, and that save
+//! cannot finish until the test has read it.
 
 use std::fs::{self, File};
 use std::io::{BufReader, Read};
@@ -185,7 +185,10 @@ fn two_recordings_write_one_output_in_turn() {
     // With this open, the pipe has no end between the two profiles.
     let _writer = File::options().write(true).open(PIPE).unwrap();
     let raw_recordings = || files(".").iter().filter(|name| name.ends_with(".rec")).count();
-    child.wait_until("both raw recordings", || (raw_recordings() == 2).then_some(()));
+    let stat = format!("/proc/{}/stat", child.id());
+    // Once its raw recording is written, the second `stop` sleeps either for its turn or on the full pipe.
+    let is_stuck = || raw_recordings() == 2 && fs::read_to_string(&stat).unwrap().contains(") S ");
+    child.wait_until("the second save", || is_stuck().then_some(()));
     // Reading in small pieces gives a second writer every chance to get in between.
     let reader = BufReader::with_capacity(64, pipe);
     let profiles = serde_json::Deserializer::from_reader(reader).into_iter::<serde_json::Value>().take(2);

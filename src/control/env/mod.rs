@@ -108,7 +108,7 @@ pub fn start_from_env() -> Result<bool, Error> {
     }
 }
 
-/// Also returns whether any setting was given.
+/// Returns the settings, and whether any variable gave one. A bad value is reported and ignored.
 fn read(variables: impl Iterator<Item = (OsString, OsString)>) -> (Settings, bool) {
     let (mut settings, mut is_any_set) = (Settings::default(), false);
     for (name, value) in variables {

@@ -11,7 +11,7 @@ use crate::sinks::complain;
 use crate::sinks::endings::service::{self, Request};
 use crate::sync::ForkSafe;
 
-/// What the start signal starts.
+/// The settings of the recording that the start signal starts.
 static WAITING: ForkSafe<Option<Config>> = ForkSafe::new();
 static START_SIGNAL: AtomicI32 = AtomicI32::new(0);
 
@@ -37,7 +37,7 @@ pub(super) fn listen(name: &str, signal: Option<c_int>) {
     }
 }
 
-/// One signal may serve for both: it starts, and from then on saves.
+/// The start and save signals may be the same one, which then starts a recording if none is running, and else saves it.
 extern "C" fn on_signal(signal: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {
     let is_start = signal == START_SIGNAL.load(Relaxed) && !crate::is_running();
     service::request(if is_start { Request::Start } else { Request::Save });

@@ -17,7 +17,8 @@ use crate::{Error, os};
 
 const RECORDING: u32 = 0o600;
 
-/// Also returns the file's path, which differs from `path` behind a link, and for a second copy of this crate.
+/// Creates the file and maps it. Also returns its path, which differs from `path` if that is a link, or if this process
+/// is already using a file there.
 pub(crate) fn create(path: &Path, len: usize) -> Result<(Mapping, PathBuf), Error> {
     let create = || {
         let Target::File(named) = Target::of(path)? else { return Err(io::Error::other("it is not a regular file")) };
@@ -30,7 +31,7 @@ pub(crate) fn create(path: &Path, len: usize) -> Result<(Mapping, PathBuf), Erro
             path = series::extended(&named, &format!(".copy-{copy}"), "");
         }
         let file = OpenOptions::new().read(true).write(true).create_new(true).mode(RECORDING).open(&path)?;
-        // Only a reader can have the lock, and for a moment.
+        // Only a reader can be holding the new file's lock, and only for a moment.
         series::wait_for_lock(|| os::file::try_lock(&file));
         drop(lock);
         let mapping = os::file::reserve_and_map(&file, &MAGIC.to_le_bytes(), len)
@@ -40,7 +41,8 @@ pub(crate) fn create(path: &Path, len: usize) -> Result<(Mapping, PathBuf), Erro
     create().map_err(Error::io("record to", Some(path)))
 }
 
-/// Frees the name without losing anything. Returns false if this very process is using it.
+/// Removes the file at `path` or moves it aside, so that no recording is lost. Returns false if this very process is
+/// using it.
 fn make_way(path: &Path) -> io::Result<bool> {
     let old = match RecordingFile::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(true),

@@ -19,23 +19,23 @@ pub(super) fn allocated(address: usize, size: usize, rate: &Rate) {
 /// Counts `size` bytes, unless the next sample lies among them.
 #[inline(always)]
 fn passes(slot: &Slot, size: usize, rate: &Rate) -> bool {
-    let left = slot.bridge.to_next_sample.load(Relaxed).checked_sub(rate.per_byte.saturating_mul(size as u64));
-    left.map(|left| slot.bridge.to_next_sample.store(left, Relaxed)).is_some()
+    let left = slot.integrations.to_next_sample.load(Relaxed).checked_sub(rate.per_byte.saturating_mul(size as u64));
+    left.map(|left| slot.integrations.to_next_sample.store(left, Relaxed)).is_some()
 }
 
 /// Draws the distance to the next sample.
 fn draw(slot: &Slot) {
     // The number is never 0, for which `ln` would set `errno`.
-    let distance = -Random(&slot.bridge.random).uniform().ln();
-    slot.bridge.to_next_sample.store((distance * Rate::WHOLE as f64) as u64, Relaxed);
+    let distance = -Random(&slot.integrations.random).uniform().ln();
+    slot.integrations.to_next_sample.store((distance * Rate::WHOLE as f64) as u64, Relaxed);
 }
 
 #[cold]
 #[inline(never)]
 fn sample(address: usize, size: usize, rate: &Rate) {
     let Some(slot) = thread::current() else { return };
-    if slot.bridge.random.load(Relaxed) == 0 {
-        slot.bridge.random.store(clock::now() ^ u64::from(slot.serial()) << 48, Relaxed);
+    if slot.integrations.random.load(Relaxed) == 0 {
+        slot.integrations.random.store(clock::now() ^ u64::from(slot.serial()) << 48, Relaxed);
         draw(slot);
     }
     if passes(slot, size, rate) {
@@ -43,7 +43,7 @@ fn sample(address: usize, size: usize, rate: &Rate) {
     }
     draw(slot);
     if address != 0 && is_wanted(&heap::SITE) {
-        let (weight, random) = (sample_weight(size as u64, rate.interval as u64), Random(&slot.bridge.random));
+        let (weight, random) = (sample_weight(size as u64, rate.interval as u64), Random(&slot.integrations.random));
         heap::record(size, weight, &cpu::here(), |heap, sample| thinning::admit(heap, address, sample, random));
     }
 }

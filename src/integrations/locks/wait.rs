@@ -21,7 +21,7 @@ use crate::value::Value;
 const SPIN_TICKS: u64 = 2500;
 
 const fn site(name: &'static str) -> Site {
-    Site::new(SiteKind::Bridged, Some(name), "Locks", (file!(), line!()), const { &[Key::new("lock")] })
+    Site::new(SiteKind::Integration, Some(name), "Locks", (file!(), line!()), const { &[Key::new("lock")] })
 }
 
 pub(super) static MUTEX: Site = site("Mutex wait");

@@ -53,7 +53,7 @@ fn add(bucket: &AtomicPtr<Node>, metadata: &'static Metadata<'static>) -> &'stat
     let level = metadata.is_event().then_some("level");
     let keys = level.into_iter().chain(metadata.fields().iter().map(|field| field.name())).map(Key::new);
     let place = (metadata.file().unwrap_or(""), metadata.line().unwrap_or(0));
-    let site = Site::new(SiteKind::Bridged, name, super::CATEGORY, place, keys.collect::<Vec<_>>().leak());
+    let site = Site::new(SiteKind::Integration, name, super::CATEGORY, place, keys.collect::<Vec<_>>().leak());
     let node = Box::into_raw(Box::new(Node { metadata, site, next: ptr::null() }));
     let _ = bucket.fetch_update(Release, Acquire, |first| {
         // SAFETY: nobody else sees the node until the exchange succeeds.

@@ -42,7 +42,7 @@ impl Session {
         }
     }
 
-    /// `codes` is the range of the module's frames.
+    /// Returns whether there was room. `codes` is the range of the codes that the module's frames have.
     fn publish_module(&self, index: usize, codes: [u64; 2], id: &FileId, path: &[u8]) -> bool {
         let published = self.publish(blob::MODULE, index as u32, |blob| {
             blob.bytes(codes.map(u64::to_le_bytes).as_flattened())?;

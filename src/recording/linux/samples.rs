@@ -46,7 +46,7 @@ pub(crate) enum Place<'a> {
 }
 
 impl Place<'_> {
-    /// Tells one place from another.
+    /// A hash that tells one place from another.
     pub(crate) fn fingerprint(&self) -> u64 {
         match self {
             Self::Unknown => 0,
@@ -63,13 +63,13 @@ impl Place<'_> {
 }
 
 impl Record<'_> {
-    /// Zeros at the end are left out, as a reader takes missing numbers for them.
+    /// Adds numbers. Zeros at the end are left out, as a reader takes missing numbers for zeros.
     fn numbers<const N: usize>(&mut self, numbers: [u64; N]) -> Option<()> {
         let len = numbers.iter().rposition(|number| *number != 0).map_or(0, |last| last + 1);
         self.values(&numbers.map(Value::Unsigned)[..len])
     }
 
-    /// The record's last item.
+    /// Adds the stack of a place, which must be the record's last item.
     pub(super) fn place(&mut self, place: &Place) -> Option<()> {
         match place {
             Place::At(walked) => self.stack(walked, 0),
@@ -79,7 +79,7 @@ impl Record<'_> {
 }
 
 impl Entry {
-    /// A sample of this thread.
+    /// Writes a sample of this thread.
     pub(crate) fn write_running(&self, sample: Sample, at: Registers) {
         self.write_sample(clock::now(), note::RUNNING, |record| {
             record.numbers(sample.numbers())?;
@@ -93,8 +93,9 @@ impl Entry {
         self.walk_in(at, memory).map_or(Place::Unknown, |walker| Place::At(Walked::new(self.session(), thread, walker)))
     }
 
-    /// A slice of another thread's time, which ends at `time` with the thread blocked in `place`, or not blocked. It is
-    /// left out if `is_still_true`, which is asked last of all, says no.
+    /// Writes a slice, which accounts for another thread's time since its last one. It ends at `time`, with the thread
+    /// blocked in `place` or not blocked. `is_still_true` is called last of all, and its answer returned: if that is
+    /// false, nothing is written.
     pub(crate) fn write_slice(
         &self,
         time: u64,
@@ -119,7 +120,7 @@ impl Entry {
         is_true
     }
 
-    /// A note that holds numbers about the process, or about one of its threads.
+    /// Writes a note that holds numbers about the process, or about one of its threads.
     pub(crate) fn write_numbers<const N: usize>(&self, which: u32, about: Option<&Identity>, numbers: [u64; N]) {
         self.write_note(which, |record| {
             if let Some(thread) = about {

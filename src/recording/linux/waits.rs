@@ -13,21 +13,21 @@ use crate::recording::record::{HEAD, Record};
 use crate::sync::atomic::Ordering::{Relaxed, Release};
 use crate::sync::atomic::fence;
 
-/// A blob, which its holder must [forget](Entry::forget_wait), once.
+/// The blob that holds a wait's stack. Its holder must [forget](Entry::forget_wait) it, once.
 pub(crate) struct StoredWait {
     session: u32,
     first: u32,
 }
 
 impl Entry {
-    /// Readers see it only once it is [shown](Self::show_wait).
+    /// Stores the stack of a wait. Readers see it only once it is [shown](Self::show_wait).
     pub(crate) fn store_wait(&self, who: &Identity, place: &Place) -> Option<StoredWait> {
         let (session, pool) = (self.session(), &self.session().pool);
         let mut draft = Record::draft(self, HEAD);
         draft.thread(who)?;
         draft.place(place)?;
         if place.is_cut() {
-            // The slice with the same stack counts it.
+            // A cut stack is counted for the slice that has it too, so it must not count here.
             pool.header(Word::CutStacks).fetch_sub(1, Relaxed);
         }
         let first = pool.take_cells(1, false)?;
@@ -41,14 +41,14 @@ impl Entry {
         Some(StoredWait { session: session.id, first })
     }
 
-    /// `since` is the time of the slice that opened it.
+    /// Lets readers see a stored wait. `since` is the time of the slice that opened it.
     pub(crate) fn show_wait(&self, wait: &StoredWait, since: u64) {
         if let Some(cell) = self.cell_of(wait) {
             cell.stamp.store(since, Release);
         }
     }
 
-    /// `until` is the time of the slice that ends it.
+    /// Copies a stored wait into the ring. `until` is the time of the slice that ends it.
     pub(crate) fn recall_wait(&self, wait: &StoredWait, until: u64) {
         let Some(cell) = self.cell_of(wait) else { return };
         let len = cell.len.load(Relaxed) as usize;
@@ -67,7 +67,8 @@ impl Entry {
         }
     }
 
-    /// A sampler that `stop` has given up on may wake in a later recording.
+    /// The wait's first cell, or `None` if it belongs to another recording. A sampler that `stop` has given up on may
+    /// wake in a later one.
     fn cell_of(&self, wait: &StoredWait) -> Option<&Cell> {
         self.session().pool.cell(wait.first).filter(|_| self.session().id == wait.session)
     }

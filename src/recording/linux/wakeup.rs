@@ -1,11 +1,11 @@
-//! What the sampler's thread sleeps on, and how a thread that it has left alone tells it that it runs again.
+//! The word that the sampler's thread sleeps on. An order wakes it, and so does an idle thread that runs again.
 //!
 //! # Protocol
 //!
-//! The sampler [lets a thread doze](Slot::let_doze): it sets `is_dozing`, and sends the thread's next event the slow
-//! way. That event, or a sample, swaps the flag away, notes the time and rings. Ringing swaps `RUNG` into the bell, and
-//! makes a system call only if the sampler had said that it is in a long sleep. A ring that is lost to a race only
-//! delays a look.
+//! The sampler looks only rarely at a thread that has long been idle, and [lets it doze](Slot::let_doze): it sets
+//! `is_dozing`, and sends the thread's next event the slow way. That event, or a sample, clears the flag, stores the
+//! time and sets `WOKEN` in the word. It makes a system call only if the sampler has set `LONG_SLEEP`. A wakeup that is
+//! lost to a race only delays the sampler's next look.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use crate::thread::{Slot, lease};
 
 const QUIET: u32 = 0;
 const LONG_SLEEP: u32 = 1;
-const RUNG: u32 = 2;
+const WOKEN: u32 = 2;
 const ORDERED: u32 = 4;
 
 #[derive(Default)]
@@ -36,14 +36,14 @@ impl Wakeup {
     /// has woken since the last call.
     pub(crate) fn sleep(&self, limit: Duration, is_long: bool) -> bool {
         let state = if is_long { self.0.fetch_or(LONG_SLEEP, AcqRel) | LONG_SLEEP } else { self.0.load(Acquire) };
-        if state & ORDERED == 0 && state != LONG_SLEEP | RUNG {
+        if state & ORDERED == 0 && state != LONG_SLEEP | WOKEN {
             wait(&self.0, state, limit);
         }
-        self.0.swap(QUIET, AcqRel) & RUNG != 0
+        self.0.swap(QUIET, AcqRel) & WOKEN != 0
     }
 
-    fn ring(&self) {
-        if self.0.fetch_or(RUNG, Relaxed) == LONG_SLEEP {
+    fn wake_for_thread(&self) {
+        if self.0.fetch_or(WOKEN, Relaxed) == LONG_SLEEP {
             wake(&self.0);
         }
     }
@@ -58,12 +58,12 @@ impl Slot {
 }
 
 impl Entry {
-    /// Call as the thread records, in a lane that is attached.
+    /// Tells the sampler that this thread runs again, if it was dozing. The lane must be attached.
     pub(crate) fn end_doze(&self) {
         let state = &self.slot.sampling;
         if state.is_dozing.load(Relaxed) && state.is_dozing.swap(false, Relaxed) {
             state.woke.store(clock::monotonic_ns(), Relaxed);
-            self.session().wakeup.ring();
+            self.session().wakeup.wake_for_thread();
         }
     }
 }

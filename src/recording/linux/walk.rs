@@ -26,7 +26,8 @@ impl Entry {
         Some(walker)
     }
 
-    /// Without optimisation, an event needs more stack than Rust's alternate signal stack has left.
+    /// Runs `work` on a side stack if we are on the alternate signal stack. Without optimisation, an event needs more
+    /// room than Rust's has left.
     #[cfg(unoptimized)]
     pub(in super::super) fn off_signal_stack<R>(&self, work: impl FnOnce() -> Option<R>) -> Option<R> {
         use crate::os::signal;

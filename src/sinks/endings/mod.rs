@@ -36,8 +36,8 @@ use crate::{Config, os};
 /// What an ending needs of `control`, which this folder cannot import.
 #[derive(Clone, Copy)]
 pub(crate) struct Control {
-    /// Stops and saves the running recording, if there is one and it saves at endings. Returns false if the control lock
-    /// cannot be had.
+    /// Stops and saves the running recording, if there is one and it saves at endings. Returns false if the control
+    /// lock cannot be had.
     pub(crate) stop_for_ending: fn() -> bool,
     /// Ends the running recording's events and samples, but leaves it for `stop`.
     pub(crate) wind_down: fn(),
@@ -138,8 +138,8 @@ pub(super) fn reset_after_fork() {
 fn finish() {
     let Some(control) = CONTROL.get() else { return };
     os::sandbox::survey_for_ending();
-    // A recording may start while we wait for another thread's save, so there is a second round. There is no third, as a
-    // thread that starts and stops in a loop would keep the process alive.
+    // A recording may start while we wait for another thread's save, so there is a second round. There is no third, as
+    // a thread that starts and stops in a loop would keep the process alive.
     for _ in 0..2 {
         if !(control.stop_for_ending)() {
             group::finish_with_copy();

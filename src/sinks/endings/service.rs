@@ -1,7 +1,7 @@
-//! The thread that does what signal handlers and exit handlers ask for, as they cannot safely allocate or lock.
+//! The service thread. It does what signal handlers and exit handlers ask for, as they cannot safely allocate or lock.
 //!
-//! It also sees to it that the profiler's threads do not outlive the program's. Among them it is always the last to
-//! end, so that it is the one on which the C library calls `exit`: it has the program's descriptors.
+//! It also keeps the profiler's threads from outliving the program's. It is always the last of them to end, because the
+//! C library calls `exit` on the last thread, and this one has the program's descriptors.
 //!
 //! # Protocol
 //!
@@ -33,12 +33,12 @@ pub(crate) enum Request {
 static PENDING: AtomicU32 = AtomicU32::new(0);
 static FINISHED: AtomicU32 = AtomicU32::new(0);
 static HANDLE: ForkSafe<Option<OurThread>> = ForkSafe::new();
-/// 0 without a thread; else its tid, or `STARTING`.
+/// The thread's tid, or `STARTING`, or 0 if there is no thread.
 static THREAD: AtomicU32 = AtomicU32::new(0);
 const STARTING: u32 = u32::MAX;
-/// Set once it is there for good, or has been asked to finish, after which the process ends.
+/// Whether the thread must never be ended: it listens for the start or save signal, or the process is about to end.
 static STAYS: AtomicBool = AtomicBool::new(false);
-/// Only the thread itself writes it.
+/// Whether the thread is saving for an ending. Only the thread itself writes it.
 static IS_FINISHING: AtomicBool = AtomicBool::new(false);
 
 /// 0, or the tid of a thread whose save the service thread waits for. Only the service thread writes it.
@@ -46,8 +46,8 @@ static AWAITED: AtomicU32 = AtomicU32::new(0);
 /// What [`Request::Start`] runs.
 static ON_START: OnceLock<fn()> = OnceLock::new();
 
-/// An exit waits while the thread makes progress, but not for ever: it may be spinning on a lock.
-/// The portable back end cannot see progress.
+/// An exit gives up when saving has made no progress for this long. The portable back end cannot see progress, and so
+/// waits longer.
 pub(super) const STALLED: Duration = Duration::from_secs(if cfg!(portable) { 60 } else { 10 });
 const LONGEST: Duration = Duration::from_secs(300);
 
@@ -90,7 +90,7 @@ pub(super) fn stop() {
     }
 }
 
-/// For a forked child, which has no such thread.
+/// Forgets the thread, which does not exist in a forked child.
 pub(super) fn reset_after_fork() {
     HANDLE.abandon();
     AWAITED.store(0, Relaxed);
@@ -98,9 +98,9 @@ pub(super) fn reset_after_fork() {
     THREAD.store(0, Relaxed);
 }
 
-/// Safe in a signal handler.
+/// Asks the thread to do something, without waiting for it. Safe in a signal handler.
 pub(crate) fn request(request: Request) {
-    // `stop` would wait for the thread, and that for the control lock.
+    // A thread that is finishing must not be joined, as it may be waiting for the very thread that would join it.
     STAYS.fetch_or(matches!(request, Request::Finish), Relaxed);
     PENDING.fetch_or(request as u32, Release);
     wake(&PENDING);
@@ -119,6 +119,8 @@ fn progress() -> [Option<u64>; 2] {
     // To the kernel, 0 and `STARTING` would mean the calling thread.
     [&THREAD, &AWAITED].map(|tid| match tid.load(Relaxed) {
         0 | STARTING => None,
+        // The saving thread has itself called `exit`, and its time now goes on waiting.
+        tid if tid == thread::tid() => None,
         tid => timers::cpu_time(tid),
     })
 }
@@ -134,7 +136,7 @@ pub(super) fn finish_and_wait() -> bool {
     request(Request::Finish);
     let start = Instant::now();
     let (mut last_progress, mut last_change) = ([None; 2], start);
-    // If the thread leaves, `stop` has saved.
+    // The thread is ended only when every recording is saved, so that counts as finished too.
     while FINISHED.load(Acquire) == finished && THREAD.load(Acquire) != 0 {
         let progress = progress();
         if progress != last_progress {
@@ -187,14 +189,15 @@ fn let_the_ending_go_on() {
     wake(&FINISHED);
 }
 
-/// For the crash handler: whether it is this thread that has crashed, while it saves for an ending. An allocation that
-/// fails there aborts, for instance.
+/// Whether the caller is the service thread, and is saving for an ending. The crash handler asks, since an allocation
+/// that fails there aborts.
 #[cfg(not(portable))]
 pub(super) fn is_finishing_here() -> bool {
     IS_FINISHING.load(Relaxed) && THREAD.load(Relaxed) == thread::tid()
 }
 
-/// Such a crash is ours, and must not become the program's exit status. So the thread stays where it is.
+/// Leaves the raw recordings, and parks the service thread for good after it has crashed. Such a crash is ours, and
+/// must not become the program's exit status.
 #[cfg(not(portable))]
 pub(super) fn give_up_finishing() -> ! {
     raw::keep_all();
@@ -204,7 +207,8 @@ pub(super) fn give_up_finishing() -> ! {
     }
 }
 
-/// The program's exit handlers are about to run on this thread, so it takes signals as one of the program's would.
+/// Ends the service thread as the last of the process. The program's exit handlers are about to run on it, so it
+/// unblocks all signals, as one of the program's threads would have them.
 fn leave_last() {
     let _ = catch_unwind(super::follow_program_out);
     THREAD.store(0, Release);

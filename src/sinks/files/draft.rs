@@ -90,7 +90,8 @@ fn can_be_renamed_over(path: &Path) -> io::Result<bool> {
 
 pub(super) fn replace(path: &Path, how: Handling, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
     let folder = folder_of(path);
-    // Whoever has planted a file gets neither what we write, nor a say in who may read it.
+    // A file that another user has planted is ignored, so that they get neither what we write nor a say in who may read
+    // it.
     let old = fs::metadata(path).ok().filter(|old| !is_planted(old, folder));
     remove_abandoned(folder);
     let draft = match Draft::create_in(folder, how.is_private || old.is_some()) {
@@ -98,19 +99,19 @@ pub(super) fn replace(path: &Path, how: Handling, write: impl FnOnce(&File) -> i
         draft => draft?,
     };
     write(&draft.file)?;
-    old.iter().for_each(|old| take_after(&draft.file, old));
+    old.iter().for_each(|old| copy_owner_and_mode(&draft.file, old));
     // Some file systems report a full disk only now.
     file::sync(&draft.file)?;
 
     let _lock = how.keeps_earlier.then(|| series::lock(folder));
     if how.keeps_earlier && path.metadata().is_ok_and(|earlier| earlier.len() != 0) {
         // The earlier file stays at `path` meanwhile, so that no reader finds that name missing.
-        let kept = series::make_room_for(path);
-        let is_linked = can_be_renamed_over(path).unwrap_or(false) && file::link(path, &kept).is_ok();
+        let older = series::make_room_for(path);
+        let is_linked = can_be_renamed_over(path).unwrap_or(false) && file::link(path, &older).is_ok();
         if is_linked && fs::rename(&draft.path, path).is_ok() {
             return Ok(());
         }
-        copy_aside(path, &kept)?;
+        copy_aside(path, &older)?;
     }
     match fs::rename(&draft.path, path) {
         Err(error) if path.symlink_metadata().is_ok_and(|found| is_planted(&found, folder)) => Err(error),
@@ -119,7 +120,7 @@ pub(super) fn replace(path: &Path, how: Handling, write: impl FnOnce(&File) -> i
     }
 }
 
-/// For a file whose folder takes no draft.
+/// Writes over a file whose folder takes no draft. The draft goes to the temporary folder, if that takes one.
 fn overwrite(path: &Path, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
     File::options().write(true).open(path)?;
     match Draft::create_in(&std::env::temp_dir(), true) {
@@ -129,7 +130,7 @@ fn overwrite(path: &Path, write: impl FnOnce(&File) -> io::Result<()>) -> io::Re
 }
 
 /// Gives a new file the owner and the mode of the one that it stands for. If that is refused, it stays private.
-fn take_after(new: &File, old: &Metadata) {
+fn copy_owner_and_mode(new: &File, old: &Metadata) {
     file::copy_owner(new, old);
     #[cfg(unix)]
     let permissions = {
@@ -142,16 +143,17 @@ fn take_after(new: &File, old: &Metadata) {
     file::set_permissions(new, permissions);
 }
 
-/// Keeps a file that may be about to be overwritten in place, which would change a link to it too.
-fn copy_aside(path: &Path, kept: &Path) -> io::Result<()> {
+/// Keeps the file at `path` under the name `older`. It is copied and not linked, as it may be about to be overwritten
+/// in place, which would change a link too.
+fn copy_aside(path: &Path, older: &Path) -> io::Result<()> {
     let Ok(source) = File::open(path) else {
         // Another user's file can be neither linked nor read, but it can be moved.
-        return fs::rename(path, kept);
+        return fs::rename(path, older);
     };
     let draft = Draft::create_in(folder_of(path), true)?;
     copy(&source, &draft.file)?;
-    take_after(&draft.file, &source.metadata()?);
-    fs::rename(&draft.path, kept)
+    copy_owner_and_mode(&draft.file, &source.metadata()?);
+    fs::rename(&draft.path, older)
 }
 
 fn remove_abandoned(folder: &Path) {

@@ -124,7 +124,8 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Waits where a descriptor of the program's would not, as its mode is not ours to change.
+/// A writer that waits even if the descriptor is non-blocking. It may be the program's, whose mode is not ours to
+/// change.
 struct Blocking<'a>(&'a File);
 
 impl Write for Blocking<'_> {

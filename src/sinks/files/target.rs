@@ -26,12 +26,13 @@ impl Target {
             let folder = fs::canonicalize(folder_of(&path)).unwrap_or_default();
             #[cfg(unix)]
             if let Some(number) = path.file_name().and_then(|name| name.to_str()?.parse::<u16>().ok())
-                && ["/proc/self/fd", "/dev/fd"].iter().any(|ours| fs::canonicalize(ours).is_ok_and(|it| it == folder))
+                && ["/proc/self/fd", "/dev/fd"].iter().any(|own| fs::canonicalize(own).is_ok_and(|it| it == folder))
             {
                 return Ok(Self::Descriptor(number.into()));
             }
             match fs::symlink_metadata(&path) {
-                // Root can put a new file in its place, as a service must that saves only after it has changed its user.
+                // Root can put a new file in its place, as a service must that saves only after it has changed its
+                // user.
                 #[cfg(unix)]
                 Ok(found) if is_planted(&found, &folder) && !(found.is_file() && user() == 0) => {
                     let why = "it belongs to another user, in a folder that anyone may write to";
@@ -76,7 +77,7 @@ fn user() -> u32 {
     unsafe { libc::geteuid() }
 }
 
-/// `Path::file_name` overlooks a slash at the end.
+/// Whether the path ends in a file's name. `Path::file_name` alone would overlook a slash at the end.
 fn names_a_file(path: &Path) -> bool {
     path.file_name().is_some_and(|name| path.as_os_str().as_encoded_bytes().ends_with(name.as_encoded_bytes()))
 }
@@ -98,7 +99,8 @@ pub(super) fn check_stream(path: &Path) -> io::Result<()> {
     open_stream(path).map(drop)
 }
 
-/// Opening the descriptor's path would not do: that shares no position with it, and fails for a socket.
+/// Duplicates one of the process's descriptors. Opening its path would not do: that shares no position with it, and
+/// fails for a socket.
 #[cfg(unix)]
 pub(super) fn duplicate(number: std::os::fd::RawFd) -> io::Result<File> {
     // SAFETY: neither call takes a pointer, and the new descriptor has no other owner.

@@ -82,8 +82,8 @@ impl Writer {
     }
 
     fn write(&mut self, shared: &Shared) -> io::Result<()> {
-        // SAFETY: the session is released only after this has become null, at a moment when no order stands. A keeper is
-        // here only while one does. Without a keeper, the caller is the one that would release it.
+        // SAFETY: the session is released only after this has become null, at a moment when no order stands. A keeper
+        // is here only while one does. Without a keeper, the caller is the one that would release it.
         let Some(session) = (unsafe { shared.session.load(SeqCst).as_ref() }) else { return Ok(()) };
         session.refresh();
         let written = self.in_folder(shared, |file, folder| file.write(folder, &session.pool)).flatten();

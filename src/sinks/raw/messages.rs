@@ -7,7 +7,7 @@ use crate::os::stderr::say;
 
 pub(super) struct Messages {
     written: Vec<u8>,
-    /// The start of the line for a failure.
+    /// The start of the line that reports a failure.
     failed: Vec<u8>,
     /// What is said instead, if the recording lives in a file anyway.
     recording_file: Option<Vec<u8>>,
@@ -26,7 +26,7 @@ impl Messages {
         say(&self.written);
     }
 
-    /// `errno` is 0 if the keeper has not answered.
+    /// Says why the file could not be written. `errno` is 0 if the keeper has not answered.
     pub(super) fn say_failed(&self, errno: i32) {
         if let Some(advice) = &self.recording_file {
             return say(advice);
@@ -42,7 +42,7 @@ impl Messages {
     }
 }
 
-/// The path is quoted for a shell, byte for byte.
+/// The line that gives the command to recover `path`, which is quoted for a shell byte for byte.
 fn advice(path: &Path) -> Vec<u8> {
     let pieces: Vec<_> = path.as_os_str().as_encoded_bytes().split(|&byte| byte == b'\'').collect();
     let opening = b"profiler: the raw recording is saved; to get the profile, run: profiler recover '";

@@ -9,12 +9,12 @@
 //!
 //! # Protocol
 //!
-//! A caller takes `LOCK`, stores an [`Order`], and sleeps until the keeper has put `Order::None` back. If that takes too
-//! long it leaves, and the keeper gets no more orders until it has caught up. The keeper reads the session only while an
-//! order stands, so it gives itself one when it acts unasked.
+//! A caller takes `LOCK`, stores an [`Order`], and sleeps until the keeper has put `Order::None` back. If that takes
+//! too long it leaves, and the keeper gets no more orders until it has caught up. The keeper reads the session only
+//! while an order stands, so it gives itself one when it acts unasked.
 //!
-//! Signal handlers find the recordings in a list, which they walk under `LOCK`. An entry leaves the list under that lock
-//! before it is freed. It joins at the head by CAS and without the lock, so that `start` need not wait for a disk.
+//! Signal handlers find the recordings in a list, which they walk under `LOCK`. An entry leaves the list under that
+//! lock before it is freed. It joins at the head by CAS and without the lock, so that `start` need not wait for a disk.
 
 mod keeper;
 mod messages;

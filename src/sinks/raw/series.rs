@@ -15,7 +15,8 @@ use crate::sinks::files::{draft, folder_of};
 pub(super) struct Names {
     pub(super) folder: CString,
     draft: CString,
-    /// Newest first. There is one more than are kept, since a file that is soon removed must not cost the oldest.
+    /// The names of the series, newest first. There is one more than are kept, since a file that is soon removed again
+    /// must not push out the oldest.
     members: [CString; SERIES_LEN + 1],
 }
 
@@ -34,7 +35,7 @@ impl Names {
 /// What this recording has put in the folder.
 pub(super) struct RawFile {
     names: Arc<Names>,
-    /// Open, as other writers may move it along the series, and as the right to open it may be lost.
+    /// The file stays open, as other writers may move it along the series, and as the right to open it may be lost.
     file: Option<NewFile>,
 }
 
@@ -75,7 +76,7 @@ impl RawFile {
         (0..=SERIES_LEN).find(|&age| folder.is_name_of(self.name(age), file))
     }
 
-    /// The file is to stay, so the oldest of a full series goes.
+    /// Removes the oldest file of a full series, since the new one is to stay.
     pub(super) fn trim(&self, folder: &Folder) {
         let _ = folder.remove(self.name(SERIES_LEN));
     }
@@ -84,10 +85,10 @@ impl RawFile {
     pub(super) fn remove(&mut self, folder: &Folder) {
         let Some(file) = &self.file else { return };
         let is_gone = locked(folder, || {
-            let Some(ours) = self.place_of(file, folder) else { return true };
-            let is_gone = folder.remove(self.name(ours)).is_ok();
+            let Some(place) = self.place_of(file, folder) else { return true };
+            let is_gone = folder.remove(self.name(place)).is_ok();
             if is_gone {
-                let _ = (ours..SERIES_LEN).try_for_each(|age| folder.rename(self.name(age + 1), self.name(age)));
+                let _ = (place..SERIES_LEN).try_for_each(|age| folder.rename(self.name(age + 1), self.name(age)));
             }
             is_gone
         });

@@ -1,5 +1,5 @@
-//! Signals that mean a crash, unless a handler of the program's deals with them. Ours passes each one on, and has the
-//! [`verdict`] recorded.
+//! Handles the signals that mean a crash, unless a handler of the program's deals with them. Our handler passes each
+//! one on, and has the [`verdict`] recorded.
 //!
 //! # Protocol
 //!
@@ -32,7 +32,7 @@ const ABORT: usize = SIGNALS.len() - 1;
 
 struct Earlier {
     action: UnsafeCell<MaybeUninit<Action>>,
-    /// Ours is installed, or a later handler may pass the signal to it.
+    /// Whether our handler can be reached: it is installed, or a later handler may pass the signal to it.
     is_chained: AtomicBool,
     /// For each [`Cause`]: the earlier handler has had it before, and the process lived. It is some runtime's way of
     /// trapping, and too frequent to write the recording for.
@@ -45,8 +45,8 @@ unsafe impl Sync for Earlier {}
 // SAFETY: zeros are valid for all its fields.
 static EARLIER: [Earlier; SIGNALS.len()] = unsafe { std::mem::zeroed() };
 
-/// Our handler for SIGABRT is out of the way while a fault is suspected.
-static HAS_LEFT_ABORT: AtomicBool = AtomicBool::new(false);
+/// Whether our handler for SIGABRT has been removed for as long as a fault is suspected.
+static IS_ABORT_UNHANDLED: AtomicBool = AtomicBool::new(false);
 
 impl Earlier {
     fn action(&self) -> &Action {
@@ -59,33 +59,34 @@ pub(super) fn install() {
     verdict::reset();
     for (&(signal, _), earlier) in SIGNALS.iter().zip(&EARLIER) {
         let found = Action::of(signal);
-        // Going before a handler that passes the signal to ours would make a loop.
+        // If the handler that we find may pass the signal to ours, installing ours over it would make a loop.
         if !found.is_ignored() && !found.calls(on_signal) && (found.is_default() || !earlier.is_chained.load(Relaxed)) {
             // SAFETY: see the protocol.
             unsafe { earlier.action.get().write(MaybeUninit::new(found)) };
             earlier.is_routine.iter().for_each(|is_routine| is_routine.store(false, Relaxed));
-            step_in(signal, earlier);
+            install_one(signal, earlier);
         }
     }
 }
 
-fn step_in(signal: c_int, earlier: &Earlier) {
+fn install_one(signal: c_int, earlier: &Earlier) {
     earlier.is_chained.store(true, Release);
     // The earlier handler runs on our stack, and one that did not ask for the alternate stack may not fit on it.
-    let (ours, found) = (Action::calling(on_signal).marked(), earlier.action());
-    let ours = if found.is_default() || found.is_on_alternate_stack() { ours } else { ours.on_the_threads_stack() };
-    if !ours.install_over(signal, |installed| installed.address() == found.address()) {
+    let (handler, found) = (Action::calling(on_signal).marked(), earlier.action());
+    let handler =
+        if found.is_default() || found.is_on_alternate_stack() { handler } else { handler.on_the_threads_stack() };
+    if !handler.install_over(signal, |installed| installed.address() == found.address()) {
         earlier.is_chained.store(false, Relaxed);
     }
 }
 
 pub(super) fn uninstall() {
-    HAS_LEFT_ABORT.store(false, Relaxed);
-    (0..SIGNALS.len()).for_each(|index| _ = step_aside(index));
+    IS_ABORT_UNHANDLED.store(false, Relaxed);
+    (0..SIGNALS.len()).for_each(|index| _ = uninstall_one(index));
 }
 
-/// Returns whether our handler was the one installed.
-fn step_aside(index: usize) -> bool {
+/// Puts the earlier handler back, if ours is still the one installed. Returns whether it was.
+fn uninstall_one(index: usize) -> bool {
     let is_ours = EARLIER[index].action().install_over(SIGNALS[index].0, |installed| installed.calls(on_signal));
     if is_ours {
         EARLIER[index].is_chained.store(false, Relaxed);
@@ -97,22 +98,23 @@ pub(super) fn reset_after_fork() {
     verdict::reset_after_fork();
 }
 
-/// Now and then: see [`verdict`].
+/// Withdraws a suspected crash that the program has outlived; see [`verdict`]. The service thread calls this now and
+/// then.
 pub(super) fn settle_if_due() {
     if verdict::settle_if_due() {
-        return_to_abort();
+        reinstall_for_abort();
     }
 }
 
-/// Before a profile is made: see [`verdict`].
+/// Does the same without waiting for the fault to come again, as a profile is about to be made.
 pub(crate) fn settle_now() {
     if verdict::settle_now() {
-        return_to_abort();
+        reinstall_for_abort();
     }
 }
 
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    let Some(index) = SIGNALS.iter().position(|&(ours, _)| ours == signal) else { return };
+    let Some(index) = SIGNALS.iter().position(|&(known, _)| known == signal) else { return };
     // SAFETY: these are our arguments.
     let (earlier, delivery) = (&EARLIER[index], unsafe { Delivery::new(signal, info, context) });
     if is_hooked() && service::is_finishing_here() {
@@ -129,8 +131,8 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
         && !is_routine.load(Relaxed)
         && verdict::suspect(name, &delivery, handler, cause == Cause::Other);
     // Rust's report of a stack overflow ends in `abort`, and its small signal stack has no room for a second handler.
-    if is_suspected && index != ABORT && delivery.is_on_small_stack() && step_aside(ABORT) {
-        HAS_LEFT_ABORT.store(true, Relaxed);
+    if is_suspected && index != ABORT && delivery.is_on_small_stack() && uninstall_one(ABORT) {
+        IS_ABORT_UNHANDLED.store(true, Relaxed);
     }
     is_routine.store(true, Relaxed);
     delivery.pass_to(handler);
@@ -141,7 +143,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
         verdict::confirm(name, &delivery, is_suspected);
     } else if is_suspected {
         verdict::withdraw();
-        return_to_abort();
+        reinstall_for_abort();
     }
 }
 
@@ -179,8 +181,11 @@ impl Cause {
     }
 }
 
-/// A later handler that passes on a fault has found that it is not its own, and would be called for ever if we only
-/// returned. Any other signal it may have dealt with, unless it is that of another copy of this crate or an `abort`.
+/// Handles a signal whose earlier action was the default, by ending the process if that is up to us.
+///
+/// It is up to us after a fault: a later handler that passes one on has found that it is not its own, and would be
+/// called for ever if we only returned. That handler may have dealt with any other signal, unless it belongs to another
+/// copy of this crate or the signal comes from `abort`.
 #[inline(never)]
 fn act_by_default(index: usize, delivery: &Delivery) {
     let is_up_to_us = delivery.is_fault() || is_profilers(delivery.signal);
@@ -188,7 +193,7 @@ fn act_by_default(index: usize, delivery: &Delivery) {
         verdict::confirm(SIGNALS[index].1, delivery, false);
     }
     if is_up_to_us {
-        step_aside(index);
+        uninstall_one(index);
         Action::default().install(delivery.signal);
         if !delivery.will_recur() {
             process::raise(delivery.signal);
@@ -203,7 +208,7 @@ fn is_profilers(signal: c_int) -> bool {
     installed.calls(on_signal) || installed.is_marked()
 }
 
-/// `abort` goes on to kill the process when a handler returns.
+/// Whether the signal comes from `abort`, which goes on to kill the process when a handler returns.
 fn is_abort(delivery: &Delivery) -> bool {
     delivery.signal == libc::SIGABRT && delivery.was_raised()
 }
@@ -216,8 +221,8 @@ fn is_fatal_now(delivery: &Delivery) -> bool {
 }
 
 #[inline(never)]
-fn return_to_abort() {
-    if HAS_LEFT_ABORT.swap(false, Relaxed) {
-        step_in(libc::SIGABRT, &EARLIER[ABORT]);
+fn reinstall_for_abort() {
+    if IS_ABORT_UNHANDLED.swap(false, Relaxed) {
+        install_one(libc::SIGABRT, &EARLIER[ABORT]);
     }
 }

@@ -8,8 +8,8 @@
 //!
 //! # Protocol
 //!
-//! `LOCK` is a lock on that stack and on the [`Verdict`]. Another crashing thread waits for it, since passing its signal
-//! on would end the process. `IS_IN_DOUBT` says without the lock whether there is a suspicion.
+//! `LOCK` is a lock on that stack and on the [`Verdict`]. Another crashing thread waits for it, since passing its
+//! signal on would end the process. `IS_IN_DOUBT` says without the lock whether there is a suspicion.
 
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
@@ -44,7 +44,8 @@ struct Suspicion {
     fault: Fault,
     /// Whether the signal is blocked while the program's handler runs. That shows when the thread has left it.
     is_blocked_meanwhile: bool,
-    /// Otherwise this may, as the handler's frames lie below it.
+    /// Where the handler's frames begin. If the signal is not blocked, a stack pointer outside them shows that the
+    /// thread has left it.
     handler_sp: u64,
 }
 
@@ -66,29 +67,30 @@ static IS_IN_DOUBT: AtomicBool = AtomicBool::new(false);
 
 fn with_verdict(work: &mut dyn FnMut(&mut Verdict)) {
     let mut work = || {
-        // SAFETY: this runs under the turn.
+        // SAFETY: this runs under `LOCK`.
         let verdict = unsafe { &mut *VERDICT.0.get() };
         work(verdict);
         IS_IN_DOUBT.store(verdict.suspected.is_some(), Relaxed);
     };
-    // SAFETY: the turn blocks signals, and makes the stack ours.
+    // SAFETY: `LOCK` blocks signals, and makes the stack ours.
     LOCK.with(|| unsafe { cpu::on_stack(STACK.0.get().add(1).cast(), &mut work) });
 }
 
-/// For a new recording.
+/// Clears the verdict, for a new recording.
 pub(super) fn reset() {
-    // SAFETY: this runs under the turn.
+    // SAFETY: this runs under `LOCK`.
     LOCK.with(|| unsafe { VERDICT.0.get().write(Verdict { suspected: None, confirmed: None }) });
     IS_IN_DOUBT.store(false, Relaxed);
 }
 
-/// For a forked child.
+/// Clears the suspicion and the lock, in a forked child.
 pub(super) fn reset_after_fork() {
     LOCK.reset_after_fork();
     IS_IN_DOUBT.store(false, Relaxed);
 }
 
-/// Records the fault as a crash before `handler` gets it. Returns whether it has. If it `is_likely`, stderr is told too.
+/// Records the fault as a crash before `handler` gets it. Returns whether it has. If it `is_likely`, stderr is told
+/// too.
 #[inline(never)]
 pub(super) fn suspect(name: &str, delivery: &Delivery, handler: &Action, is_likely: bool) -> bool {
     let (mut is_suspected, handler_sp) = (false, delivery.frame_address());
@@ -140,7 +142,7 @@ fn settle_after(age_ns: u64) -> bool {
         with_verdict(&mut |verdict| suspected = verdict.suspected);
     }
     let Some(suspicion @ Suspicion { fault, .. }) = suspected else { return false };
-    // Outside the turn, which would block the signal and change the stack if the thread is this one.
+    // This is checked outside the lock, which would block the signal and change the stack if the thread is this one.
     let has_gone_on = fault.age_ns() >= age_ns && suspicion.has_gone_on();
     let mut is_withdrawn = false;
     if has_gone_on {
@@ -154,12 +156,12 @@ fn settle_after(age_ns: u64) -> bool {
     is_withdrawn
 }
 
-/// To be called now and then. Returns whether a suspicion is withdrawn.
+/// Withdraws a suspicion if its fault has had time to come again, and has not. Returns whether it has withdrawn one.
 pub(super) fn settle_if_due() -> bool {
     settle_after(RECURRENCE_NS)
 }
 
-/// To be called before the process makes a profile.
+/// Withdraws a suspicion of any age if its thread has gone on. Returns whether it has withdrawn one.
 pub(super) fn settle_now() -> bool {
     settle_after(0)
 }
@@ -182,7 +184,7 @@ impl Suspicion {
         {
             return stat.blocked_signals & signal::bit(signal) == 0;
         }
-        // The kernel tells only that of a thread which is blocked, or is this one.
+        // The kernel gives a thread's stack pointer only if the thread is blocked, or is the one that asks.
         let sp = read("syscall").and_then(|file| file.blocked().ok()?).map(|blocked| blocked.sp);
         sp.is_some_and(|sp| !(self.handler_sp.saturating_sub(HANDLERS_FRAMES)..self.handler_sp).contains(&sp))
             || self.fault.age_ns() >= HANDLER_NS
@@ -191,7 +193,7 @@ impl Suspicion {
 }
 
 impl Verdict {
-    /// A fault that another thread has outlived must not pass for the one that this thread has now.
+    /// Withdraws the suspicion of another thread that has gone on, so that its fault is not mistaken for this thread's.
     fn clear_other_thread(&mut self) {
         if self.suspected.is_some_and(|suspicion| suspicion.fault.tid != thread::tid() && suspicion.has_gone_on()) {
             self.withdraw();

@@ -2,8 +2,8 @@
 //!
 //! # Protocol
 //!
-//! As on Linux, we take only a signal whose action is the default. The first sets `TOLD`, and the service thread saves
-//! and then dies by it. If an impatient user sends it again first, the handler dies at once.
+//! As on Linux, we take only a signal whose action is the default. The first sets `FIRST_SIGNAL`, and the service
+//! thread saves and then dies by it. If an impatient user sends it again first, the handler dies at once.
 
 use std::ffi::c_int;
 use std::sync::atomic::AtomicU64;
@@ -19,9 +19,9 @@ use crate::os::thread::OurThread;
 const ECHO_NS: u64 = 1_000_000_000;
 
 /// 0, or when the first signal came, with its number in the low byte.
-static TOLD: AtomicU64 = AtomicU64::new(0);
+static FIRST_SIGNAL: AtomicU64 = AtomicU64::new(0);
 
-/// A static, as a function may have several addresses.
+/// The handler is kept in a static so that its address can be compared, as a function may have several.
 static HANDLER: extern "C" fn(c_int) = on_signal;
 
 pub(super) fn install() {
@@ -37,19 +37,19 @@ pub(super) fn uninstall() {
 }
 
 pub(super) fn reset_after_fork() {
-    TOLD.store(0, Relaxed);
+    FIRST_SIGNAL.store(0, Relaxed);
 }
 
 pub(super) fn die_if_signalled() {
-    match TOLD.load(Acquire) {
+    match FIRST_SIGNAL.load(Acquire) {
         0 => {}
-        told => die_by((told as u8).into()),
+        first => die_by((first as u8).into()),
     }
 }
 
 /// Sees to it that a process which has been told to end does so, even if the saving gets stuck.
 pub(super) fn start_deadline() {
-    if TOLD.load(Acquire) != 0 {
+    if FIRST_SIGNAL.load(Acquire) != 0 {
         let _ = OurThread::spawn("limit", || {
             std::thread::sleep(service::STALLED);
             die_if_signalled();
@@ -65,7 +65,7 @@ extern "C" fn on_signal(signal: c_int) {
         return die_by(signal);
     }
     let now = clock::now();
-    match TOLD.compare_exchange(0, now & !0xff | signal as u64, AcqRel, Acquire) {
+    match FIRST_SIGNAL.compare_exchange(0, now & !0xff | signal as u64, AcqRel, Acquire) {
         Ok(_) => service::request(Request::Finish),
         Err(first) if now.saturating_sub(first) > ECHO_NS => die_if_signalled(),
         Err(_) => {}
