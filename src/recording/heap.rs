@@ -125,7 +125,8 @@ impl<'a> Heap<'a> {
         }
         let has_merged = &session.pool.heap.has_merged;
         if !has_merged.load(Relaxed) && !has_merged.swap(true, Relaxed) {
-            session.state("Live allocations", "too many for the capacity, so fewer samples stand for the same bytes");
+            session
+                .add_fact("Live allocations", "too many for the capacity, so fewer samples stand for the same bytes");
         }
     }
 

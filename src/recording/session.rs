@@ -215,7 +215,8 @@ impl Session {
     }
 
     /// Adds a labelled fact to the profile.
-    pub(crate) fn state(&self, label: &str, text: &str) {
+    #[cfg(any(not(portable), feature = "allocator"))]
+    pub(crate) fn add_fact(&self, label: &str, text: &str) {
         self.pool.publish(blob::FACT, 0, |blob| blob.text(label.as_bytes()).and_then(|()| blob.text(text.as_bytes())));
     }
 }

@@ -124,7 +124,7 @@ impl Report {
         self.rate.store(rate, Relaxed);
         session.pool.header(Word::SampleRate).store(rate, Relaxed);
         if is_new {
-            session.state("Source", SOURCE_NAMES[source as usize]);
+            session.add_fact("Source", SOURCE_NAMES[source as usize]);
         }
     }
 

@@ -22,6 +22,7 @@ use draft::Draft;
 pub(crate) use target::Target;
 
 /// A folder that has a file of this name keeps all recordings whose names hold `%p` or `%t`.
+#[cfg(any(not(portable), feature = "cli"))]
 pub const KEEP_ALL: &str = ".profiler-keep";
 
 /// A path that is to be written, and how.
@@ -31,6 +32,7 @@ pub struct Destination {
     is_gzipped: bool,
     pub(super) handling: Handling,
     /// If the path names a descriptor: the file that it was open on when it was [checked](Self::check).
+    #[cfg_attr(not(unix), expect(dead_code, reason = "only Unix has paths that name descriptors"))]
     checked_file: Option<FileId>,
 }
 
