@@ -2,6 +2,7 @@
 //!
 //! The first recording's output is a named pipe. Opening it tells the test that the save has begun, and that save
 //! cannot finish until the test has read it.
+#![cfg_attr(portable, allow(dead_code, reason = "some of the tests need Linux"))]
 
 use std::fs::{self, File};
 use std::io::{BufReader, Read};
@@ -17,12 +18,17 @@ use crate::tools::{ready, recover, scenario, start_and_work, system, wait_for_pa
 pub fn tests() -> Vec<support::Test> {
     support::tests![
         an_ending_during_a_save_keeps_both_profiles,
-        the_end_of_a_save_leaves_the_next_recordings_hooks,
         the_next_recordings_stop_leaves_the_hooks_of_a_save,
         a_signal_to_the_saving_thread_lets_it_finish,
-        a_crash_during_a_save_leaves_both_raw_recordings,
         a_recording_without_hooks_is_not_saved_by_those_of_a_save,
+        // These need raw recordings or a recording file.
+        #[cfg(not(portable))]
+        the_end_of_a_save_leaves_the_next_recordings_hooks,
+        #[cfg(not(portable))]
+        a_crash_during_a_save_leaves_both_raw_recordings,
+        #[cfg(not(portable))]
         two_recordings_write_one_output_in_turn,
+        #[cfg(not(portable))]
         the_end_of_a_save_leaves_the_next_recording_file,
     ]
 }
