@@ -14,8 +14,19 @@ use profiler::{Config, Flow, counter, gauge, marker, span};
 
 const MIB: usize = 1 << 20;
 const CAPACITY: usize = 64 * MIB;
-const KINDS: [&str; 11] =
-    ["markers", "spans", "fields", "long", "stacks", "flows", "names", "gauges", "gauge-names", "counter-names", "threads"];
+const KINDS: [&str; 11] = [
+    "markers",
+    "spans",
+    "fields",
+    "long",
+    "stacks",
+    "flows",
+    "names",
+    "gauges",
+    "gauge-names",
+    "counter-names",
+    "threads",
+];
 const WAYS: [&str; 4] = ["stop", "exit", "trigger", "snapshot"];
 
 fn main() {

@@ -1,6 +1,8 @@
 //! Stand-ins for the engine, so that the same code builds without it. The engine's items have the docs.
 #![allow(missing_docs, unused_variables)]
 
+#[path = "formats/pprof_kind.rs"]
+mod pprof_kind;
 #[allow(dead_code)]
 #[path = "profile/stats.rs"]
 mod stats;
@@ -11,9 +13,11 @@ use std::marker::PhantomData;
 use std::path::Path;
 use std::time::Duration;
 
+pub use pprof_kind::PprofKind;
 pub use stats::{DropCause, Stats};
 
-use crate::event::{Field, Site, Value};
+use crate::site::Site;
+use crate::value::{Field, Value};
 use crate::{Config, Error};
 
 #[derive(Clone, Copy, Debug)]
@@ -127,6 +131,10 @@ impl Profile {
     }
 
     pub fn write_json(&self, out: impl std::io::Write) -> Result<(), Error> {
+        match self.never {}
+    }
+
+    pub fn write_pprof(&self, out: impl std::io::Write, kind: PprofKind) -> Result<(), Error> {
         match self.never {}
     }
 

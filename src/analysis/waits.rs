@@ -10,7 +10,7 @@ use crate::profile::Ns;
 use crate::profile::timeline::{FrameKind, NO_STACK, StackId, Stacks, State, Timeline, Track, milliseconds};
 
 /// The modules in which the profiler waits for its own threads.
-const OUR_WAITERS: [&str; 3] = ["profiler::sampler::", "profiler::control::", "profiler::sinks::"];
+const OUR_WAITERS: [&str; 3] = ["::sampler::", "::control::", "::sinks::"];
 
 #[derive(Serialize)]
 pub(crate) struct Wait<'a> {

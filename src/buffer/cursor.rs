@@ -5,7 +5,7 @@
 //! The writer puts a record behind the committed bytes, then publishes it with one release store of the chunk's commit
 //! word. A reader, or a crash, therefore sees whole records only.
 //!
-//! The atomic fields are also read by a thread that takes an idle writer's chunk away (`event::eviction`), which then
+//! The atomic fields are also read by a thread that takes an idle writer's chunk away (`recording::eviction`), which then
 //! tells the writer to [`forget`](Cursor::forget) it.
 
 use std::cell::Cell;
@@ -22,6 +22,7 @@ use crate::sync::atomic::{AtomicU64, AtomicUsize};
 pub(crate) enum Counts {
     Nothing = 0,
     Event = Commit::EVENT,
+    #[cfg(not(portable))]
     Sample = Commit::SAMPLE,
 }
 

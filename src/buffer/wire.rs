@@ -69,6 +69,7 @@ pub(crate) struct Sample {
 }
 
 impl Sample {
+    #[cfg(not(portable))]
     pub(crate) fn numbers(self) -> [u64; 4] {
         [self.cpu, self.weight, self.short_weight, self.is_tick.into()]
     }
@@ -93,6 +94,7 @@ pub(crate) struct Balance {
 }
 
 impl Balance {
+    #[cfg(not(portable))]
     pub(crate) fn numbers(self) -> [u64; 5] {
         [self.wall, self.unseen_before, self.unseen, self.ours, self.deaf]
     }
@@ -133,6 +135,7 @@ impl Slice {
     }
 
     /// The time for which it was blocked, and of which nothing more is said.
+    #[cfg(not(portable))]
     pub(crate) fn loose(self) -> u64 {
         let parts = [self.on_cpu, self.waiting, self.stopped, self.still, self.arrived, self.unplaced];
         parts.into_iter().fold(self.wall, u64::saturating_sub)
@@ -273,12 +276,12 @@ impl Cut {
     }
 }
 
-/// What a call site records. `event::SiteKind` has the same numbers.
+/// What a call site records. `SiteKind` has the same numbers.
 pub(crate) mod site {
     pub(crate) const FRAME: u8 = 2;
     pub(crate) const GAUGE: u8 = 3;
     pub(crate) const COUNTER: u8 = 4;
-    pub(crate) const BRIDGED: u8 = 16;
+    pub(crate) const INTEGRATION: u8 = 16;
     /// Its spans are the lives of sampled blocks. Version 1 has an event of this kind and one of `FREE` instead.
     pub(crate) const ALLOCATION: u8 = 17;
     pub(crate) const FREE: u8 = 18;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 
 use super::terminal::with_progress;
 use crate::analysis::symbolicate;
+use crate::control::units::parse_size;
 use crate::formats::firefox::read;
 use crate::profile::timeline::{Library, Timeline};
 
@@ -42,16 +43,4 @@ fn reading<T>(path: &Path, read: impl FnOnce(Box<dyn Read + Send>) -> Result<T>)
         || read(if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) });
     let name = path.display();
     with_progress(format_args!("Reading {name}"), open_and_read).with_context(|| format!("cannot read {name}"))
-}
-
-/// A number of bytes such as `512MiB`, `2g` or `64 MB`. Units are powers of 1024, however they are spelled.
-pub fn parse_size(text: &str) -> Result<u64, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
-    let prefix = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(unit);
-    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == prefix);
-    match (number.trim().parse::<f64>(), power) {
-        (Ok(number), Some(power)) if number > 0.0 => Ok((number * 1024f64.powi(power as i32)) as u64),
-        _ => Err("expected a size such as 512MiB".into()),
-    }
 }

@@ -4,12 +4,13 @@ use std::marker::PhantomData;
 use std::{fmt, io};
 
 use crate::buffer::wire::Identity;
-use crate::event::lifecycle;
+use crate::recording::lifecycle;
 use crate::sync::{LockError, Rank, RankedMutex};
 use crate::thread::{self, Slot, registry};
 use crate::{Error, ThreadHandle};
 
-/// Owns the listing that `for_each_thread` hands out. Threads come and go without it, as an event may wait for nothing.
+/// The lock under which `for_each_thread` runs, and the listing that it hands out. Threads come and go without this
+/// lock, as an event must never wait.
 pub(super) static REGISTRY: RankedMutex<Vec<ThreadInfo>> = RankedMutex::new(Rank::Registry);
 
 impl From<LockError> for Error {
@@ -57,7 +58,6 @@ impl ThreadInfo {
 ///
 /// It knows those that have recorded or called it, and while it samples, all.
 pub fn for_each_thread(visit: impl FnMut(&ThreadInfo)) -> Result<(), Error> {
-    #[cfg(unix)]
     super::forks::watch();
     let mut listing = REGISTRY.lock(&slot()?.held)?;
     *listing = registry::slots().iter().filter_map(Slot::identity).map(ThreadInfo::new).collect();
@@ -106,12 +106,12 @@ impl fmt::Debug for ThreadData {
 /// ```
 pub fn with_current_thread<R>(work: impl FnOnce(&mut ThreadData) -> R) -> Result<R, Error> {
     let slot = slot()?;
-    let _lock = slot.held.note(Rank::Thread).ok_or(Error::Reentrant)?;
+    let _lock = slot.held.hold(Rank::Thread).ok_or(Error::Reentrant)?;
     let info = ThreadInfo::new(slot.own_identity());
     Ok(work(&mut ThreadData { slot, info, _stays_on_its_thread: PhantomData }))
 }
 
 /// Whether this thread holds one of the profiler's locks, so that an event here would be deferred.
 pub fn is_locked_on_current_thread() -> bool {
-    thread::current_if_known().is_some_and(|slot| !slot.held.is_empty())
+    thread::holds_any_lock()
 }

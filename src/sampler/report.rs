@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64};
 
 use crate::buffer::layout::Word;
-use crate::event::session::Session;
+use crate::recording::session::Session;
 
 pub(super) const DIED: &str =
     "the sampler's thread has died, so there are no more samples: a seccomp filter may have killed it";
@@ -124,7 +124,7 @@ impl Report {
         self.rate.store(rate, Relaxed);
         session.pool.header(Word::SampleRate).store(rate, Relaxed);
         if is_new {
-            session.state("Source", SOURCE_NAMES[source as usize]);
+            session.add_fact("Source", SOURCE_NAMES[source as usize]);
         }
     }
 

@@ -318,7 +318,7 @@ fn inlined_name(frame: &DwarfFrame) -> String {
     demangled_name(frame).unwrap_or_else(plain)
 }
 
-#[cfg(feature = "open")]
+#[cfg(feature = "cli")]
 impl Binary {
     /// Whether the file at `path` is this build, stripped or not, or its debug file.
     pub fn is_at(&self, path: &Path) -> std::io::Result<bool> {

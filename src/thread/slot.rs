@@ -3,7 +3,7 @@
 //! Atomic fields may be read by any thread. A lane's other fields are touched only by the slot's thread, while it has
 //! that lane's bit in [`Held`].
 
-use std::cell::{Cell, UnsafeCell};
+use std::cell::Cell;
 
 use super::name::GivenName;
 use crate::buffer::Cursor;
@@ -30,13 +30,13 @@ pub(crate) struct Lane {
     /// One of that recording's walkers, or null before the lane's first walk in it.
     pub(crate) walker: Cell<*mut Walker>,
     #[cfg(not(portable))]
-    pub(crate) bounds: UnsafeCell<Bounds>,
+    pub(crate) bounds: std::cell::UnsafeCell<Bounds>,
     /// How many events the thread filter has refused.
     pub(crate) refusals: Cell<u32>,
 }
 
 /// A recording's id is a multiple of 16. A lane whose lease equals the active recording's id may write without more
-/// ado; any flag sends it the slow way (`event::entry`).
+/// ado; any flag sends it the slow way (`recording::entry`).
 pub(crate) mod lease {
     /// Another thread wants the lane's chunk.
     pub(crate) const ASKED: u32 = 1;
@@ -47,7 +47,7 @@ pub(crate) mod lease {
     pub(crate) const FLAGS: u32 = 15;
 }
 
-/// A lane's open spans and spare cells, by cell index; see `event::open_spans` and `event::spare_cells`.
+/// A lane's open spans and spare cells, by cell index; see `recording::open_spans` and `recording::spare_cells`.
 #[repr(C)]
 pub(crate) struct Spans {
     /// The newest open span.
@@ -71,11 +71,12 @@ pub(crate) struct Spans {
 }
 
 /// Shared by the sampler's thread and this thread's signal handler. A stale value costs at most one sample's weight.
+#[cfg(not(portable))]
 pub(crate) struct Sampling {
     pub(crate) has_perf_clock: AtomicBool,
     /// The sampler looks only now and then, and wants to hear if the thread runs.
     pub(crate) is_dozing: AtomicBool,
-    /// When it did, until the sampler has heard of it; see `event::bell`.
+    /// When it did, until the sampler has heard of it; see `recording::linux::wakeup`.
     pub(crate) woke: AtomicU64,
     /// The thread waits in a way that a signal would disturb.
     pub(crate) listens: AtomicBool,
@@ -101,9 +102,27 @@ pub(crate) struct Sampling {
     pub(crate) timer: AtomicU32,
 }
 
+#[cfg(not(portable))]
+impl Sampling {
+    /// Clears the flags that the slot's previous thread may have left.
+    pub(super) fn reset(&self) {
+        self.listens.store(false, Relaxed);
+        self.is_dozing.store(false, Relaxed);
+    }
+}
+
+/// The portable back end has no sampler.
+#[cfg(portable)]
+pub(crate) struct Sampling;
+
+#[cfg(portable)]
+impl Sampling {
+    pub(super) fn reset(&self) {}
+}
+
 /// For the integrations. Only the slot's thread uses it, and any values will do for the next thread.
 #[allow(dead_code, reason = "each integration uses a part")]
-pub(crate) struct Bridge {
+pub(crate) struct IntegrationState {
     /// The allocator's distance to its next sample, and its random state, which is 0 at first.
     pub(crate) to_next_sample: AtomicU64,
     pub(crate) random: AtomicU64,
@@ -136,7 +155,7 @@ pub(crate) struct Slot {
     pub(super) pointer: AtomicUsize,
     pub(crate) name: GivenName,
     pub(crate) sampling: Sampling,
-    pub(crate) bridge: Bridge,
+    pub(crate) integrations: IntegrationState,
     #[cfg(not(portable))]
     stack: Extent,
 }

@@ -41,6 +41,8 @@ fn a_wrong_call_exits_with_2_and_a_failure_with_1() {
     fails("report p.json --by cpu --slowest query", 2, "cannot be used with");
     fails("diff p.json p.json --fail-above lots", 2, "a percentage such as 5%");
     fails("report p.json --max-size 5parsecs", 2, "a size such as");
+    fails("record --interval 5parsecs -- true", 2, "a time such as");
+    fails("report p.json --max-size 0.5Ki", 1, "more than 512 bytes");
     fails("report gone.json", 1, "cannot read gone.json: No such file");
     fails("scrub p.json -o no/folder.json", 1, "cannot write no/folder.json: No such file");
     fails("scrub p.json -o /dev/full", 1, "No space left");

@@ -9,21 +9,22 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 use std::{env, thread};
 
-use crate::control::files::{Destination, KEEP_ALL};
+use crate::sinks::files::{Destination, KEEP_ALL};
 use crate::viewer::HOSTED_VIEWER;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use crate::analysis::merge::merge;
 use crate::analysis::notices::notices;
-use crate::cli::input::{Reader, parse_size};
+use crate::cli::input::Reader;
 use crate::cli::output::Output;
 use crate::cli::report::notice_lines;
 use crate::cli::terminal::{complain, note, with_progress};
 use crate::cli::{WrongCall, open};
+use crate::control::units::{parse_duration, parse_size};
 use signals::Signals;
 
 /// The limit is for other people's files.
@@ -48,8 +49,8 @@ pub struct Record {
     #[arg(long, value_name = "SIZE", env = "PROFILER_CAPACITY", default_value = "256MiB", value_parser = parse_size)]
     capacity: u64,
     /// The time between samples, such as 500us [default: 1ms]
-    #[arg(long, value_name = "TIME")]
-    interval: Option<String>,
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    interval: Option<Duration>,
     /// Which threads are sampled: all, those on a CPU, or none [default: wall]
     #[arg(long, value_parser = ["wall", "cpu", "off"])]
     sampling: Option<String>,
@@ -118,7 +119,7 @@ impl Record {
         command.args(&self.command[1..]).envs(collect::variables(scratch));
         command.envs((!cfg!(portable)).then_some(("PROFILER_FOLLOW_FORKS", "1")));
         command.env("PROFILER_CAPACITY", self.capacity.to_string());
-        command.envs(self.interval.iter().map(|interval| ("PROFILER_INTERVAL", interval)));
+        command.envs(self.interval.iter().map(|interval| ("PROFILER_INTERVAL", format!("{}ns", interval.as_nanos()))));
         command.envs(self.sampling.iter().map(|sampling| ("PROFILER_SAMPLING", sampling)));
         command
     }

@@ -1,13 +1,14 @@
 //! Settings from `PROFILER_*` variables.
 
-#[cfg(not(portable))]
-pub(super) mod signals;
-mod values;
+#[cfg_attr(portable, path = "portable_signals.rs")]
+mod signals;
+pub(crate) mod values;
 
 use std::ffi::{OsStr, OsString, c_int};
 
-use super::{Config, complain, recorder};
-use crate::Error;
+use super::{choices, recorder};
+use crate::sinks::complain;
+use crate::{Config, Error};
 use values::{count, duration, flag, list, path, sampling, signal, size};
 
 const PREFIX: &str = "PROFILER_";
@@ -80,7 +81,7 @@ pub fn start_from_env() -> Result<bool, Error> {
         let lines = VARIABLES.iter().map(|Variable { name, help, .. }| format!("\n  {PREFIX}{name:<19} {help}"));
         complain(format_args!("variables, with their defaults:{}", lines.collect::<String>()));
     }
-    let has_destination = config.output.is_some() || config.recording_file.is_some() || config.trigger_folder.is_some();
+    let has_destination = config.has_sinks() || config.recording_file.is_some();
     if save_signal.is_some() || (start_signal.is_some() && !has_destination) {
         config.output.get_or_insert_with(|| "profile-%p-%t.json.gz".into());
     } else if !has_destination {
@@ -89,16 +90,14 @@ pub fn start_from_env() -> Result<bool, Error> {
         }
         return Ok(false);
     }
-    #[cfg(not(portable))]
     signals::listen("SAVE_SIGNAL", save_signal);
     let started = match start_signal {
-        #[cfg(not(portable))]
         Some(signal) => config.with_absolute_paths().map(|config| {
-            signals::keep_for(signal, config);
+            signals::set_start(signal, config);
             signals::listen("START_SIGNAL", start_signal.filter(|_| start_signal != save_signal));
             false
         }),
-        _ => recorder::start(config).map(|()| true),
+        None => recorder::start(config).map(|()| true),
     };
     match started {
         Err(error @ (Error::InvalidConfig { .. } | Error::Io { .. })) => {
@@ -109,7 +108,7 @@ pub fn start_from_env() -> Result<bool, Error> {
     }
 }
 
-/// Also returns whether any setting was given.
+/// Returns the settings, and whether any variable gave one. A bad value is reported and ignored.
 fn read(variables: impl Iterator<Item = (OsString, OsString)>) -> (Settings, bool) {
     let (mut settings, mut is_any_set) = (Settings::default(), false);
     for (name, value) in variables {
@@ -117,7 +116,7 @@ fn read(variables: impl Iterator<Item = (OsString, OsString)>) -> (Settings, boo
         // `PROFILER_CLI_*` belongs to the Firefox Profiler's command-line front end.
         let Some(short) = name.strip_prefix(PREFIX).filter(|short| !short.starts_with("CLI_")) else { continue };
         let Some(variable) = VARIABLES.iter().find(|variable| variable.name == short) else {
-            let nearest = values::nearest(short, VARIABLES.iter().map(|variable| variable.name));
+            let nearest = choices::nearest(short, VARIABLES.iter().map(|variable| variable.name));
             complain(format_args!("{} is unknown, and ignored; did you mean {PREFIX}{nearest}?", name.escape_debug()));
             continue;
         };

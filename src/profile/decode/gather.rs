@@ -146,7 +146,8 @@ impl Gathered {
 
 /// The stack of an event, without the frames of the integration that recorded it, if one did.
 fn as_shown(profile: &Profile, site: u32, stack: Option<StackId>, stacks: &mut StackBuilder) -> Option<StackId> {
-    let is_integrations = || matches!(profile.catalog.sites[&site].kind, site::BRIDGED | site::ALLOCATION | site::FREE);
+    let is_integrations =
+        || matches!(profile.catalog.sites[&site].kind, site::INTEGRATION | site::ALLOCATION | site::FREE);
     if stack.is_some() && is_integrations() { without_integration(&mut stacks.stacks, stack) } else { stack }
 }
 

@@ -9,7 +9,7 @@ use crate::profile::Profile;
 use crate::profile::timeline::varints::{Runs, Steps};
 use crate::profile::timeline::{CategoryId, FieldType, Format, Marker, MarkerType, Role, SummaryPart, Value, When};
 
-pub(in crate::profile::decode) struct Scheduling {
+pub(crate) struct Scheduling {
     /// The start and end of each run of samples on one CPU, and that CPU.
     run_times: Steps,
     run_cpus: Runs,
@@ -26,7 +26,7 @@ struct Account {
 
 impl Scheduling {
     /// There is none for the short threads' track, where CPUs and switches would mean nothing.
-    pub(in crate::profile::decode) fn of(profile: &Profile, thread: &Observed, budget: &Budget) -> Option<Self> {
+    pub(crate) fn of(profile: &Profile, thread: &Observed, budget: &Budget) -> Option<Self> {
         if thread.is_pool || (thread.running.is_empty() && thread.accounts.is_empty()) {
             return None;
         }
@@ -54,7 +54,7 @@ impl Scheduling {
         Some(Self { run_times, run_cpus, account })
     }
 
-    pub(in crate::profile::decode) fn for_each_marker(
+    pub(crate) fn for_each_marker(
         &self,
         types: &SchedulingTypes,
         category: CategoryId,
@@ -78,7 +78,7 @@ impl Scheduling {
     }
 }
 
-pub(in crate::profile::decode) struct SchedulingTypes {
+pub(crate) struct SchedulingTypes {
     on_cpu: Rc<MarkerType>,
     account: Rc<MarkerType>,
 }

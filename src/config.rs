@@ -1,0 +1,182 @@
+//! The settings of a recording.
+#![cfg_attr(not(engine), allow(dead_code))]
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Which time is sampled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sampling {
+    /// All of each thread's time: running, waiting for a CPU, and blocked.
+    #[default]
+    Wall,
+    /// Only time on a CPU.
+    Cpu,
+    /// None: events only.
+    Off,
+}
+
+/// The settings for [`start`](crate::start), which checks them.
+///
+/// ```
+/// let config = profiler::Config::default().capacity(256 << 20).exclude_categories(["Verbose"]);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    pub(crate) capacity: usize,
+    pub(crate) sampling: Sampling,
+    pub(crate) interval: Duration,
+    pub(crate) threads: Option<Vec<String>>,
+    pub(crate) exclude_threads: Vec<String>,
+    pub(crate) categories: Option<Vec<String>>,
+    pub(crate) exclude_categories: Vec<String>,
+    pub(crate) stack_depth: usize,
+    pub(crate) max_age: Option<Duration>,
+    pub(crate) embed_sources: bool,
+    pub(crate) output: Option<PathBuf>,
+    pub(crate) recording_file: Option<PathBuf>,
+    pub(crate) hooks: bool,
+    pub(crate) follow_forks: bool,
+    pub(crate) trigger_folder: Option<PathBuf>,
+    pub(crate) trigger_before: Duration,
+    pub(crate) trigger_after: Duration,
+    pub(crate) trigger_gap: Duration,
+    pub(crate) trigger_keep: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            capacity: 64 << 20,
+            sampling: Sampling::default(),
+            interval: Duration::from_millis(1),
+            threads: None,
+            exclude_threads: Vec::new(),
+            categories: None,
+            exclude_categories: Vec::new(),
+            stack_depth: 512,
+            max_age: None,
+            embed_sources: false,
+            output: None,
+            recording_file: None,
+            hooks: true,
+            follow_forks: false,
+            trigger_folder: None,
+            trigger_before: Duration::from_secs(5),
+            trigger_after: Duration::from_secs(1),
+            trigger_gap: Duration::from_secs(30),
+            trigger_keep: 10,
+        }
+    }
+}
+
+fn strings(patterns: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
+    patterns.into_iter().map(Into::into).collect()
+}
+
+impl Config {
+    /// The size of the buffer in bytes, at least 64 KiB. When it is full, the oldest events make way. Default: 64 MiB.
+    pub fn capacity(self, bytes: usize) -> Self {
+        Self { capacity: bytes, ..self }
+    }
+
+    /// Which time is sampled. Default: [`Sampling::Wall`].
+    pub fn sampling(self, sampling: Sampling) -> Self {
+        Self { sampling, ..self }
+    }
+
+    /// The time between samples. One shorter than 100 µs is raised to that. Default: 1 ms.
+    pub fn interval(self, interval: Duration) -> Self {
+        Self { interval, ..self }
+    }
+
+    /// Records only threads with these names. `*` stands for any text, and `main` for the main thread.
+    pub fn threads(self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { threads: Some(strings(patterns)), ..self }
+    }
+
+    /// Leaves out threads with these names; patterns as for [`threads`](Self::threads).
+    pub fn exclude_threads(self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { exclude_threads: strings(patterns), ..self }
+    }
+
+    /// Records only events of these categories. `*` stands for any text. An event without one is in `Other`.
+    pub fn categories(self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { categories: Some(strings(patterns)), ..self }
+    }
+
+    /// Switches these categories off; patterns as for [`categories`](Self::categories).
+    pub fn exclude_categories(self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { exclude_categories: strings(patterns), ..self }
+    }
+
+    /// The most frames in a stack, up to 4,096. A deeper one keeps its innermost, and says so. Default: 512.
+    pub fn stack_depth(self, frames: usize) -> Self {
+        Self { stack_depth: frames, ..self }
+    }
+
+    /// Leaves out of a profile what is older than this, even if the buffer still holds it.
+    pub fn max_age(self, age: Duration) -> Self {
+        Self { max_age: Some(age), ..self }
+    }
+
+    /// Puts the text of the source files that stacks run through into the profile. Default: off.
+    pub fn embed_sources(self, embed: bool) -> Self {
+        Self { embed_sources: embed, ..self }
+    }
+
+    /// Saves the profile here at [`stop`](crate::stop), at exit, after a panic, and on SIGTERM, SIGINT and SIGHUP. A
+    /// crash, or a save that fails, leaves the raw recording beside it, with `.rec` added.
+    ///
+    /// The four newest files that had the name before are kept, as `profile.old-1.json.gz` and so on.
+    ///
+    /// In this path and the other two, `%p` is the process id, `%t` the time in UTC, and `%%` a percent sign.
+    pub fn output(self, path: impl Into<PathBuf>) -> Self {
+        Self { output: Some(path.into()), ..self }
+    }
+
+    /// Keeps the buffer in this file, from which `Profile::recover` gets the profile even after SIGKILL.
+    ///
+    /// [`start`](crate::start) fails if another process is using the file. A recording there that has been neither
+    /// stopped nor recovered is kept as `NAME.old-1.rec`. The file is removed once the [output](Self::output) has been saved.
+    pub fn recording_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { recording_file: Some(path.into()), ..self }
+    }
+
+    /// With `false`, no exit, panic or signal handler is installed, and only `stop` saves the output. Default: on.
+    pub fn hooks(self, install: bool) -> Self {
+        Self { hooks: install, ..self }
+    }
+
+    /// Has each forked child start a recording of its own. Paths without `%p` get the child's id. Default: off.
+    pub fn follow_forks(self, follow: bool) -> Self {
+        Self { follow_forks: follow, ..self }
+    }
+
+    /// Saves the time around each [`trigger`](crate::trigger) in this folder, which is created if need be.
+    pub fn trigger_folder(self, path: impl Into<PathBuf>) -> Self {
+        Self { trigger_folder: Some(path.into()), ..self }
+    }
+
+    /// How much time before a trigger is saved, as far as the buffer holds it. Default: 5 s.
+    pub fn trigger_before(self, time: Duration) -> Self {
+        Self { trigger_before: time, ..self }
+    }
+
+    /// How much time after a trigger is saved. Default: 1 s.
+    pub fn trigger_after(self, time: Duration) -> Self {
+        Self { trigger_after: time, ..self }
+    }
+
+    /// The least time from one saved trigger to the next. Those in between are only markers. Default: 30 s.
+    pub fn trigger_gap(self, time: Duration) -> Self {
+        Self { trigger_gap: time, ..self }
+    }
+
+    /// How many trigger files the folder keeps; the oldest are removed. Default: 10.
+    pub fn trigger_keep(self, files: usize) -> Self {
+        Self { trigger_keep: files, ..self }
+    }
+}

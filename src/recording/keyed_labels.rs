@@ -1,0 +1,78 @@
+//! Labels that are closed by a key, for `tracing`, whose spans are entered and left by their id.
+
+use super::entry::{Entry, Purpose, in_main_lane};
+use super::label::{Anchored, with_spans};
+use super::open_spans::{self, OpenSpans, main_spans};
+use crate::buffer::cells::blob;
+use crate::os::{clock, cpu};
+use crate::site::Site;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// Opens a label that [`close_label`] finds by `key`, which must not be 0. Returns its place, for
+/// [`close_stray_label`].
+///
+/// The label belongs to a function further out, as the frames that have called us are about to return. So it goes
+/// before the frame that holds `anchor` or, if that is not on the stack, right inside the enclosing span.
+#[inline]
+pub(crate) fn open_label(site: &Site, key: u32, anchor: u64) -> Option<u64> {
+    let (sp, _) = cpu::position();
+    with_spans(
+        site,
+        #[inline(always)]
+        move |spans, id, index| {
+            let cell = spans.take_cell()?;
+            let place = Anchored::new(anchor, sp, spans.all().next().map(|(_, enclosing)| enclosing));
+            cell.1.key_or_lock.store(key, Relaxed);
+            spans.open_as(blob::LABEL, cell, index, place.position(), clock::now);
+            Some(u64::from(id) << 32 | u64::from(cell.0))
+        },
+    )
+}
+
+/// Closes this thread's newest label with that key, and returns when it was opened.
+#[inline]
+pub(crate) fn close_label(key: u32) -> Option<u64> {
+    #[inline(always)]
+    fn close(spans: OpenSpans, key: u32) -> Option<u64> {
+        let (index, cell) = spans.all().find(|(_, cell)| {
+            cell.key_or_lock.load(Relaxed) == key && Anchored::in_cell(cell).is_some() && cell.stamp.load(Relaxed) != 0
+        })?;
+        let since = cell.stamp.load(Relaxed);
+        spans.close(index, cell);
+        Some(since)
+    }
+    #[inline(never)]
+    fn slowly(key: u32) -> Option<u64> {
+        let entry = Entry::enter(Purpose::Upkeep).ok()?;
+        close(entry.spans(), key).or_else(|| {
+            // The label may have been opened in another of this thread's lanes.
+            let mut since = None;
+            open_spans::of_thread(entry.slot, &entry.session().pool, entry.session().id, |cell| {
+                if since.is_none() && cell.key_or_lock.load(Relaxed) == key && Anchored::in_cell(cell).is_some() {
+                    since = Some(cell.stamp.load(Relaxed));
+                    open_spans::mark_closed(cell);
+                }
+            });
+            since
+        })
+    }
+    // SAFETY: the lane is held, and its lease is current if it is not 0.
+    in_main_lane(|slot, lease| (lease != 0).then(|| close(unsafe { main_spans(slot) }, key)))
+        .unwrap_or_else(|| slowly(key))
+}
+
+/// Closes a label of any thread, if it is still in the `place` that [`open_label`] returned.
+#[cold]
+pub(crate) fn close_stray_label(key: u32, place: u64) -> Option<u64> {
+    let entry = Entry::enter(Purpose::Upkeep).ok().filter(|entry| u64::from(entry.session().id) == place >> 32)?;
+    let cell = entry.session().pool.cell(place as u32)?;
+    let since = cell.stamp.load(Acquire);
+    let is_that_label =
+        since != 0 && cell.what.load(Relaxed) as u8 == blob::LABEL && cell.key_or_lock.load(Relaxed) == key;
+    // A cell that has been reused meanwhile has another stamp.
+    if !is_that_label || cell.stamp.compare_exchange(since, 0, Release, Relaxed).is_err() {
+        return None;
+    }
+    open_spans::ask_for_sweep(cell);
+    Some(since)
+}

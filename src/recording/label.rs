@@ -1,0 +1,161 @@
+//! Labels: open spans that write no record. They name the stacks that are taken during a poll, or while a `tracing`
+//! span is entered.
+
+use super::entry::{Entry, Purpose, in_main_lane};
+use super::interval::Interval;
+use super::open_spans::main_spans;
+use super::open_spans::{self, OpenSpans};
+use crate::buffer::cells::{Cell, blob};
+use crate::os::clock;
+use crate::site::Site;
+use crate::sync::atomic::Ordering::Relaxed;
+
+/// The bytes of a name made at run time that a label holds, including the item's tag and length.
+const NAME_ITEM: usize = 124;
+
+/// An open label. It must be [closed](Self::close) by the thread that opened it.
+#[derive(Clone, Copy)]
+pub(crate) struct Label {
+    /// The recording's id; 0 if there is no label.
+    id: u32,
+    cell: u32,
+    /// When it was opened. This is set even if there is no label.
+    pub(crate) since: u64,
+}
+
+/// The place of a label that is opened by a call which returns at once. The stack pointer does not tell which frame
+/// owns such a label, so the address of one of the owner's objects does.
+#[derive(Clone, Copy)]
+pub(super) struct Anchored {
+    /// The label goes before the frame that holds this address.
+    pub(super) anchor: u64,
+    /// The stack pointer at its opening, which tells whose stack it belongs to.
+    pub(super) opened_at: u64,
+}
+
+impl Anchored {
+    /// Marks a cell whose `pc` holds `opened_at` and not code. No stack or code has so high an address.
+    const MARK: u64 = 1 << 63;
+
+    /// Anchors a label at `object`. If that lies in the heap, or further out than `enclosing`, the thread's newest
+    /// span, the label goes right inside that span instead.
+    #[cfg(feature = "tracing")]
+    #[inline(always)]
+    pub(super) fn new(object: u64, opened_at: u64, enclosing: Option<&Cell>) -> Self {
+        use crate::stack::NEAR;
+
+        let own = if object > opened_at { object } else { u64::MAX };
+        let limit = enclosing.map_or(u64::MAX, |cell| cell.sp.load(Relaxed));
+        // A span that lies far below is on another stack, and says nothing about an object on this one.
+        let is_elsewhere = limit < opened_at - NEAR && own - opened_at < 16 * NEAR;
+        Self { anchor: if is_elsewhere { own } else { own.min(limit) }, opened_at }
+    }
+
+    /// What a cell keeps in place of a span's `sp` and `pc`.
+    #[cfg(feature = "tracing")]
+    #[inline(always)]
+    pub(super) fn position(self) -> (u64, u64) {
+        (self.anchor, self.opened_at | Self::MARK)
+    }
+
+    #[inline(always)]
+    pub(super) fn in_cell(cell: &Cell) -> Option<Self> {
+        let pc = cell.pc.load(Relaxed);
+        (pc & Self::MARK != 0).then(|| Self { anchor: cell.sp.load(Relaxed), opened_at: pc & !Self::MARK })
+    }
+}
+
+/// Runs `work` on this thread's open spans, with the recording's id and the index of `site`.
+#[inline(always)]
+pub(super) fn with_spans<R>(site: &Site, work: impl Fn(OpenSpans, u32, u32) -> Option<R> + Copy) -> Option<R> {
+    #[inline(never)]
+    fn slowly<R>(site: &Site, work: impl Fn(OpenSpans, u32, u32) -> Option<R>) -> Option<R> {
+        let entry = Entry::enter(Purpose::Event).ok()?;
+        work(entry.spans(), entry.session().id, entry.session().site_index(site).ok()?)
+    }
+    let done = in_main_lane(
+        #[inline(always)]
+        |slot, id| {
+            let site = site.index_in(id)?;
+            // SAFETY: the lane is held, and its lease is current.
+            work(unsafe { main_spans(slot) }, id, site)
+        },
+    );
+    done.or_else(|| slowly(site, work))
+}
+
+impl Label {
+    #[inline(always)]
+    pub(crate) fn none() -> Self {
+        Self { id: 0, cell: 0, since: clock::now() }
+    }
+
+    /// Opens a label for `site`. If the site has no name, the label takes that of `interval`.
+    #[inline(never)]
+    pub(crate) fn open(site: &Site, interval: Interval, position: (u64, u64)) -> Self {
+        let label = with_spans(
+            site,
+            #[inline(always)]
+            move |spans, id, index| {
+                let cell = match site.name {
+                    Some(_) => spans.take_cell()?,
+                    None if interval.id == id => take_named_cell(spans, interval)?,
+                    None => return None,
+                };
+                // The cell may still hold the key of an earlier label, by which `keyed_labels` would close this one.
+                cell.1.key_or_lock.store(0, Relaxed);
+                Some(Self { id, cell: cell.0, since: spans.open_as(blob::LABEL, cell, index, position, clock::now) })
+            },
+        );
+        label.unwrap_or_else(Self::none)
+    }
+
+    #[inline(always)]
+    pub(crate) fn close(self) {
+        if self.id == 0 {
+            return;
+        }
+        let closed = in_main_lane(|slot, lease| {
+            if lease != self.id {
+                return None;
+            }
+            // SAFETY: the lane is held, and its lease is current.
+            let spans = unsafe { main_spans(slot) };
+            spans.pool.cell(self.cell).map(|cell| spans.close(self.cell, cell))
+        });
+        if closed.is_none() {
+            close_slowly(self.id, self.cell);
+        }
+    }
+}
+
+/// Takes a cell, and copies the name of an interval to it.
+#[inline(never)]
+fn take_named_cell(spans: OpenSpans<'_>, from: Interval) -> Option<(u32, &Cell)> {
+    let mut name = [0; NAME_ITEM];
+    let len = spans.pool.read_blob(spans.pool.cell(from.cell)?, &mut name);
+    let (index, cell) = spans.take_cell()?;
+    if spans.append(cell, &name[..len]).is_none() {
+        spans.free(index, cell);
+        return None;
+    }
+    Some((index, cell))
+}
+
+#[inline(never)]
+fn close_slowly(id: u32, index: u32) {
+    match Entry::enter(Purpose::Upkeep) {
+        Ok(entry) if entry.session().id == id => {
+            if let Some(cell) = entry.session().pool.cell(index) {
+                entry.spans().close(index, cell);
+            }
+        }
+        Ok(_) => {}
+        Err(refusal) => refusal.count(|session| {
+            if let Some(cell) = session.pool.cell(index).filter(|_| session.id == id) {
+                open_spans::mark_closed(cell);
+            }
+            session.id == id
+        }),
+    }
+}

@@ -1,0 +1,321 @@
+//! A lane's open spans: a list of cells in the recording, newest first.
+//!
+//! # Protocol
+//!
+//! Only the lane's holder changes the list. It links a cell after filling it and unlinks with one store, so a signal
+//! handler can follow the list at any moment. A span that ends out of order or in another lane is only *marked*, by
+//! clearing its stamp and its lane's `is_tidy`. That lane *sweeps* marked cells out of its list before it next opens a
+//! span. As it may never open another, it also sweeps when a quarter of the spans that the last sweep left have ended.
+//!
+//! Cells come from the lane's `spare_cells`, and go back there. One that is lent to an `interval` is in no list, and
+//! goes to the lane in which the interval ends.
+
+use super::entry::session_of;
+use super::session::Session;
+use crate::buffer::Pool;
+use crate::buffer::cells::{Cell, blob};
+use crate::buffer::wire::{Identity, Writer};
+use crate::os::clock;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::atomic::fence;
+use crate::sync::{LANES, MAIN_LANE};
+use crate::thread::{Lane, Slot, Spans, lease, registry};
+
+/// A lane's open spans and spare cells. Only the lane's holder may use this, and the lane must be attached to `pool`'s
+/// session.
+#[derive(Clone, Copy)]
+pub(crate) struct OpenSpans<'a> {
+    pub(crate) pool: &'a Pool,
+    pub(super) slot: &'a Slot,
+    pub(super) lane: &'a Lane,
+}
+
+impl<'a> OpenSpans<'a> {
+    #[inline(always)]
+    pub(super) fn lists(&self) -> &'a Spans {
+        &self.lane.spans
+    }
+
+    pub(super) fn session(&self) -> &'a Session {
+        // SAFETY: the lane is held and attached.
+        unsafe { session_of(self.lane) }
+    }
+
+    /// A spare cell, if one is at hand. It stays spare until it is [taken](Self::take).
+    #[inline(always)]
+    pub(crate) fn ready_cell(&self) -> Option<(u32, &'a Cell)> {
+        if self.lists().is_tidy.load(Relaxed) { self.first_spare() } else { None }
+    }
+
+    /// Takes a cell for the caller to open, lend or free. Fails only if the recording is out of cells.
+    #[inline(always)]
+    pub(crate) fn take_cell(&self) -> Option<(u32, &'a Cell)> {
+        let (index, cell) = self.ready_cell().or_else(|| self.tidy())?;
+        self.take(cell);
+        Some((index, cell))
+    }
+
+    /// Makes sure that the recording has the card that names this thread.
+    #[inline(always)]
+    pub(super) fn introduce_thread(&self) {
+        self.lists().is_card_in_demand.set(true);
+        if !self.lists().is_tidy.load(Relaxed) {
+            self.tidy();
+        }
+    }
+
+    /// Sweeps the list and writes the thread's card, if either is due. Returns the first spare cell.
+    #[cold]
+    fn tidy(self) -> Option<(u32, &'a Cell)> {
+        let lists = self.lists();
+        // The sweep comes first, as the card may need the cells that it frees.
+        if !lists.is_tidy.load(Relaxed) {
+            self.sweep();
+        }
+        let has_card =
+            self.pool.cell(lists.card.get()).is_some_and(|card| card.thread.load(Relaxed) == self.slot.serial());
+        if !has_card && self.write_card().is_none() {
+            lists.is_tidy.store(false, Relaxed);
+            return None;
+        }
+        self.first_spare().or_else(|| self.refill())
+    }
+
+    /// Opens a span in a cell that the caller has taken.
+    #[inline(always)]
+    pub(crate) fn open(&self, cell: (u32, &Cell), site: u32, position: (u64, u64)) {
+        self.open_as(blob::SPAN, cell, site, position, clock::now);
+    }
+
+    /// Opens a span or a label, and returns the time.
+    #[inline(always)]
+    pub(crate) fn open_as(
+        &self,
+        kind: u8,
+        (index, cell): (u32, &Cell),
+        site: u32,
+        (sp, pc): (u64, u64),
+        clock: impl FnOnce() -> u64,
+    ) -> u64 {
+        let lists = self.lists();
+        cell.describe(kind, site);
+        cell.sp.store(sp, Relaxed);
+        cell.pc.store(pc, Relaxed);
+        cell.next.store(lists.top.load(Relaxed), Relaxed);
+        let now = clock();
+        cell.stamp.store(now, Release);
+        lists.top.store(index, Release);
+        now
+    }
+
+    /// Takes a cell for an interval or an allocation. Readers ignore it until the caller stamps it.
+    #[inline(always)]
+    pub(super) fn lend(&self, site: u32) -> Option<(u32, &'a Cell)> {
+        let (index, cell) = self.take_cell()?;
+        self.lists().is_card_in_demand.set(true);
+        cell.key_or_lock.store(0, Relaxed);
+        cell.describe(blob::SPAN, site);
+        Some((index, cell))
+    }
+
+    /// Frees a cell that any lane has lent.
+    #[inline(always)]
+    pub(super) fn take_back(&self, index: u32, cell: &Cell) {
+        cell.stamp.store(0, Release);
+        self.adopt(cell);
+        self.free(index, cell);
+    }
+
+    /// The list of open spans, newest first, with those that are only marked as closed.
+    #[cfg(feature = "tracing")]
+    #[inline(always)]
+    pub(super) fn all(&self) -> impl Iterator<Item = (u32, &'a Cell)> {
+        self.pool.list(self.lists().top.load(Relaxed))
+    }
+
+    /// Closes any open span of this thread.
+    #[inline(always)]
+    pub(super) fn close(&self, index: u32, cell: &Cell) {
+        if !self.try_close_quickly(index, cell) {
+            self.close_slowly(index, cell);
+        }
+    }
+
+    /// Closes a span if it is the newest, and its cell can become a spare one as it is.
+    #[inline(always)]
+    pub(crate) fn try_close_quickly(&self, index: u32, cell: &Cell) -> bool {
+        let is_quick = self.is_newest(index) && self.can_add_spare(cell);
+        if is_quick {
+            self.unlink_newest(cell);
+            cell.clear();
+            self.add_spare(index, cell);
+        }
+        is_quick
+    }
+
+    #[inline(always)]
+    fn is_newest(&self, index: u32) -> bool {
+        self.lists().top.load(Relaxed) == index
+    }
+
+    /// Whether a span is the newest, has no items, and its cell can become a spare one.
+    #[inline(always)]
+    pub(crate) fn is_bare(&self, index: u32, cell: &Cell) -> bool {
+        cell.is_untouched() && self.is_newest(index) && self.has_spare_room()
+    }
+
+    /// Closes a span that [is bare](Self::is_bare).
+    #[inline(always)]
+    pub(crate) fn close_bare(&self, index: u32, cell: &Cell) {
+        self.unlink_newest(cell);
+        cell.count_reuse();
+        self.add_spare(index, cell);
+    }
+
+    #[inline(always)]
+    fn unlink_newest(&self, cell: &Cell) {
+        cell.stamp.store(0, Release);
+        self.lists().top.store(cell.next.load(Relaxed), Release);
+    }
+
+    /// The general case of [`close`](Self::close).
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn close_slowly(self, index: u32, cell: &Cell) {
+        let lists = self.lists();
+        if self.is_newest(index) {
+            self.unlink_newest(cell);
+            self.free(index, cell);
+        } else {
+            mark_closed(cell);
+            lists.until_sweep.set(lists.until_sweep.get().saturating_sub(1));
+        }
+        if lists.until_sweep.get() == 0 && !lists.is_tidy.load(Relaxed) {
+            self.tidy();
+        }
+    }
+
+    /// Takes the cells that are marked as closed out of the list, and frees them.
+    fn sweep(&self) {
+        let lists = self.lists();
+        // A mark that the sweep misses clears the flag again.
+        lists.is_tidy.swap(true, Acquire);
+        let (mut link, mut still_open) = (&lists.top, 0);
+        while let Some(cell) = self.pool.cell(link.load(Relaxed)) {
+            if cell.stamp.load(Acquire) == 0 {
+                self.free(link.swap(cell.next.load(Relaxed), Release), cell);
+            } else {
+                link = &cell.next;
+                still_open += 1;
+            }
+        }
+        lists.until_sweep.set(still_open / 4);
+    }
+
+    /// Writes the thread's card. That names it for a span that is still open when all of the thread's chunks have been
+    /// overwritten.
+    fn write_card(&self) -> Option<()> {
+        let lists = self.lists();
+        if lists.card.get() == 0 {
+            let (index, cell) = self.first_spare().or_else(|| self.refill())?;
+            self.take(cell);
+            lists.card.set(index);
+        }
+        let card = self.pool.cell(lists.card.get())?;
+        card.stamp.store(0, Release);
+        card.clear();
+        fence(Release);
+        // Until the card is whole, it names no thread, so that `tidy` tries again.
+        card.thread.store(0, Relaxed);
+        let mut bytes = [0; Identity::MAX_LEN];
+        let mut out = Writer::new(&mut bytes);
+        self.slot.own_identity().write(&mut out);
+        let len = out.len();
+        self.append(card, &bytes[..len])?;
+        card.describe(blob::THREAD, 0);
+        card.thread.store(self.slot.serial(), Relaxed);
+        card.stamp.store(clock::now(), Release);
+        Some(())
+    }
+
+    pub(super) fn rename(&self) {
+        if self.lists().card.get() != 0 {
+            self.write_card();
+        }
+    }
+
+    /// Gives the recording all of the lane's cells that hold no open span and no card.
+    pub(super) fn give_up_cells(&self) {
+        self.sweep();
+        self.give_all_spares();
+        self.lists().is_tidy.store(false, Relaxed);
+    }
+
+    /// Hands the lane to a new thread. Spans that the previous one leaked stay open, so its card is left in place for
+    /// them. Intervals that it began may be open too, but they are not counted, so the card then joins the pool's old
+    /// cards.
+    pub(super) fn change_owner(&self) {
+        // The spare cells are given up because they name the previous thread.
+        self.give_up_cells();
+        let lists = self.lists();
+        let is_card_in_demand = lists.is_card_in_demand.replace(false);
+        if lists.top.swap(0, Release) != 0 {
+            lists.card.set(0);
+        } else if is_card_in_demand && lists.card.get() != 0 {
+            self.pool.keep_old_card(lists.card.replace(0));
+        }
+    }
+
+    /// Empties the lists, as the lane has passed to a new recording. `index` is the lane's index in its slot.
+    pub(super) fn forget(&self, index: usize) {
+        let lists = self.lists();
+        lists.top.store(0, Release);
+        lists.card.set(0);
+        lists.home.set(self.slot.index() * LANES as u32 + index as u32);
+        self.forget_spares();
+    }
+}
+
+/// The lane that a span was opened in.
+pub(crate) fn home_lane(cell: &Cell) -> usize {
+    cell.home() as usize % LANES
+}
+
+/// Marks a span as closed, for its lane to sweep out later. Any thread or lane may do this.
+pub(crate) fn mark_closed(cell: &Cell) {
+    cell.stamp.store(0, Release);
+    ask_for_sweep(cell);
+}
+
+pub(super) fn ask_for_sweep(cell: &Cell) {
+    let (slot, lane) = (cell.home() as usize / LANES, home_lane(cell));
+    if let Some(slot) = registry::slots().get(slot) {
+        slot.lanes[lane].spans.is_tidy.store(false, Release);
+    }
+}
+
+/// Visits a thread's open spans in the recording `id`, newest first. If it is another thread, that must be blocked.
+#[inline]
+pub(super) fn of_thread<'a>(slot: &'a Slot, pool: &'a Pool, id: u32, mut visit: impl FnMut(&'a Cell)) {
+    /// Bounds the work if the list does change.
+    const MOST: usize = 8192;
+    for lane in slot.lanes.iter().rev() {
+        let Some(top) = pool.cell(lane.spans.top.load(Acquire)) else { continue };
+        if lane.lease.load(Acquire) & !lease::FLAGS == id {
+            let all = std::iter::successors(Some(top), |cell| pool.cell(cell.next.load(Relaxed))).take(MOST);
+            all.filter(|cell| cell.stamp.load(Acquire) != 0 && cell.thread.load(Relaxed) == slot.serial())
+                .for_each(&mut visit);
+        }
+    }
+}
+
+/// The open spans of the main lane.
+///
+/// # Safety
+/// As for [`session_of`].
+#[inline(always)]
+pub(crate) unsafe fn main_spans(slot: &Slot) -> OpenSpans<'_> {
+    let lane = &slot.lanes[MAIN_LANE];
+    // SAFETY: the caller vouches for it.
+    OpenSpans { pool: &unsafe { session_of(lane) }.pool, slot, lane }
+}
