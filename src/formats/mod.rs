@@ -1,5 +1,4 @@
-//! File formats. Each has a writer over a [`Timeline`](crate::profile::timeline::Timeline), and the Firefox Profiler's
-//! has a reader that yields one.
+//! File formats. Each has a writer over a [`Timeline`], and the Firefox Profiler's has a reader that yields one.
 #![forbid(unsafe_code)]
 
 pub(crate) mod firefox;
@@ -11,12 +10,14 @@ mod protobuf;
 #[cfg(feature = "cli")]
 pub(crate) mod text;
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 pub use pprof_kind::PprofKind;
 
+use crate::os::heap;
+use crate::profile::timeline::Timeline;
 use crate::{Error, Profile};
 
 impl Profile {
@@ -37,11 +38,18 @@ impl Profile {
     /// # Ok(()) }
     /// ```
     pub fn write_pprof(&self, out: impl Write, kind: PprofKind) -> Result<(), Error> {
-        let write = || {
+        let write = |timeline: &Timeline| {
             let mut gzip = GzEncoder::new(out, Compression::fast());
-            pprof::write(&self.timeline()?, kind, &mut gzip)?;
+            pprof::write(timeline, kind, &mut gzip)?;
             gzip.finish()?.flush()
         };
-        write().map_err(Error::io("write the profile", None))
+        self.with_timeline(write).map_err(Error::io("write the profile", None))
+    }
+
+    /// Runs `write`, and then gives back the memory that the timeline took.
+    fn with_timeline(&self, write: impl FnOnce(&Timeline) -> io::Result<()>) -> io::Result<()> {
+        let written = self.timeline().map_err(io::Error::from).and_then(|timeline| write(&timeline));
+        heap::release_free_pages();
+        written
     }
 }

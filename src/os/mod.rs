@@ -7,6 +7,7 @@
 #[cfg_attr(portable, path = "portable/mod.rs")]
 mod back_end;
 pub(crate) mod fingerprint;
+pub(crate) mod heap;
 mod lock;
 pub(crate) mod shared_bytes;
 

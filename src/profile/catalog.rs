@@ -129,6 +129,18 @@ impl Catalog {
         Some(())
     }
 
+    /// Finds sites by their numbers. It remembers the last, as a chunk's records often repeat it.
+    #[inline]
+    pub(crate) fn site_finder<'a>(&'a self) -> impl FnMut(u32) -> Option<&'a Site> {
+        let mut last = None;
+        move |number| {
+            if last.is_none_or(|(known, _)| known != number) {
+                last = Some((number, self.sites.get(&number)));
+            }
+            last?.1
+        }
+    }
+
     pub(crate) fn module_of(&self, code: u64) -> Option<Cow<'_, Module>> {
         #[cfg(portable)]
         if let Some(loader) = self.loader {

@@ -25,14 +25,18 @@ const MAX_COUNT: u64 = 1 << 50;
 type OpenSpans = FxHashMap<(u32, u32, u64), ()>;
 
 /// A chunk that makes sense.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct ChunkEntry {
     /// The serial number of the thread that wrote it.
     pub(crate) writer: u32,
     /// Its place among the recording's chunks.
     pub(crate) number: u32,
-    /// Whether it has records that belong somewhere other than among its writer's markers.
+    /// Whether it has markers in the profile for its writer's own track.
+    pub(crate) has_own_markers: bool,
+    /// Whether it has records that belong anywhere else.
     pub(crate) is_mixed: bool,
+    /// Whether it has records that are not in the profile.
+    pub(crate) has_records_outside: bool,
     pub(crate) has_stacks: bool,
 }
 
@@ -183,9 +187,13 @@ impl Index {
     fn add_chunk(&mut self, profile: &Profile, number: usize, open: &mut OpenSpans, budget: &Budget) {
         let Some(chunk) = Chunk::open(profile.contents.chunk(number)) else { return };
         let (writer, opened, clock) = (chunk.thread, chunk.time, profile.clock());
-        let mut entry = ChunkEntry { writer: writer.serial, number: number as u32, is_mixed: false, has_stacks: false };
-        let (mut is_involved, mut has_own_events) = (false, false);
-        for record in chunk.filter(|record| !profile.is_withdrawn(record)) {
+        let mut entry = ChunkEntry { writer: writer.serial, number: number as u32, ..ChunkEntry::default() };
+        let (mut is_involved, mut sites) = (false, profile.catalog.site_finder());
+        for record in chunk {
+            if profile.is_withdrawn(&record) {
+                entry.has_records_outside = true;
+                continue;
+            }
             if record.kind == kind::SPAN && !open.is_empty() {
                 let opener = record.items.opener().map_or(writer.serial, |(serial, _)| serial);
                 open.remove(&(opener, record.site, record.began()));
@@ -202,29 +210,30 @@ impl Index {
             }
             if is_held {
                 self.show(clock.ns(record.time));
+            } else {
+                entry.has_records_outside = true;
             }
             if record.kind == kind::NOTE {
                 is_involved |= is_held && record.site == note::RUNNING;
                 entry.is_mixed |= record.site >= note::RUNNING;
                 entry.has_stacks |= is_sample || record.site == note::WAS_BLOCKED;
                 self.add_note(profile, &record, is_held, budget);
-            } else if is_held {
+            } else if is_held && let Some(site) = sites(record.site) {
                 self.earliest = self.earliest.min(clock.ns(record.began().min(record.time)));
                 is_involved = true;
-                let site = &profile.catalog.sites[&record.site];
                 let found = self.add_items(record.items, writer.serial, clock, budget);
                 entry.has_stacks |= found.has_stack;
                 if found.is_about_another_thread || site::is_process_wide(site.kind) {
                     entry.is_mixed = true;
                     self.graphs.add(site, record.items, budget);
                 } else {
-                    has_own_events = true;
+                    entry.has_own_markers = true;
                 }
             }
         }
         let Some(thread) = self.threads.add(&writer, opened, budget) else { return };
         thread.is_involved |= is_involved;
-        thread.has_own_events |= has_own_events;
+        thread.has_own_events |= entry.has_own_markers;
         budget.push(&mut self.chunks, entry);
     }
 
@@ -367,10 +376,11 @@ fn counts(contents: &Contents) -> Stats {
 fn check(profile: &Profile, bytes: &[u8]) -> Option<(u64, Ns)> {
     let (mut chunk, clock) = (Chunk::open(bytes)?, profile.clock());
     let (opened, mut latest, mut events) = (chunk.time, clock.ns(chunk.time), 0);
+    let mut sites = profile.catalog.site_finder();
     for record in &mut chunk {
         latest = latest.max(clock.ns(record.time));
         events += u64::from(record.kind != kind::NOTE);
-        let is_known = record.kind == kind::NOTE || profile.catalog.sites.contains_key(&record.site);
+        let is_known = record.kind == kind::NOTE || sites(record.site).is_some();
         if !is_known || !are_whole(profile, record.items) {
             return None;
         }

@@ -31,6 +31,7 @@ use index::Index;
 pub struct Profile {
     pub(crate) contents: Contents,
     pub(crate) catalog: Catalog,
+    clock: Clock,
     /// When a snapshot began. Later records may have gaps between them, and are left out.
     until: Option<u64>,
     /// Earlier records are not wanted.
@@ -44,7 +45,8 @@ pub struct Profile {
 impl Profile {
     pub(crate) fn new(mut contents: Contents, until: Option<u64>) -> Result<Self, OutOfMemory> {
         let catalog = Catalog::read(&mut contents)?;
-        Ok(Self { contents, catalog, until, from: None, index: OnceLock::new(), counts_only: OnceLock::new() })
+        let clock = Clock::of(&contents);
+        Ok(Self { contents, catalog, clock, until, from: None, index: OnceLock::new(), counts_only: OnceLock::new() })
     }
 
     /// For a recording of this process's.
@@ -125,8 +127,9 @@ impl Profile {
         self.try_index().unwrap_or_else(|_| self.counts_only.get_or_init(|| Index::count(self)))
     }
 
+    #[inline]
     pub(crate) fn clock(&self) -> Clock {
-        Clock::of(&self.contents)
+        self.clock
     }
 }
 

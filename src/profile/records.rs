@@ -212,13 +212,14 @@ impl<'a> Items<'a> {
 impl<'a> Iterator for Items<'a> {
     type Item = Item<'a>;
 
-    /// Texts and small numbers are most of all items, and are read in place.
+    /// Texts, small numbers and stacks are most of all items, and are read in place.
     #[inline(always)]
     fn next(&mut self) -> Option<Item<'a>> {
         let mut rest = self.0;
         let field = match rest.byte()? {
             tag::TEXT => rest.text().map(|(bytes, is_cut)| Field::Text(Text { bytes, is_cut }))?,
             tag @ tag::UNSIGNED..=0x18 => Field::Integer(false, short(&mut rest, tag - tag::UNSIGNED)?),
+            tag::STACK => return read_stack(&mut rest).map(Item::Stack).inspect(|_| self.0 = rest),
             tag => return read_rarer(tag, &mut rest).inspect(|_| self.0 = rest),
         };
         self.0 = rest;
@@ -267,7 +268,6 @@ fn read_rarer<'a>(tag: u8, from: &mut Reader<'a>) -> Option<Item<'a>> {
                 tag::OPENER => Item::Opener { serial: from.u32()?, tid: from.u32()? },
                 tag::ACTIVITY => Item::Activity(Activity::read(from)?),
                 tag::HOLDER => Item::Holder(from.u32()?),
-                tag::STACK => Item::Stack(read_stack(from)?),
                 _ => return None,
             });
         }
@@ -275,6 +275,7 @@ fn read_rarer<'a>(tag: u8, from: &mut Reader<'a>) -> Option<Item<'a>> {
     Some(Item::Field(field))
 }
 
+#[inline(always)]
 fn read_stack<'a>(from: &mut Reader<'a>) -> Option<Stack<'a>> {
     let (flags, shared, count) = (from.byte()?, from.varint()? as usize, from.varint()?);
     let mut end = *from;

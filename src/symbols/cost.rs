@@ -31,8 +31,8 @@ impl Cost {
             let add = |total: &mut usize, bytes: usize, factor: usize| {
                 *total = total.saturating_add(bytes.saturating_mul(factor));
             };
-            // It is mapped once for `addr2line`, and once for the names of generic functions.
-            add(&mut opening.mapped, elf.file_size(), 2);
+            // An unoptimised build maps it once for `addr2line`, and once for the names of generic functions.
+            add(&mut opening.mapped, elf.file_size(), if cfg!(unoptimized) { 2 } else { 1 });
             add(&mut opening.heap, elf.symbol_table_size(), 3);
             let inflations = if elf.is_from_rustc() { 2 } else { 1 };
             for section in elf.debug_sections() {

@@ -27,8 +27,8 @@ pub(super) struct DwarfFrame {
 }
 
 enum Index {
-    /// Needs a path, and keeps quiet about split files that it cannot find. It is the first choice because it is
-    /// compiled as part of `addr2line`, and so is fast even where this crate is not optimised.
+    /// It is compiled as part of `addr2line`, and so is fast even where this crate is not optimised. But it maps the file
+    /// a second time, needs its path, and keeps quiet about split files that it cannot find.
     Loader(Box<Loader>),
     Context(Context<Reader>),
 }
@@ -54,7 +54,8 @@ impl Dwarf {
         let (file, entries) = (files.with_dwarf()?, OnceCell::new());
         // Rust's units are few and refer to each other, so nothing is gained by hiding some.
         let expected = expected.filter(|_| !file.is_from_rustc() && !file.may_have_split_units());
-        let loader = if expected.is_none() { open_loader(file, files.shared_dwarf().as_ref()) } else { None };
+        let wants_loader = cfg!(unoptimized) && expected.is_none();
+        let loader = if wants_loader { open_loader(file, files.shared_dwarf().as_ref()) } else { None };
         let index = match loader {
             Some(loader) => Index::Loader(Box::new(loader)),
             None => {

@@ -19,5 +19,5 @@ const WRITER: &str = env!("CARGO_PKG_NAME");
 
 /// [`Profile::write_json`], for a caller that says itself what was being done.
 pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    write_timeline(&profile.timeline()?, out)
+    profile.with_timeline(|timeline| write_timeline(timeline, out))
 }

@@ -12,6 +12,7 @@ use super::trail::Trail;
 use crate::buffer::budget::{Budget, OutOfMemory};
 use crate::buffer::wire::{Reader, kind, site};
 use crate::profile::Profile;
+use crate::profile::catalog::Site;
 use crate::profile::index::ChunkEntry;
 use crate::profile::records::{Chunk, Items, Record};
 use crate::profile::timeline::StackId;
@@ -54,14 +55,15 @@ fn subject(items: Items, writer: u32) -> Option<u32> {
 }
 
 /// Whether a record of `chunk` is a marker in the profile, for the track of the thread that wrote it.
-#[inline]
+#[inline(always)]
 pub(super) fn is_writers_marker(profile: &Profile, record: &Record, chunk: &ChunkEntry) -> bool {
+    let is_outside = || !profile.index().holds(record, profile.clock()) || profile.is_withdrawn(record);
     let is_for_others = || {
         site::is_process_wide(profile.catalog.sites[&record.site].kind) || subject(record.items, chunk.writer).is_some()
     };
-    record.kind != kind::NOTE
-        && profile.index().holds(record, profile.clock())
-        && !profile.is_withdrawn(record)
+    chunk.has_own_markers
+        && record.kind != kind::NOTE
+        && !(chunk.has_records_outside && is_outside())
         && !(chunk.is_mixed && is_for_others())
 }
 
@@ -84,7 +86,7 @@ impl Gathered {
                 subject: subject(items, span.thread).unwrap_or(span.thread),
                 time: span.stamp,
                 place: Place::OpenSpan(number as u32),
-                stack: as_shown(profile, span.index, stack, stacks),
+                stack: as_shown(profile.catalog.sites.get(&span.index), stack, stacks),
             };
             budget.push(&mut all.elsewhere, marker);
         }
@@ -106,14 +108,16 @@ impl Gathered {
         let bytes = profile.contents.chunk(entry.number as usize);
         let Some(mut chunk) = Chunk::open(bytes) else { return Ok(()) };
         let (mut trail, mut own_stacks) = (Trail::default(), Varints::default());
+        let mut sites = profile.catalog.site_finder();
         let mut offset = bytes.len() - chunk.bytes_left();
         while let Some(record) = chunk.next() {
             let place = Place::Chunk { number: entry.number, offset: offset as u16 };
             offset = bytes.len() - chunk.bytes_left();
-            let is_held = profile.index().holds(&record, profile.clock());
+            let is_held = !entry.has_records_outside || profile.index().holds(&record, profile.clock());
+            let site = if record.kind == kind::NOTE { None } else { sites(record.site) };
             if is_writers_marker(profile, &record, entry) {
                 if let Some(stack) = trail.with_stack(record.items, |trail| stacks.build(trail)) {
-                    own_stacks.push(as_shown(profile, record.site, stack, stacks).map_or(-1, i64::from), budget);
+                    own_stacks.push(as_shown(site, stack, stacks).map_or(-1, i64::from), budget);
                 }
             } else if Observations::wants(profile, &record, is_held) {
                 let stack = stacks.of_record(record.items, &mut trail);
@@ -125,10 +129,10 @@ impl Gathered {
                 self.graphs.add(profile, &record, budget);
             } else {
                 let stack = if entry.has_stacks { stacks.of_record(record.items, &mut trail) } else { None };
-                let stack = as_shown(profile, record.site, stack, stacks);
+                let stack = as_shown(site, stack, stacks);
                 if let Some(subject) = subject(record.items, entry.writer) {
                     budget.push(&mut self.elsewhere, MarkerElsewhere { subject, time: record.time, place, stack });
-                } else if matches!(profile.catalog.sites[&record.site].kind, site::ALLOCATION | site::FREE) {
+                } else if site.is_some_and(|site| matches!(site.kind, site::ALLOCATION | site::FREE)) {
                     self.allocations.add(profile, &record, stack, ids.of(profile, entry.writer), budget);
                 } else {
                     self.graphs.add(profile, &record, budget);
@@ -145,10 +149,12 @@ impl Gathered {
 }
 
 /// The stack of an event, without the frames of the integration that recorded it, if one did.
-fn as_shown(profile: &Profile, site: u32, stack: Option<StackId>, stacks: &mut StackBuilder) -> Option<StackId> {
-    let is_integrations =
-        || matches!(profile.catalog.sites[&site].kind, site::INTEGRATION | site::ALLOCATION | site::FREE);
-    if stack.is_some() && is_integrations() { without_integration(&mut stacks.stacks, stack) } else { stack }
+#[inline]
+fn as_shown(site: Option<&Site>, stack: Option<StackId>, stacks: &mut StackBuilder) -> Option<StackId> {
+    match site.map(|site| site.kind) {
+        Some(site::INTEGRATION | site::ALLOCATION | site::FREE) => without_integration(&mut stacks.stacks, stack),
+        _ => stack,
+    }
 }
 
 /// Those of `all` that belong on the track of this thread.

@@ -18,7 +18,7 @@ struct OpenChunk<'a, State> {
 /// and `visit` gets with each record. It stops early if `budget` runs out.
 pub(super) fn for_each_record<'a, State>(
     profile: &'a Profile,
-    chunks: &[ChunkEntry],
+    chunks: impl Iterator<Item = &'a ChunkEntry>,
     budget: &Budget,
     begin: impl Fn(&ChunkEntry) -> State,
     mut visit: impl FnMut(Record<'a>, &mut State),
@@ -27,7 +27,7 @@ pub(super) fn for_each_record<'a, State>(
         let mut rest = Chunk::open(profile.contents.chunk(entry.number as usize))?;
         Some((rest.time, OpenChunk { next: rest.next()?, rest, state: begin(entry) }))
     };
-    let mut waiting = chunks.iter().filter_map(open);
+    let mut waiting = chunks.filter_map(open);
     let (mut due, mut active) = (waiting.next(), Vec::<OpenChunk<State>>::new());
     while !budget.is_exhausted() {
         let first = (0..active.len()).min_by_key(|&index| active[index].next.time);

@@ -72,7 +72,8 @@ pub(super) fn at_start<'a>(profile: &'a Profile, budget: &Budget) -> impl Iterat
         }
     }
     if older().any(|level| clock.ns(level.blob.changed) > start) {
-        for chunk in profile.contents.chunks().filter_map(Chunk::open) {
+        let with_points = profile.index().chunks.iter().filter(|entry| entry.is_mixed || entry.has_records_outside);
+        for chunk in with_points.filter_map(|entry| Chunk::open(profile.contents.chunk(entry.number as usize))) {
             known.add_chunk(profile, chunk, budget);
         }
     }

@@ -66,7 +66,9 @@ impl<'a> RecordedMarkers<'a> {
         };
 
         let begin = |entry: &ChunkEntry| (*entry, self.stacks_by_chunk.get(&entry.number).map(Varints::iter));
-        for_each_record(profile, profile.index().chunks_of(serial), &self.budget, begin, |record, (entry, stacks)| {
+        let chunks = profile.index().chunks_of(serial).iter();
+        let chunks = chunks.filter(|entry| entry.has_own_markers || entry.has_records_outside);
+        for_each_record(profile, chunks, &self.budget, begin, |record, (entry, stacks)| {
             if is_writers_marker(profile, &record, entry) {
                 let next_stack = || StackId::try_from(stacks.as_mut()?.next()?).ok();
                 decoder.decode(&Event { record, is_unfinished: false, writer: track }, next_stack, visit);

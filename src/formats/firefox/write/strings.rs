@@ -37,6 +37,8 @@ impl Part {
 pub(super) struct StringArray {
     kept: Part,
     passing: Part,
+    /// The last literal name, and its index. The next marker is likely to have the same.
+    last_literal: Option<(String, u32)>,
     len: u32,
     /// How many strings the markers have brought. Those after them are all kept.
     from_markers: u32,
@@ -45,14 +47,23 @@ pub(super) struct StringArray {
 
 impl StringArray {
     pub(super) fn new(budget: &Rc<Budget>) -> Self {
-        Self { kept: Part::new(budget), passing: Part::new(budget), len: 0, from_markers: 0, budget: budget.clone() }
+        Self {
+            kept: Part::new(budget),
+            passing: Part::new(budget),
+            last_literal: None,
+            len: 0,
+            from_markers: 0,
+            budget: budget.clone(),
+        }
     }
 
     /// Gives `on_index` the index of the marker's name, and then that of each value that [`is_indexed`].
     #[inline]
     pub(super) fn add_marker(&mut self, marker: &Marker, mut on_index: impl FnMut(u32), mut on_new: impl FnMut(&str)) {
-        // The viewer pairs starts with ends, and gathers a graph's points, by the index of their name.
-        on_index(self.index_of(marker.name, marker.marker_type.has_literal_name, &mut on_new));
+        on_index(match marker.marker_type.has_literal_name {
+            true => self.index_of_literal(marker.name, &mut on_new),
+            false => self.index_of(marker.name, false, &mut on_new),
+        });
         for (_, value) in marker.fields().filter(|(field, value)| is_indexed(field.format, value)) {
             match value {
                 Value::Flow(id) => {
@@ -64,6 +75,19 @@ impl StringArray {
             }
         }
         self.from_markers = self.len;
+    }
+
+    /// A literal name is always kept, as the viewer gathers a graph's points by the index of their name.
+    #[inline]
+    fn index_of_literal(&mut self, name: &str, on_new: &mut impl FnMut(&str)) -> u32 {
+        if let Some((_, index)) = self.last_literal.as_ref().filter(|(last, _)| last == name) {
+            return *index;
+        }
+        let index = self.index_of(name, true, on_new);
+        let last = self.last_literal.get_or_insert_default();
+        name.clone_into(&mut last.0);
+        last.1 = index;
+        index
     }
 
     /// For the strings of the tables, which come after all the markers.
