@@ -34,12 +34,9 @@ pub(crate) struct Call<'a> {
 pub(crate) fn list<'a>(timeline: &'a Timeline, limit: usize) -> io::Result<(Vec<Failure<'a>>, usize)> {
     let (mut failures, mut count) = (Vec::new(), 0);
     for track in &timeline.tracks {
-        timeline.for_each_marker(track, |marker| {
-            let kind = match marker.marker_type.role {
-                Role::Crash => "Crash",
-                Role::Panic => "Panic",
-                _ => return,
-            };
+        let is_failure = |role| matches!(role, Role::Crash | Role::Panic);
+        timeline.for_each_marker_of(track, is_failure, |marker| {
+            let kind = if marker.marker_type.role == Role::Crash { "Crash" } else { "Panic" };
             count += 1;
             failures.push(describe(timeline, track, marker, kind));
             failures.sort_by(|a, b| a.kind.cmp(b.kind).then(a.at_ms.total_cmp(&b.at_ms)));

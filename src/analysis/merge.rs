@@ -26,7 +26,7 @@ pub(crate) fn merge(mut parts: Vec<Timeline>) -> Result<Timeline> {
         stacks: Stacks::new(&first.budget),
         facts: Vec::new(),
         other_facts: first.other_facts.clone(),
-        markers: Box::new(|_, _| Ok(())),
+        markers: Box::new(|_, _, _| Ok(())),
         budget: first.budget.clone(),
     };
     let are_several = parts.len() > 1;
@@ -60,10 +60,10 @@ pub(crate) fn merge(mut parts: Vec<Timeline>) -> Result<Timeline> {
         merged.facts.append(&mut part.facts);
     }
     let sources = Vec::from_iter(parts.into_iter().map(|part| (part.markers, part.budget)));
-    merged.markers = Box::new(move |key, visit| {
+    merged.markers = Box::new(move |key, wanted, visit| {
         let (part, key) = marker_keys[key as usize];
         let (source, budget) = &sources[part];
-        source(key, visit)?;
+        source(key, wanted, visit)?;
         Ok(budget.check()?)
     });
     Ok(merged)

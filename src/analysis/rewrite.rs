@@ -6,8 +6,8 @@ use crate::profile::timeline::{CategoryId, Cause, Frame, Library, Marker, Sample
 
 /// Has each marker pass through `edit`, which gives the marker that takes its place to its second argument.
 pub(super) fn edit_markers<'a>(timeline: &mut Timeline<'a>, edit: impl Fn(&Marker, &mut dyn FnMut(&Marker)) + 'a) {
-    let source = mem::replace(&mut timeline.markers, Box::new(|_, _| Ok(())));
-    timeline.markers = Box::new(move |key, visit| source(key, &mut |marker| edit(marker, visit)));
+    let source = mem::replace(&mut timeline.markers, Box::new(|_, _, _| Ok(())));
+    timeline.markers = Box::new(move |key, wanted, visit| source(key, wanted, &mut |marker| edit(marker, visit)));
 }
 
 pub(super) fn edit_samples(timeline: &mut Timeline, edit: impl Fn(Sample) -> Sample) {

@@ -9,6 +9,7 @@
 //! 2. chunks, oldest first, to stay ahead of the writers;
 //! 3. the other blobs, so that every site and module that a record names is there.
 
+use std::fs::File;
 use std::mem::offset_of;
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
@@ -21,6 +22,7 @@ use super::budget::{Budget, OutOfMemory};
 use super::cells::{Cell, DATA, blob};
 use super::footprint::Footprint;
 use super::layout::{CELL, Class, Commit, Geometry, HEADER_WORDS, MAGIC, State, VERSION, Word, entry};
+use super::spill::{Spilled, Spilling};
 use crate::os::memory;
 use crate::sync::atomic::Ordering::Acquire;
 use crate::sync::atomic::{AtomicU32, fence};
@@ -90,6 +92,14 @@ pub(crate) struct BlobCopy {
     pub(crate) bytes: Vec<u8>,
 }
 
+/// How a copy differs from a whole one in memory.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CopyOptions<'a> {
+    pub(crate) leave_out: Option<Older<'a>>,
+    /// An empty file without a name, in which to keep the chunks if they are many.
+    pub(crate) spill_to: Option<&'a File>,
+}
+
 /// The part of a recording that a copy leaves out. Its records are counted as overwritten.
 #[derive(Clone, Copy)]
 pub(crate) struct Older<'a> {
@@ -110,6 +120,9 @@ pub(crate) struct Contents {
     header: [u64; HEADER_WORDS],
     /// The committed bytes of all chunks. One allocation, so that freeing it gives the memory back to the system.
     bytes: Vec<u8>,
+    /// The first of those bytes, if they have moved to a file, and how many they are.
+    spilled: Option<Spilled>,
+    spilled_len: usize,
     footprint: Footprint,
     /// The pool in which the chunks still lie, if they are not in `bytes`. It is only read, so a panic cannot harm it.
     in_place: Option<AssertUnwindSafe<PoolOwner>>,
@@ -139,11 +152,30 @@ impl Contents {
 
     pub(crate) fn chunk(&self, number: usize) -> &[u8] {
         let range = self.chunks[number].clone();
-        let Some(AssertUnwindSafe(owner)) = &self.in_place else { return &self.bytes[range] };
+        if let Some(spilled) = self.spilled.as_ref().filter(|_| range.start < self.spilled_len) {
+            return spilled.get(range);
+        }
+        let Some(AssertUnwindSafe(owner)) = &self.in_place else {
+            return &self.bytes[range.start - self.spilled_len..range.end - self.spilled_len];
+        };
         let mapping = (**owner).as_ref().mapping();
         // SAFETY: the range lies in a block of the mapping, which `owner` keeps alive. The caller of `take` has promised
         // that nothing writes to it.
         unsafe { std::slice::from_raw_parts(mapping.start().add(range.start), range.len()) }
+    }
+
+    /// Frees the room that a copy takes on disk. Returns false if it takes none, or if there is no memory for it.
+    pub(crate) fn move_into_memory(&mut self) -> bool {
+        let Some(spilled) = &self.spilled else { return false };
+        let mut bytes = Vec::new();
+        if Budget::new().reserve(&mut bytes, self.spilled_len + self.bytes.len()).is_err() {
+            return false;
+        }
+        bytes.extend_from_slice(spilled.get(0..self.spilled_len));
+        bytes.extend_from_slice(&self.bytes);
+        self.footprint.grow_to(bytes.len());
+        (self.bytes, self.spilled, self.spilled_len) = (bytes, None, 0);
+        true
     }
 
     pub(crate) fn chunks(&self) -> impl Iterator<Item = &[u8]> {
@@ -151,11 +183,11 @@ impl Contents {
     }
 
     pub(crate) fn of(pool: &Pool) -> Result<Self, OutOfMemory> {
-        Self::default().fill(pool, pool.geometry(), None, &Budget::new())
+        Self::copy(pool, CopyOptions::default())
     }
 
-    pub(crate) fn without(older: Older, pool: &Pool) -> Result<Self, OutOfMemory> {
-        Self::default().fill(pool, pool.geometry(), Some(older), &Budget::new())
+    pub(crate) fn copy(pool: &Pool, options: CopyOptions) -> Result<Self, OutOfMemory> {
+        Self::default().fill(pool, pool.geometry(), options, &Budget::new())
     }
 
     /// Only the header and the call sites.
@@ -174,7 +206,8 @@ impl Contents {
         let (pool, budget) = ((*owner).as_ref(), Budget::new());
         let geometry = pool.geometry();
         let in_place = Some(AssertUnwindSafe(owner.clone()));
-        let mut contents = Self { in_place, ..Self::default() }.fill(pool, geometry, None, &budget)?;
+        let mut contents =
+            Self { in_place, ..Self::default() }.fill(pool, geometry, CopyOptions::default(), &budget)?;
         let (len, mut bytes) = (contents.chunks.iter().map(Range::len).sum::<usize>(), Vec::new());
         // A copy must not take the room that the export needs, which may be twice as much again.
         if !budget.has_room_for(3 * len) || bytes.try_reserve_exact(len).is_err() {
@@ -205,14 +238,16 @@ impl Contents {
         }
         let geometry = Geometry::checked(word(Word::BlockSize)?, word(Word::Blocks)?);
         let geometry = geometry.filter(|geometry| geometry.block(0) <= source.len()).ok_or(Unreadable::Header)?;
-        Self::default().fill(source, geometry, None, &Budget::new()).map_err(|OutOfMemory| Unreadable::OutOfMemory)
+        Self::default()
+            .fill(source, geometry, CopyOptions::default(), &Budget::new())
+            .map_err(|OutOfMemory| Unreadable::OutOfMemory)
     }
 
     fn fill(
         mut self,
         source: &dyn Source,
         geometry: Geometry,
-        older: Option<Older>,
+        CopyOptions { leave_out: older, spill_to }: CopyOptions,
         budget: &Budget,
     ) -> Result<Self, OutOfMemory> {
         self.copy_header(source);
@@ -221,14 +256,20 @@ impl Contents {
         let used_blocks = (self.header(Word::Hand) as usize).saturating_add(16).min(geometry.blocks);
         let used = (used_blocks * geometry.block_size).min(source.len());
         // If that much cannot be had at once, less may do, as chunks need not be full.
-        if self.in_place.is_none() && older.is_none() && budget.has_room_for(used) {
+        if self.in_place.is_none() && older.is_none() && spill_to.is_none() && budget.has_room_for(used) {
             let _ = self.bytes.try_reserve_exact(used);
         }
         let oldest = (self.header(Word::Hand) % geometry.blocks as u64) as usize;
+        let mut spilling = spill_to.map(Spilling::new);
         for block in (oldest..geometry.blocks).chain(0..oldest) {
             self.copy_block(source, geometry, block, older, budget);
             self.footprint.grow_to(self.bytes.len());
+            self.spilled_len += spilling.as_mut().map_or(0, |file| file.take_from(&mut self.bytes, false, budget));
             budget.check()?;
+        }
+        if let Some(mut file) = spilling {
+            self.spilled_len += file.take_from(&mut self.bytes, true, budget);
+            self.spilled = file.finish()?;
         }
         self.copy_blobs(source, geometry, budget, |kind| !is_state(kind))?;
         // Unused capacity would count against a limit while the profile is saved.
@@ -328,12 +369,14 @@ impl Contents {
         }
         let mut start = offset;
         if self.in_place.is_none() {
-            start = self.chunks.last().map_or(0, |last| last.end);
-            self.bytes.truncate(start);
+            // Whatever lies beyond the last chunk is left over from a try that has failed.
+            start = self.chunks.last().map_or(0, |last| last.end).max(self.spilled_len);
+            let at = start - self.spilled_len;
+            self.bytes.truncate(at);
             budget.reserve(&mut self.bytes, commit.len()).ok()?;
-            self.bytes.resize(start + commit.len(), 0);
-            self.bytes[start..][..8].copy_from_slice(&commit.0.to_le_bytes());
-            source.read(offset + 8, &mut self.bytes[start + 8..])?;
+            self.bytes.resize(at + commit.len(), 0);
+            self.bytes[at..][..8].copy_from_slice(&commit.0.to_le_bytes());
+            source.read(offset + 8, &mut self.bytes[at + 8..])?;
         }
         budget.push(&mut self.chunks, start..start + commit.len());
         Some(())

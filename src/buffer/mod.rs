@@ -13,6 +13,7 @@ mod levels;
 pub(crate) mod limits;
 mod old_cards;
 mod pool;
+mod spill;
 #[cfg(test)]
 mod tests;
 pub(crate) mod wire;

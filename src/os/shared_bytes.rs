@@ -1,4 +1,4 @@
-//! Bytes that many readers of DWARF can own at once.
+//! Bytes that many readers can own at once, such as those of DWARF.
 
 use std::fs::File;
 use std::ops::Deref;
@@ -18,8 +18,19 @@ enum Owner {
 impl SharedBytes {
     pub(crate) fn map(file: &File) -> io::Result<Self> {
         // SAFETY: a linker or an installer puts a new file in the place of a binary, and leaves the old one as it is.
-        // The dynamic loader relies on the same.
+        // The dynamic loader relies on the same. Our other files have no name by which they could be changed.
         unsafe { memmap2::Mmap::map(file) }.map(|map| Self(Arc::new(Owner::File(map))))
+    }
+
+    /// Takes a mapped file's pages out of the process's memory. They come back when they are next read.
+    pub(crate) fn release_pages(&self) {
+        #[cfg(not(portable))]
+        if let Owner::File(map) = &*self.0
+            && super::sandbox::allows(libc::SYS_madvise)
+        {
+            // SAFETY: the mapping is shared and is never written, so each page comes back with the same bytes.
+            let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        }
     }
 }
 

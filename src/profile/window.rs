@@ -4,6 +4,7 @@
 //! open spans, live allocations and levels are in cells. Two things are found only in earlier records, so those are
 //! copied too: the beginning of a short wait, and the last `frame!` before the stretch.
 
+use std::fs::File;
 use std::time::Duration;
 
 use super::catalog::Catalog;
@@ -11,7 +12,7 @@ use super::records::Chunk;
 use super::{Clock, MAX_NS, Ns, Profile};
 use crate::buffer::Pool;
 use crate::buffer::budget::OutOfMemory;
-use crate::buffer::copy::{Contents, Older};
+use crate::buffer::copy::{Contents, CopyOptions, Older};
 use crate::buffer::layout::Word;
 use crate::buffer::wire::{kind, site};
 
@@ -27,12 +28,18 @@ pub(crate) struct WindowStart {
 
 impl Profile {
     /// A copy of a running recording from `start`, or as far back as it goes, until the tick `until`.
-    pub(crate) fn copy(pool: &Pool, start: Option<WindowStart>, until: u64) -> Result<Self, OutOfMemory> {
+    /// A large one is kept in `spill_to`, if that is given.
+    pub(crate) fn copy(
+        pool: &Pool,
+        start: Option<WindowStart>,
+        until: u64,
+        spill_to: Option<&File>,
+    ) -> Result<Self, OutOfMemory> {
         let max_age = pool.header(Word::MaxAgeNs).load(crate::sync::atomic::Ordering::Relaxed);
         let by_age = (max_age != 0).then(|| WindowStart { before: Duration::from_nanos(max_age), tick: until });
         let contents = match start.or(by_age) {
-            Some(start) => copy_from(pool, start)?,
-            None => Contents::of(pool)?,
+            Some(start) => copy_from(pool, start, spill_to)?,
+            None => Contents::copy(pool, CopyOptions { leave_out: None, spill_to })?,
         };
         let profile = Self::new(contents, Some(until))?;
         Ok(match start {
@@ -48,7 +55,7 @@ impl Profile {
     }
 }
 
-fn copy_from(pool: &Pool, start: WindowStart) -> Result<Contents, OutOfMemory> {
+fn copy_from(pool: &Pool, start: WindowStart, spill_to: Option<&File>) -> Result<Contents, OutOfMemory> {
     let mut sites = Contents::sites_of(pool)?;
     let than = start.tick.saturating_sub(Clock::of(&sites).ticks_in(start.before.saturating_add(LEAD_IN)));
     let sites = Catalog::read(&mut sites)?.sites;
@@ -57,5 +64,5 @@ fn copy_from(pool: &Pool, start: WindowStart) -> Result<Contents, OutOfMemory> {
         Chunk::open(chunk).into_iter().flatten().any(|record| record.kind == kind::MARKER && is_frame(&record.site))
     };
     let except = sites.keys().any(is_frame).then_some(&has_frame as _);
-    Contents::without(Older { than, except }, pool)
+    Contents::copy(pool, CopyOptions { leave_out: Some(Older { than, except }), spill_to })
 }

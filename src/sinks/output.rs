@@ -116,7 +116,7 @@ impl Sink for Output {
     fn save_snapshot(&mut self) -> bool {
         let Some(source) = &self.source else { return false };
         let destination = self.destination.renamed(paths::expand(&self.pattern, &paths::now()));
-        let snapshot = source.snapshot();
+        let snapshot = source.copy_for(&destination, None);
         self.wait_for_earlier_saves();
         match save::snapshot_to(&destination, &source.session, snapshot) {
             Ok(path) => complain(format_args!("saved {}", path.display())),

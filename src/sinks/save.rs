@@ -47,7 +47,7 @@ pub(super) fn snapshot_to(
     session: &Session,
     profile: Result<Profile, Error>,
 ) -> Result<PathBuf, Error> {
-    match profile.and_then(|profile| profile.save_to(destination)) {
+    match profile.and_then(|profile| save_copy(profile, destination)) {
         Ok(()) => Ok(destination.path().to_owned()),
         Err(Error::Io { source, .. })
             if source.kind() == io::ErrorKind::OutOfMemory && destination.folder_for_others().is_some() =>
@@ -56,6 +56,19 @@ pub(super) fn snapshot_to(
             raw_to(&path, session).map(|()| path)
         }
         Err(error) => Err(error),
+    }
+}
+
+/// Saves a copy that may itself lie on the destination's disk, and so may be taking the room that the file needs.
+fn save_copy(mut profile: Profile, destination: &Destination) -> Result<(), Error> {
+    match profile.save_to(destination) {
+        Err(Error::Io { source, .. })
+            if matches!(source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+                && profile.contents.move_into_memory() =>
+        {
+            profile.save_to(destination)
+        }
+        saved => saved,
     }
 }
 

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::completion::Completion;
 use super::endings::crash;
+use super::files::Destination;
 use crate::buffer::budget::OutOfMemory;
 use crate::os::clock;
 use crate::profile::window::WindowStart;
@@ -74,16 +75,23 @@ impl Source {
 
     /// Copies what has been recorded so far.
     pub(crate) fn snapshot(&self) -> Result<Profile, Error> {
-        self.window(None)
+        self.copy(None, None)
     }
 
-    /// Copies what has been recorded since `start`, if that is given.
-    pub(crate) fn window(&self, start: Option<WindowStart>) -> Result<Profile, Error> {
+    /// Copies what has been recorded since `start`, if that is given, in order to save it to `destination`. A large copy
+    /// is kept on that disk meanwhile, rather than in memory.
+    pub(crate) fn copy_for(&self, destination: &Destination, start: Option<WindowStart>) -> Result<Profile, Error> {
+        self.copy(start, Some(destination))
+    }
+
+    fn copy(&self, start: Option<WindowStart>, destination: Option<&Destination>) -> Result<Profile, Error> {
         self.bring_up_to_date();
         let mut retries = 0..8;
         loop {
+            let scratch = destination.and_then(Destination::scratch_file);
             let until = clock::now();
-            let profile = Profile::copy(&self.session.pool, start, until).map_err(no_room_for_copy)?;
+            let profile =
+                Profile::copy(&self.session.pool, start, until, scratch.as_ref()).map_err(no_room_for_copy)?;
             // If we were held up, the writers may have overwritten all that we came for.
             if profile.contents.horizon < until || retries.next().is_none() {
                 return own_profile(Ok(profile), false).map_err(no_room_for_copy);

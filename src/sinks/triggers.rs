@@ -56,13 +56,13 @@ fn run(source: &Source, folder: &Path, config: &Config) {
     while let Some((time, reason)) = trigger.next() {
         let (pulled, now) = (Instant::now(), paths::now());
         trigger.sleep(config.trigger_after);
-        let profile = source.window(Some(WindowStart { before: config.trigger_before, tick: time }));
+        let destination = Destination::new(folder.join(file_name(&now, &reason)));
+        let profile = source.copy_for(&destination, Some(WindowStart { before: config.trigger_before, tick: time }));
         // A trigger from now on is not in this snapshot. So if the gap has passed, it must get a file of its own.
         let is_within_gap = pulled.elapsed() < config.trigger_gap;
         if !is_within_gap {
             trigger.arm();
         }
-        let destination = Destination::new(folder.join(file_name(&now, &reason)));
         match save::snapshot_to(&destination, &source.session, profile) {
             Ok(_) => remove_oldest(folder, config.trigger_keep),
             Err(error) => source.warn(&format!("a trigger was not saved in {}: {}", folder.display(), cause(&error))),

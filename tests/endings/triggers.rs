@@ -19,6 +19,8 @@ pub fn tests() -> Vec<support::Test> {
         without_a_folder_it_is_only_a_marker,
         the_file_holds_the_time_before_and_after_and_no_more,
         a_pending_trigger_is_saved_at_stop_exit_and_sigterm,
+        a_large_window_is_not_held_in_memory_twice,
+        a_large_window_is_saved_on_a_disk_that_has_room_only_for_the_file,
         triggers_within_the_gap_make_no_file,
         only_the_newest_files_are_kept,
         any_reason_gives_a_name_inside_the_folder,
@@ -126,6 +128,35 @@ fn a_pending_trigger_is_saved_at_stop_exit_and_sigterm() {
         assert_eq!(names.len(), 1, "{how}: {names:?}");
         assert_work(&ProfileFile::read(folder.join(&names[0])));
     }
+}
+
+const LARGE_WINDOW: usize = 32 << 20;
+
+/// Returns the most memory that the save took.
+fn save_large_window() -> usize {
+    profiler::start(crate::tools::defaults().trigger_folder(FOLDER).trigger_before(NEVER)).unwrap();
+    let (text, count) = ("x".repeat(4096), LARGE_WINDOW as u64 / 4096);
+    (0..count).for_each(|n| marker!("long", n, text));
+    let (name, peak) = allocator::peak_of(|| {
+        trigger("large");
+        wait_for("large")
+    });
+    let file = open(&name);
+    let markers = file.markers("long");
+    assert!(crate::tools::numbers(&markers).into_iter().eq(0..count));
+    assert!(markers.iter().all(|marker| marker.data["text"] == text));
+    assert_eq!(files(FOLDER), [name]);
+    peak
+}
+
+fn a_large_window_is_not_held_in_memory_twice() {
+    let peak = save_large_window();
+    assert!(peak < LARGE_WINDOW, "{peak} bytes");
+}
+
+fn a_large_window_is_saved_on_a_disk_that_has_room_only_for_the_file() {
+    support::process::make_small_disk(c"slow", 6);
+    save_large_window();
 }
 
 fn triggers_within_the_gap_make_no_file() {

@@ -103,7 +103,7 @@ impl Profile {
             stacks,
             facts: facts::collect(self, our_cpu, &coverage, interval, symbols.warnings),
             other_facts: JsonObject::new(),
-            markers: Box::new(move |key, visit| {
+            markers: Box::new(move |key, _, visit| {
                 markers.for_each(key, visit);
                 Ok(())
             }),

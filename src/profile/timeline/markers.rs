@@ -7,8 +7,8 @@ use std::rc::Rc;
 use super::{CategoryId, Id, JsonObject, StackId};
 use crate::profile::Ns;
 
-/// Given a track's key, it visits that track's markers.
-pub(crate) type MarkerSource<'a> = Box<dyn Fn(u32, &mut dyn FnMut(&Marker)) -> io::Result<()> + 'a>;
+/// Given a track's key, it visits that track's markers. It may pass over those whose role is not wanted.
+pub(crate) type MarkerSource<'a> = Box<dyn Fn(u32, fn(Role) -> bool, &mut dyn FnMut(&Marker)) -> io::Result<()> + 'a>;
 
 /// It borrows from its source, and so lasts only for a visit.
 #[derive(Clone, Copy)]

@@ -66,7 +66,22 @@ pub(crate) struct Timeline<'a> {
 impl Timeline<'_> {
     /// Visits the markers of a track, in the same order at each call.
     pub fn for_each_marker(&self, track: &Track, mut visit: impl FnMut(&Marker)) -> io::Result<()> {
-        (self.markers)(track.marker_key, &mut visit)?;
+        (self.markers)(track.marker_key, |_| true, &mut visit)?;
+        Ok(self.budget.check()?)
+    }
+
+    /// Visits those of them whose role is `wanted`, which can be much faster.
+    pub fn for_each_marker_of(
+        &self,
+        track: &Track,
+        wanted: fn(Role) -> bool,
+        mut visit: impl FnMut(&Marker),
+    ) -> io::Result<()> {
+        (self.markers)(track.marker_key, wanted, &mut |marker| {
+            if wanted(marker.marker_type.role) {
+                visit(marker);
+            }
+        })?;
         Ok(self.budget.check()?)
     }
 

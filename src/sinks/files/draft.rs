@@ -42,6 +42,11 @@ impl Draft {
         Ok(Self { file: options.read(true).write(true).create_new(true).open(&path)?, path })
     }
 
+    /// The file, which lasts only as long as it is open or mapped.
+    pub(super) fn without_name(self) -> io::Result<File> {
+        self.file.try_clone()
+    }
+
     /// Writes over the contents of `path`, which keeps its owner, its mode and its links.
     fn copy_into(&self, path: &Path) -> io::Result<()> {
         (&self.file).rewind()?;

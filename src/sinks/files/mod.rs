@@ -88,6 +88,12 @@ impl Destination {
         Some(folder_of(&self.path)).filter(|folder| is_file && Draft::create_in(folder, true).is_ok())
     }
 
+    /// A private file without a name, in the folder of this one, if that takes new files.
+    pub(crate) fn scratch_file(&self) -> Option<File> {
+        sandbox::survey_for_files();
+        Draft::create_in(self.folder_for_others()?, true).and_then(Draft::without_name).ok()
+    }
+
     /// Writes what `body` gives. If that fails, a regular file that was there is untouched, unless no draft could be
     /// made for it anywhere.
     pub fn write(&self, body: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! The test's own process: its threads, its memory and its system calls.
 
 use std::ffi::CStr;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::{fs, io, thread};
@@ -133,12 +134,30 @@ pub fn forgo_new_privileges() {
 /// Makes the file at `path` read as `text`, for this process alone. It must have no other thread.
 pub fn pretend(path: &CStr, text: &str) {
     fs::write("pretence", text).unwrap();
+    mount_privately(c"pretence", path, libc::MS_BIND, c"");
+}
+
+/// Makes a folder that holds at most `mebibytes`, for this process alone. It must have no other thread.
+pub fn make_small_disk(folder: &CStr, mebibytes: u32) {
+    fs::create_dir(folder.to_str().unwrap()).unwrap();
+    mount_privately(c"tmpfs", folder, 0, &std::ffi::CString::new(format!("size={mebibytes}m")).unwrap());
+}
+
+fn mount_privately(source: &CStr, target: &CStr, flags: libc::c_ulong, options: &CStr) {
+    let (user, group) = fs::metadata(".").map(|about| (about.uid(), about.gid())).unwrap();
+    // Without a mapping, the user could make no file in the new namespace.
+    let map_user = || {
+        fs::write("/proc/self/setgroups", "deny").is_ok()
+            && fs::write("/proc/self/uid_map", format!("{user} {user} 1")).is_ok()
+            && fs::write("/proc/self/gid_map", format!("{group} {group} 1")).is_ok()
+    };
     let none = std::ptr::null();
     // SAFETY: the pointers are null or C strings. The mounts are in a namespace that ends with the process.
     let is_mounted = unsafe {
-        (libc::unshare(libc::CLONE_NEWNS) == 0 || libc::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWNS) == 0)
+        (libc::unshare(libc::CLONE_NEWNS) == 0
+            || libc::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWNS) == 0 && map_user())
             && libc::mount(none, c"/".as_ptr(), none, libc::MS_REC | libc::MS_PRIVATE, none.cast()) == 0
-            && libc::mount(c"pretence".as_ptr(), path.as_ptr(), none, libc::MS_BIND, none.cast()) == 0
+            && libc::mount(source.as_ptr(), target.as_ptr(), c"tmpfs".as_ptr(), flags, options.as_ptr().cast()) == 0
     };
     if !is_mounted {
         crate::skip("a mount namespace is refused here");

@@ -102,51 +102,58 @@ impl StoredMarkers {
         })
     }
 
-    /// Visits the markers of a thread, but for the points of gauges.
-    pub(super) fn for_each_event(&self, thread: u32, visit: &mut dyn FnMut(&Marker)) -> io::Result<()> {
-        self.for_each(thread, |role| role != Role::GaugePoint, visit)
-    }
-
     /// Visits those markers of a thread whose role is `wanted`.
     pub(super) fn for_each(
         &self,
         thread: u32,
-        wanted: fn(Role) -> bool,
+        wanted: impl Fn(Role) -> bool,
         visit: &mut dyn FnMut(&Marker),
     ) -> io::Result<()> {
         let thread = &self.threads[thread as usize];
         let Markers { name, category, data, .. } = &thread.columns;
-        if !data.shapes.iter().any(|&shape| wanted(self.types[shape as usize].role)) {
+        let may_have_roles_by_name = self.category_of_roles.is_some();
+        if !may_have_roles_by_name && !data.shapes.iter().any(|&shape| wanted(self.types[shape as usize].role)) {
             return Ok(());
         }
         let mut rows = name.numbers.iter().zip(category.numbers.iter()).zip(thread.whens());
         let mut types_with_roles: Vec<(u32, Rc<MarkerType>)> = Vec::new();
-        self.payloads.for_each(data, &thread.strings, |shape, cause, values, strings| {
-            let mut marker_type = &self.types[shape as usize];
-            let Some(((name, category), Some(when))) = rows.next() else { return Ok(()) };
-            if !wanted(marker_type.role) {
-                return Ok(());
+        self.payloads.for_each_block(data, |payloads| {
+            let mut values = Vec::new();
+            for (payload, ((name, category), when)) in payloads.zip(&mut rows) {
+                let (name, mut marker_type) = (thread.strings.get(name), &self.types[payload.shape as usize]);
+                if Some(category) == self.category_of_roles
+                    && marker_type.role == Role::Event
+                    && let Some(role) = earlier_releases::role_of_marker(name)
+                {
+                    marker_type = with_role(marker_type, payload.shape, role, &mut types_with_roles);
+                }
+                let Some(when) = when.filter(|_| wanted(marker_type.role)) else { continue };
+                let cause = payload.decode(&mut values);
+                for (field, value) in marker_type.fields.iter().zip(&mut values) {
+                    interpret(field, value, &thread.strings)?;
+                }
+                let cause = cause.map(|cause| Cause { stack: thread.stack_ids[cause.stack as usize], ..cause });
+                let category = self.categories[category as usize];
+                visit(&Marker { name, when, category, marker_type, values: &values, cause });
             }
-            let name = thread.strings.get(name);
-            if Some(category) == self.category_of_roles
-                && let Some(role) = earlier_releases::role_of_marker(name)
-            {
-                let known = types_with_roles.iter().position(|(its, known)| (*its, known.role) == (shape, role));
-                let position = known.unwrap_or_else(|| {
-                    types_with_roles.push((shape, Rc::new(MarkerType { role, ..(**marker_type).clone() })));
-                    types_with_roles.len() - 1
-                });
-                marker_type = &types_with_roles[position].1;
-            }
-            for (field, value) in marker_type.fields.iter().zip(&mut *values) {
-                interpret(field, value, strings)?;
-            }
-            let cause = cause.map(|cause| Cause { stack: thread.stack_ids[cause.stack as usize], ..cause });
-            let category = self.categories[category as usize];
-            visit(&Marker { name, when, category, marker_type, values, cause });
             Ok(())
         })
     }
+}
+
+/// The type of a shape with another role. `known` has those that have been made so far.
+fn with_role<'a>(
+    marker_type: &MarkerType,
+    shape: u32,
+    role: Role,
+    known: &'a mut Vec<(u32, Rc<MarkerType>)>,
+) -> &'a Rc<MarkerType> {
+    let position = known.iter().position(|(its_shape, known)| (*its_shape, known.role) == (shape, role));
+    let position = position.unwrap_or_else(|| {
+        known.push((shape, Rc::new(MarkerType { role, ..marker_type.clone() })));
+        known.len() - 1
+    });
+    &known[position].1
 }
 
 /// Gives a value the meaning that its field's format says it has.

@@ -27,7 +27,7 @@ use serde_json::Value;
 use super::WRITER;
 use crate::buffer::budget::Budget;
 use crate::profile::Ns;
-use crate::profile::timeline::{Library, MAX_TIME, Stacks, Timeline, milliseconds};
+use crate::profile::timeline::{Library, MAX_TIME, Role, Stacks, Timeline, milliseconds};
 use document::{Document, Meta};
 use markers::StoredMarkers;
 use payloads::Payloads;
@@ -131,7 +131,9 @@ fn to_timeline(document: Document, payloads: Payloads, budget: &Rc<Budget>) -> R
         tracks,
         stacks,
         other_facts: meta.other,
-        markers: Box::new(move |key, visit| markers.for_each_event(key, visit)),
+        markers: Box::new(move |key, wanted, visit| {
+            markers.for_each(key, |role| role != Role::GaugePoint && wanted(role), visit)
+        }),
         budget: budget.clone(),
     })
 }

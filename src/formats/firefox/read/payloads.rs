@@ -4,7 +4,7 @@
 //! type and keys become a numbered *shape*, and its values are stored as they are. Numbers below are varints.
 //!
 //! ```text
-//! payload = shape cause value*            with a value for each key of the shape
+//! payload = shape length cause value*     with a value for each key of the shape
 //! cause   = 0 | stack+1 flags [time] [tid tid-suffix]
 //! value   = tag [number | float:8 bytes | length text]
 //! ```
@@ -23,7 +23,6 @@ use tempfile::SpooledTempFile;
 use super::columns::{ParseState, StoredId};
 use super::nanoseconds;
 use crate::buffer::wire::{Reader, Writer};
-use crate::profile::timeline::table::StringList;
 use crate::profile::timeline::{Cause, Id, Value};
 
 /// Beyond this many bytes, the payloads move to a file.
@@ -77,43 +76,20 @@ pub(super) struct PayloadColumn {
 }
 
 impl Payloads {
-    /// Visits each payload of a column: its shape, its cause with the file's own index of the stack, and its values.
-    /// `visit` also gets `strings` back, with the lifetime of the values, so that it can put some among them.
-    pub(super) fn for_each(
+    /// Reads a column's payloads back, a block at a time.
+    pub(super) fn for_each_block(
         &self,
         column: &PayloadColumn,
-        strings: &StringList,
-        mut visit: impl for<'a> FnMut(u32, Option<Cause>, &mut [Value<'a>], &'a StringList) -> io::Result<()>,
+        mut visit: impl FnMut(Block) -> io::Result<()>,
     ) -> io::Result<()> {
         let mut block = Vec::new();
         for &(offset, len) in &column.blocks {
             block.resize(len, 0);
             self.store.borrow_mut().seek(SeekFrom::Start(offset))?;
             self.store.borrow_mut().read_exact(&mut block)?;
-            let (mut from, mut values) = (Reader(&block), Vec::new());
-            while !from.is_empty() {
-                let payload = self.decode(&mut from, &mut values);
-                let (shape, cause) = payload.ok_or_else(|| io::Error::other("a temporary file has been changed"))?;
-                visit(shape, cause, &mut values, strings)?;
-            }
+            visit(Block(Reader(&block)))?;
         }
         Ok(())
-    }
-
-    fn decode<'a>(&self, from: &mut Reader<'a>, values: &mut Vec<Value<'a>>) -> Option<(u32, Option<Cause>)> {
-        let shape = from.zigzag()? as u32;
-        let mut cause = None;
-        if let Ok(stack) = u32::try_from(from.zigzag()? - 1) {
-            let flags = from.zigzag()?;
-            let time = if flags & HAS_TIME != 0 { Some(from.zigzag()?) } else { None };
-            let mut id = || Some(Id { number: from.zigzag()? as u64, suffix: from.zigzag()? as u32 });
-            cause = Some(Cause { stack, time, thread: if flags & HAS_THREAD != 0 { Some(id()?) } else { None } });
-        }
-        values.clear();
-        for _ in &self.shapes.get(shape as usize)?.keys {
-            values.push(decode_value(from)?);
-        }
-        Some((shape, cause))
     }
 
     /// Appends a payload to a column's current block.
@@ -133,17 +109,22 @@ impl Payloads {
         });
         column.len += 1;
         column.shapes.insert(shape);
-        push_number(block, shape.into());
 
         let StoredCause { stack, time, tid } = row.cause.take().unwrap_or_default();
         column.max_stack = column.max_stack.max(stack);
-        push_number(block, stack.map_or(0, |stack| i64::from(stack) + 1));
+        row.encoded_cause.clear();
+        push_number(&mut row.encoded_cause, stack.map_or(0, |stack| i64::from(stack) + 1));
         if stack.is_some() {
             let time = time.and_then(nanoseconds);
-            push_number(block, time.map_or(0, |_| HAS_TIME) | tid.map_or(0, |_| HAS_THREAD));
+            push_number(&mut row.encoded_cause, time.map_or(0, |_| HAS_TIME) | tid.map_or(0, |_| HAS_THREAD));
             let id = tid.map(|StoredId(id)| [id.number as i64, id.suffix.into()]);
-            time.into_iter().chain(id.into_iter().flatten()).for_each(|number| push_number(block, number));
+            time.into_iter()
+                .chain(id.into_iter().flatten())
+                .for_each(|number| push_number(&mut row.encoded_cause, number));
         }
+        push_number(block, shape.into());
+        push_number(block, (row.encoded_cause.len() + row.values.len()) as i64);
+        block.extend_from_slice(&row.encoded_cause);
         block.extend_from_slice(&row.values);
     }
 
@@ -154,6 +135,43 @@ impl Payloads {
         block.clear();
         Ok(())
     }
+}
+
+/// Whole payloads, one after another.
+pub(super) struct Block<'a>(Reader<'a>);
+
+impl<'a> Iterator for Block<'a> {
+    type Item = Payload<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Payload<'a>> {
+        let (shape, len) = (self.0.zigzag()? as u32, self.0.zigzag()? as usize);
+        Some(Payload { shape, rest: Reader(self.0.bytes(len)?) })
+    }
+}
+
+pub(super) struct Payload<'a> {
+    pub(super) shape: u32,
+    rest: Reader<'a>,
+}
+
+impl<'a> Payload<'a> {
+    /// Fills `values`, and returns the cause, whose stack is an index into the file's own table.
+    #[inline]
+    pub(super) fn decode(mut self, values: &mut Vec<Value<'a>>) -> Option<Cause> {
+        let cause = decode_cause(&mut self.rest);
+        values.clear();
+        values.extend(std::iter::from_fn(|| decode_value(&mut self.rest)));
+        cause
+    }
+}
+
+fn decode_cause(from: &mut Reader) -> Option<Cause> {
+    let stack = u32::try_from(from.zigzag()? - 1).ok()?;
+    let flags = from.zigzag()?;
+    let time = if flags & HAS_TIME != 0 { from.zigzag() } else { None };
+    let mut id = || Some(Id { number: from.zigzag()? as u64, suffix: from.zigzag()? as u32 });
+    Some(Cause { stack, time, thread: if flags & HAS_THREAD != 0 { id() } else { None } })
 }
 
 #[inline]
@@ -233,6 +251,7 @@ struct Row {
     values: Vec<u8>,
     type_name: Vec<u8>,
     cause: Option<StoredCause>,
+    encoded_cause: Vec<u8>,
 }
 
 impl<'de> DeserializeSeed<'de> for &mut Row {
