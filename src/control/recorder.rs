@@ -8,7 +8,9 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use super::callbacks::{self, State};
 use super::{back_end, forks, status, threads};
@@ -19,7 +21,7 @@ use crate::os::{clock, sandbox};
 use crate::recording::session::{Closed, Open, Session, Takes};
 use crate::recording::{Filter, lifecycle};
 use crate::sampler::Sampler;
-use crate::sinks::endings::{Control, Hooks};
+use crate::sinks::endings::{self, Control, Hooks};
 use crate::sinks::{Prepared, Sinks, Source, paths, source};
 use crate::sync::{ForkSafe, Rank, RankedGuard, RankedMutex};
 use crate::{Config, Error, Profile};
@@ -151,7 +153,7 @@ pub fn stop() -> Result<Profile, Error> {
     let Some(running) = recorder.running.take() else {
         let profile = recorder.left_by_ending.take().ok_or(Error::NotRunning)?;
         let _hold = recorder.unlock_for_others();
-        return profile.recv().unwrap_or(Err(Error::NotRunning));
+        return wait_for_ending(&profile);
     };
     sandbox::survey_for_ending();
     let (stopping, hooks) = running.close();
@@ -159,6 +161,18 @@ pub fn stop() -> Result<Profile, Error> {
     let profile = stopping.save(Caller::Stop);
     drop(hooks);
     profile
+}
+
+/// Waits for the profile of a recording that an ending has stopped, but no longer than the ending itself does.
+fn wait_for_ending(profile: &mpsc::Receiver<Result<Profile, Error>>) -> Result<Profile, Error> {
+    loop {
+        match profile.recv_timeout(Duration::from_millis(50)) {
+            Ok(profile) => return profile,
+            Err(RecvTimeoutError::Disconnected) => return Err(Error::NotRunning),
+            Err(RecvTimeoutError::Timeout) if endings::has_given_up() => return Err(Error::Busy),
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+    }
 }
 
 /// See [`Control::stop_for_ending`].
@@ -227,7 +241,7 @@ pub fn snapshot() -> Result<Profile, Error> {
 /// Stops taking events and samples until [`resume`]. Spans that are open still end. Does nothing if already paused.
 pub fn pause() -> Result<(), Error> {
     let recorder = lock()?;
-    let running = recorder.running.as_ref().ok_or(Error::NotRunning)?;
+    let Some(running) = recorder.running_unless_ended()? else { return Ok(()) };
     if running.paused_at().is_none() {
         running.announce(State::Paused);
         running.open.set(Takes::Nothing);
@@ -240,7 +254,7 @@ pub fn pause() -> Result<(), Error> {
 /// Ends a [`pause`]. Does nothing if not paused.
 pub fn resume() -> Result<(), Error> {
     let recorder = lock()?;
-    let running = recorder.running.as_ref().ok_or(Error::NotRunning)?;
+    let Some(running) = recorder.running_unless_ended()? else { return Ok(()) };
     if let Some(since) = running.paused_at() {
         lifecycle::write_pause(since);
         running.open.session().pool.header(Word::PauseTicks).store(0, Relaxed);
@@ -249,6 +263,16 @@ pub fn resume() -> Result<(), Error> {
         running.announce(State::Resumed);
     }
     Ok(())
+}
+
+impl Recorder {
+    /// The running recording. If an ending has stopped it, that is no error, as the program cannot know.
+    fn running_unless_ended(&self) -> Result<Option<&Running>, Error> {
+        if self.running.is_none() && self.left_by_ending.is_none() {
+            return Err(Error::NotRunning);
+        }
+        Ok(self.running.as_ref())
+    }
 }
 
 impl Running {

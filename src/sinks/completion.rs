@@ -16,10 +16,18 @@ use crate::os::{process, thread};
 pub(super) struct Completion {
     /// 0 while the recording is running.
     saver: AtomicU32,
+    /// 0, or the id of a thread that the saver waits for, as it does a part of the saving.
+    helper: AtomicU32,
     is_done: AtomicU32,
 }
 
 impl Completion {
+    /// The portable back end cannot see a thread's progress, and so has no use for this.
+    #[cfg(not(portable))]
+    pub(super) fn set_helper(&self, tid: u32) {
+        self.helper.store(tid, Relaxed);
+    }
+
     /// Says that the calling thread is going to save.
     pub(super) fn begin(&self) {
         self.saver.store(thread::tid(), Relaxed);
@@ -44,10 +52,17 @@ impl Completion {
         if saver == 0 || saver == thread::tid() {
             return;
         }
-        service::count_progress_of(saver);
-        while !self.is_done() {
-            process::wait(&self.is_done, 0, Duration::MAX);
-        }
-        service::count_progress_of(0);
+        self.count_progress_during(|| {
+            while !self.is_done() {
+                process::wait(&self.is_done, 0, Duration::MAX);
+            }
+        });
+    }
+
+    /// Runs `wait`, which waits for the saver or its helper. An exit does not give up while either makes progress.
+    pub(super) fn count_progress_during(&self, wait: impl FnOnce()) {
+        service::count_progress_of([&self.saver, &self.helper].map(|tid| tid.load(Relaxed)));
+        wait();
+        service::count_progress_of([0; 2]);
     }
 }

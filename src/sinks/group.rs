@@ -18,12 +18,15 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::completion::Completion;
 use super::{AnySink, KINDS, Source};
+use crate::os::thread;
 use crate::sync::ForkSafe;
 use crate::{Config, Error, Profile};
 
 static UNFINISHED: ForkSafe<Vec<Arc<Group>>> = ForkSafe::new();
 
 struct Group {
+    /// The process that has started it.
+    pid: u32,
     saves_at_endings: bool,
     completion: Arc<Completion>,
     members: Mutex<Option<Members>>,
@@ -51,6 +54,7 @@ impl Prepared {
             sink.start(source, config);
         }
         let group = Arc::new(Group {
+            pid: thread::pid(),
             saves_at_endings: config.saves_at_endings(),
             completion: source.completion.clone(),
             members: Mutex::new(Some(Members { source: source.clone(), sinks })),
@@ -75,6 +79,10 @@ impl Sinks {
 
     /// Returns once no sink reads the recording any more.
     pub(crate) fn stop(&self) -> Stopped<'_> {
+        // A child that a callback has forked runs the rest of its parent's `stop`, but the sinks are not its own.
+        if self.0.pid != thread::pid() {
+            return Stopped { group: &self.0, sinks: Vec::new(), _lock: None };
+        }
         let (stopped, _source) = self.0.stop();
         stopped
     }
@@ -85,7 +93,7 @@ impl Group {
     fn stop(&self) -> (Stopped<'_>, Option<Arc<Source>>) {
         let mut lock = self.members.lock();
         let (source, sinks) = lock.take().map(|members| (members.source, members.sinks)).unzip();
-        let mut stopped = Stopped { group: self, sinks: sinks.unwrap_or_default(), _lock: lock };
+        let mut stopped = Stopped { group: self, sinks: sinks.unwrap_or_default(), _lock: Some(lock) };
         for sink in &mut stopped.sinks {
             sink.stop();
         }
@@ -97,7 +105,7 @@ impl Group {
 pub(crate) struct Stopped<'a> {
     group: &'a Group,
     sinks: Vec<AnySink>,
-    _lock: MutexGuard<'a, Option<Members>>,
+    _lock: Option<MutexGuard<'a, Option<Members>>>,
 }
 
 impl Stopped<'_> {

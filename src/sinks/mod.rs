@@ -113,6 +113,7 @@ impl Config {
 pub(crate) fn reset_after_fork() {
     endings::reset_after_fork();
     group::reset_after_fork();
+    source::reset_after_fork();
     for kind in KINDS {
         (kind.reset_after_fork)();
     }

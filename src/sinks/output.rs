@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::completion::Completion;
-use super::files::{Destination, file_id, series};
+use super::files::{Destination, FileId, file_id, series};
 use super::raw::{self, RawRecording};
 use super::{Sink, Source, ancestors, complain, paths, save};
 use crate::sync::ForkSafe;
@@ -32,7 +32,9 @@ pub(super) struct Output {
     raw_path: PathBuf,
     /// `None` before `start`, and once it is no longer needed.
     raw: Option<RawRecording>,
-    recording_file: Option<PathBuf>,
+    /// Its path, and the file that was there at the start. Where `flock` does not work, a later recording may take the
+    /// path over.
+    recording_file: Option<(PathBuf, Option<FileId>)>,
     /// `None` before `start` and after `stop`.
     source: Option<Arc<Source>>,
 }
@@ -74,7 +76,7 @@ impl Sink for Output {
 
     fn start(&mut self, source: &Arc<Source>, config: &Config) {
         self.raw = Some(RawRecording::start(source, &self.raw_path, config.hooks));
-        self.recording_file.clone_from(&source.recording_file);
+        self.recording_file = source.recording_file.as_ref().map(|path| (path.clone(), id_of(path)));
         self.source = Some(source.clone());
         ancestors::offer(source, &self.destination);
 
@@ -106,8 +108,10 @@ impl Sink for Output {
         if let Some(raw) = self.raw.take() {
             raw.remove();
         }
-        if let Some(file) = &self.recording_file {
-            let _ = fs::remove_file(file);
+        if let Some((path, id)) = &self.recording_file
+            && id_of(path) == *id
+        {
+            let _ = fs::remove_file(path);
         }
         ancestors::save_for_the_dead();
         Some(true)
@@ -148,9 +152,12 @@ impl Output {
     }
 }
 
+fn id_of(path: &Path) -> Option<FileId> {
+    file_id(&path.metadata().ok()?)
+}
+
 fn is_same_file(one: &Path, other: &Path) -> bool {
-    let id = |path: &Path| file_id(&path.metadata().ok()?);
-    one == other || id(one).is_some_and(|one| Some(one) == id(other))
+    one == other || id_of(one).is_some_and(|one| Some(one) == id_of(other))
 }
 
 /// A name for the output in the temporary folder. It holds the user's id, as users share that folder and cannot move

@@ -2,7 +2,7 @@
 //!
 //! # Protocol
 //!
-//! Nothing here needs the control lock. Each of the two locks is held only to copy or change its value. Whoever stops
+//! Nothing here needs the control lock. Each lock is held only to copy or change what it guards. Whoever stops
 //! the recording stops its sinks before it empties the buffer, so no sink's snapshot finds that half gone.
 
 use std::path::PathBuf;
@@ -18,7 +18,16 @@ use crate::profile::window::WindowStart;
 use crate::recording::lifecycle;
 use crate::recording::session::{Closed, Session};
 use crate::sampler::Monitor;
+use crate::sync::ForkSafe;
 use crate::{Error, Profile};
+
+/// How many recordings have yet to give their final profile. They share the files of the libraries that their stacks
+/// have run through, which are released under this lock.
+static UNTAKEN: ForkSafe<u32> = ForkSafe::new();
+
+pub(super) fn reset_after_fork() {
+    UNTAKEN.abandon();
+}
 
 /// It keeps the recording's buffer mapped.
 pub(crate) struct Source {
@@ -32,6 +41,7 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn new(session: Arc<Session>, recording_file: Option<PathBuf>) -> Self {
+        *UNTAKEN.get().lock() += 1;
         Self { session, recording_file, completion: Arc::default(), sampler: None.into(), warnings: Vec::new().into() }
     }
 
@@ -107,10 +117,16 @@ fn no_room_for_copy(error: OutOfMemory) -> Error {
 fn own_profile(profile: Result<Profile, OutOfMemory>, is_final: bool) -> Result<Profile, OutOfMemory> {
     use crate::stack::modules;
 
-    // The end of a recording releases its libraries' files, even if there is no profile to give them to. If the next
-    // recording has started already, it may need them.
-    let is_last_use = is_final && !crate::recording::session::is_running();
-    let files = modules::anchored_files(is_last_use);
+    // The end of a recording releases its libraries' files, even if there is no profile to give them to. But a later
+    // recording may need them, and so may an earlier one that is still being saved.
+    let files = if is_final {
+        let mut untaken = UNTAKEN.get().lock();
+        // A child that was forked by a callback has started its count afresh.
+        *untaken = untaken.saturating_sub(1);
+        modules::anchored_files(*untaken == 0)
+    } else {
+        modules::anchored_files(false)
+    };
     Ok(profile?.with_own_files(files, modules::loaded_files))
 }
 

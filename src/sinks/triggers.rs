@@ -35,6 +35,8 @@ impl Sink for Triggers {
         let (shared, folder, config) = (source.clone(), self.folder.clone(), config.clone());
         match OurThread::spawn("trigger", move || run(&shared, &folder, &config)) {
             Ok(thread) => {
+                #[cfg(not(portable))]
+                source.completion.set_helper(thread.tid());
                 source.session.trigger.arm();
                 self.saver = Some((source.clone(), thread));
             }
@@ -46,7 +48,7 @@ impl Sink for Triggers {
     fn stop(&mut self) {
         if let Some((source, thread)) = self.saver.take() {
             source.session.trigger.end();
-            thread.join();
+            source.completion.count_progress_during(|| thread.join());
         }
     }
 }

@@ -27,6 +27,9 @@ pub fn tests() -> Vec<support::Test> {
         with_panic_abort_a_panic_still_saves: SECONDS,
         stop_saves_and_exit_leaves_the_file_alone,
         stop_in_a_later_exit_handler_still_gets_the_profile,
+        #[cfg(not(portable))]
+        stop_in_a_later_exit_handler_does_not_wait_for_a_save_that_was_given_up,
+        pause_and_resume_do_not_fail_because_the_program_is_ending,
         a_later_recording_without_an_output_saves_nothing,
         without_hooks_nothing_is_installed_or_saved,
         the_path_is_expanded_and_fixed_at_start,
@@ -208,6 +211,43 @@ fn stop_in_a_later_exit_handler_still_gets_the_profile() {
     let ending = child.run();
     saved(ending.assert_success());
     assert_eq!(ending.stdout, "stopped\n");
+}
+
+#[cfg(not(portable))]
+fn stop_in_a_later_exit_handler_does_not_wait_for_a_save_that_was_given_up() {
+    extern "C" fn at_exit() {
+        assert!(matches!(profiler::stop(), Err(profiler::Error::Busy)));
+        system::say("returned\n");
+    }
+    fn exit_with_failing_save() {
+        // SAFETY: `atexit` has no preconditions.
+        unsafe { libc::atexit(at_exit) };
+        start_and_work(defaults().output(OUTPUT));
+        allocator::in_next_export(|| {
+            while case() == "stuck" {
+                thread::park();
+            }
+            process::abort()
+        });
+    }
+    for child in ["aborts", "stuck"].map(|case| scenario(case, exit_with_failing_save).spawn()) {
+        let ending = child.wait();
+        assert_eq!(ending.assert_success().stdout, "returned\n");
+        assert_work(&crate::tools::recover(ending.dir().join(crate::tools::RAW)));
+    }
+}
+
+/// The program has not stopped the recording, and cannot know that an ending has.
+fn pause_and_resume_do_not_fail_because_the_program_is_ending() {
+    extern "C" fn at_exit() {
+        profiler::pause().and_then(|()| profiler::resume()).unwrap();
+    }
+    let child = Child::scenario(|| {
+        // SAFETY: `atexit` has no preconditions.
+        unsafe { libc::atexit(at_exit) };
+        start_and_work(defaults().output(OUTPUT));
+    });
+    saved(child.run().assert_success());
 }
 
 fn a_later_recording_without_an_output_saves_nothing() {

@@ -25,6 +25,7 @@ pub fn tests() -> Vec<support::Test> {
         a_followed_child_saves_on_sigterm,
         a_program_and_the_one_that_it_becomes_both_record,
         spawning_a_program_leaves_no_file,
+        a_child_that_is_forked_while_its_parent_stops_saves_nothing,
     ]
 }
 
@@ -227,4 +228,28 @@ fn spawning_a_program_leaves_no_file() {
         assert!(descriptors.status.success() && !String::from_utf8_lossy(&descriptors.stdout).contains(RECORDING));
     });
     saved(child.run().assert_success());
+}
+
+/// The child returns from the callback, and so runs the rest of its parent's `stop`.
+fn a_child_that_is_forked_while_its_parent_stops_saves_nothing() {
+    let child = Child::scenario(|| {
+        let parent = std::process::id();
+        start_and_work(config().output(OUTPUT).recording_file(RECORDING));
+        let _subscription = profiler::on_state_change(|_| {
+            let before = files(".");
+            // SAFETY: beyond system calls the child uses only glibc's allocator, which is prepared for `fork`.
+            match unsafe { libc::fork() } {
+                // SAFETY: a plain system call. It ends a child that hangs.
+                0 => _ = unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) },
+                child => println!("{} {}", system::Forked(child).wait().success(), files(".") == before),
+            }
+        });
+        drop(profiler::stop());
+        if std::process::id() != parent {
+            system::exit_at_once(0)
+        }
+    });
+    let ending = child.run();
+    assert_eq!(ending.assert_success().stdout, "true true\n", "{ending}");
+    saved(&ending);
 }

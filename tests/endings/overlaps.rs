@@ -1,19 +1,24 @@
 //! While `stop` saves one recording, another thread starts the next, or the process ends.
 //!
 //! The first recording's output is a named pipe. Opening it tells the test that the save has begun, and that save
-//! cannot finish until the test has read it.
+//! cannot finish until the test has read it. A trigger's file cannot be a pipe, so the allocator holds that save.
 #![cfg_attr(portable, allow(dead_code, reason = "some of the tests need Linux"))]
 
 use std::fs::{self, File};
 use std::io::{BufReader, Read};
 use std::os::unix::thread::JoinHandleExt;
+use std::path::Path;
+use std::sync::Barrier;
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
-use profiler::{Config, marker};
+use profiler::{Config, Sampling, marker};
+use support::native::{self, Library};
 use support::{Ending, ProfileFile, Running};
 
 use crate::tools::{OUTPUT, RAW, RECORDING, assert_work, defaults, end_as_the_case_says, files, hang};
-use crate::tools::{ready, recover, scenario, start_and_work, system, wait_for_parent};
+use crate::tools::{allocator, case, read, ready, recover, scenario, start_and_work, system, wait_for_parent};
+use crate::triggers::trigger_files;
 
 pub fn tests() -> Vec<support::Test> {
     support::tests![
@@ -21,6 +26,8 @@ pub fn tests() -> Vec<support::Test> {
         the_next_recordings_stop_leaves_the_hooks_of_a_save,
         a_signal_to_the_saving_thread_lets_it_finish,
         a_recording_without_hooks_is_not_saved_by_those_of_a_save,
+        a_pending_trigger_is_saved_outside_the_control_lock,
+        an_exit_waits_while_another_thread_makes_progress,
         // These need raw recordings or a recording file.
         #[cfg(not(portable))]
         the_end_of_a_save_leaves_the_next_recordings_hooks,
@@ -30,6 +37,13 @@ pub fn tests() -> Vec<support::Test> {
         two_recordings_write_one_output_in_turn,
         #[cfg(not(portable))]
         the_end_of_a_save_leaves_the_next_recording_file,
+        #[cfg(not(portable))]
+        without_flock_the_end_of_a_save_leaves_the_next_recording_file,
+        #[cfg(not(portable))]
+        an_overdue_signal_leaves_both_raw_recordings,
+        // This needs the files of unloaded libraries to be kept.
+        #[cfg(not(portable))]
+        the_next_recordings_stop_leaves_the_libraries_of_a_save,
     ]
 }
 
@@ -218,4 +232,125 @@ fn the_end_of_a_save_leaves_the_next_recording_file() {
     child.wait().assert_signal(libc::SIGKILL);
     assert_eq!(files("."), [PIPE, "live.copy-2.rec"]);
     assert_is_next(&recover("live.copy-2.rec"));
+}
+
+/// There, the next `start` takes the first recording's file for a dead process's, and moves it aside.
+fn without_flock_the_end_of_a_save_leaves_the_next_recording_file() {
+    let (mut child, pipe) = held_back("", || {
+        support::process::refuse(&[libc::SYS_flock]);
+        let saver = begin_saving(defaults().recording_file(RECORDING));
+        start_next(defaults().recording_file(RECORDING));
+        println!("started");
+        saver.join().unwrap();
+        system::die()
+    });
+    child.wait_for_line("started");
+    read_first(pipe);
+    child.wait().assert_signal(libc::SIGKILL);
+    assert_is_next(&recover(RECORDING));
+}
+
+/// There is no timer, and the handler does not hold the saving thread. So it falls to the threads that write the raw
+/// recordings to end the process.
+fn an_overdue_signal_leaves_both_raw_recordings() {
+    let (child, _pipe) = held_back("", || {
+        support::process::refuse(&[libc::SYS_timer_create]);
+        let saver = begin_saving(defaults().sampling(Sampling::Off));
+        start_next(defaults().sampling(Sampling::Off).output(OUTPUT));
+        allocator::jam_other_threads();
+        // SAFETY: the thread has not been joined.
+        unsafe { libc::pthread_kill(saver.as_pthread_t() as _, libc::SIGTERM) };
+        hang()
+    });
+    child.wait().assert_signal(libc::SIGTERM);
+    let names = files(".");
+    assert!(names.len() == 3 && names[..2] == [PIPE, RAW], "{names:?}");
+    assert_is_next(&recover(RAW));
+    assert_is_first(&recover(&names[2]));
+}
+
+const TRIGGERS: &str = "slow";
+
+/// Records, and pulls a trigger that is saved only when the recording ends.
+fn start_with_pending_trigger(config: Config) {
+    start_and_work(config.trigger_folder(TRIGGERS).trigger_after(Duration::from_secs(3600)));
+    profiler::trigger("pending");
+}
+
+#[track_caller]
+fn the_trigger_in(folder: &Path) -> ProfileFile {
+    let names = trigger_files(folder.join(TRIGGERS));
+    assert_eq!(names.len(), 1, "{names:?}");
+    ProfileFile::read(folder.join(TRIGGERS).join(&names[0]))
+}
+
+/// Stops on another thread, runs `meanwhile` in the middle of the trigger's save, and returns the final profile.
+fn while_the_trigger_is_saved(meanwhile: impl FnOnce()) -> ProfileFile {
+    static TURN: Barrier = Barrier::new(2);
+    allocator::in_next_export(|| _ = (TURN.wait(), TURN.wait()));
+    let saver = thread::spawn(|| profiler::stop().unwrap());
+    TURN.wait();
+    meanwhile();
+    TURN.wait();
+    read(&saver.join().unwrap())
+}
+
+fn a_pending_trigger_is_saved_outside_the_control_lock() {
+    start_with_pending_trigger(defaults());
+    assert_is_first(&while_the_trigger_is_saved(|| start_next(defaults())));
+    assert_is_first(&the_trigger_in(".".as_ref()));
+    assert_is_next(&read(&profiler::stop().unwrap()));
+}
+
+fn the_next_recordings_stop_leaves_the_libraries_of_a_save() {
+    extern "C" fn callback() {
+        marker!("called back", stack: true);
+    }
+    let path = native::compile("private.c", "gone", &["-DNAME=only_in_the_file"]);
+    start_with_pending_trigger(defaults());
+    Library::open(&path).call_back(c"enter", callback);
+    fs::remove_file(path).unwrap();
+    let file = while_the_trigger_is_saved(|| {
+        start_next(defaults());
+        drop(profiler::stop().unwrap());
+    });
+    let stack = &file.markers("called back")[0].stack;
+    assert!(stack.has("only_in_the_file"), "{stack:?}");
+}
+
+/// An exit gives up after 10 s without progress, so each save takes longer than that. The cases run side by side.
+fn an_exit_waits_while_another_thread_makes_progress() {
+    static BEGUN: Barrier = Barrier::new(2);
+    fn crawl() {
+        if case().ends_with("stop") {
+            BEGUN.wait();
+        }
+        let begun = Instant::now();
+        while begun.elapsed() < Duration::from_secs(11) {
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+    fn exit_during_slow_save() {
+        let config = defaults().output(OUTPUT);
+        if case().starts_with("trigger") {
+            start_with_pending_trigger(config)
+        } else {
+            start_and_work(config)
+        }
+        allocator::in_next_export(crawl);
+        if case().ends_with("stop") {
+            thread::spawn(profiler::stop);
+            BEGUN.wait();
+        }
+        std::process::exit(7)
+    }
+    let cases = ["output at stop", "trigger at stop", "trigger at exit"];
+    for (case, child) in cases.map(|case| (case, scenario(case, exit_during_slow_save).spawn())) {
+        let ending = child.wait();
+        assert_eq!(ending.assert_code(7).stderr, "", "{case}");
+        assert_work(&ProfileFile::read(ending.dir().join(OUTPUT)));
+        if case.starts_with("trigger") {
+            assert_work(&the_trigger_in(&ending.dir()));
+        }
+    }
 }

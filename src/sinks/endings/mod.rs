@@ -25,7 +25,7 @@ pub(crate) mod service;
 pub(super) mod termination;
 
 use std::panic;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
 
 use super::{Source, complain, group, raw};
@@ -60,6 +60,19 @@ static HOOKED: AtomicU32 = AtomicU32::new(0);
 
 fn is_hooked() -> bool {
     HOOKED.load(Relaxed) == os::thread::pid()
+}
+
+static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
+
+/// Whether an ending has gone on without its save, which may then never finish.
+pub(crate) fn has_given_up() -> bool {
+    HAS_GIVEN_UP.load(Relaxed)
+}
+
+/// Leaves the raw recordings in place of the profiles.
+fn give_up() {
+    raw::keep_all();
+    HAS_GIVEN_UP.store(true, Relaxed);
 }
 
 /// One recording's share of the hooks and the service thread. Dropping the last one removes them, and obeys a signal
@@ -128,6 +141,7 @@ fn remove_unused(users: Users) {
 /// It only stores to atomics. The handlers stay installed in the child, and pass each signal on.
 pub(super) fn reset_after_fork() {
     HOOKED.store(0, Relaxed);
+    HAS_GIVEN_UP.store(false, Relaxed);
     USERS.abandon();
     service::reset_after_fork();
     termination::reset_after_fork();
@@ -180,7 +194,7 @@ extern "C" fn on_exit() {
     };
     if !is_finished {
         os::stderr::say(b"profiler: saving cannot go on; it may be waiting for a lock, a disk or a pipe's reader\n");
-        raw::keep_all();
+        give_up();
     }
     termination::die_if_signalled();
 }

@@ -41,8 +41,8 @@ static STAYS: AtomicBool = AtomicBool::new(false);
 /// Whether the thread is saving for an ending. Only the thread itself writes it.
 static IS_FINISHING: AtomicBool = AtomicBool::new(false);
 
-/// 0, or the tid of a thread whose save the service thread waits for. Only the service thread writes it.
-static AWAITED: AtomicU32 = AtomicU32::new(0);
+/// Zeros, or the tids of the threads whose save the service thread waits for. Only the service thread writes them.
+static AWAITED: [AtomicU32; 2] = [const { AtomicU32::new(0) }; _];
 /// What [`Request::Start`] runs.
 static ON_START: OnceLock<fn()> = OnceLock::new();
 
@@ -93,7 +93,7 @@ pub(super) fn stop() {
 /// Forgets the thread, which does not exist in a forked child.
 pub(super) fn reset_after_fork() {
     HANDLE.abandon();
-    AWAITED.store(0, Relaxed);
+    AWAITED.iter().for_each(|tid| tid.store(0, Relaxed));
     IS_FINISHING.store(false, Relaxed);
     THREAD.store(0, Relaxed);
 }
@@ -106,18 +106,18 @@ pub(crate) fn request(request: Request) {
     wake(&PENDING);
 }
 
-/// Says that the caller is about to wait for the thread `tid`, or with 0 that it no longer does. If the caller is the
-/// service thread, an exit then takes that one's progress for its own.
-pub(crate) fn count_progress_of(tid: u32) {
+/// Says that the caller is about to wait for these threads, or with zeros that it no longer does. If the caller is the
+/// service thread, an exit then takes their progress for its own.
+pub(crate) fn count_progress_of(tids: [u32; 2]) {
     if THREAD.load(Relaxed) == thread::tid() {
-        AWAITED.store(tid, Relaxed);
+        AWAITED.iter().zip(tids).for_each(|(awaited, tid)| awaited.store(tid, Relaxed));
     }
 }
 
-/// The CPU times of the service thread and of the thread that it waits for, which change while saving goes on.
-fn progress() -> [Option<u64>; 2] {
+/// The CPU times of the service thread and of the threads that it waits for, which change while saving goes on.
+fn progress() -> [Option<u64>; 3] {
     // To the kernel, 0 and `STARTING` would mean the calling thread.
-    [&THREAD, &AWAITED].map(|tid| match tid.load(Relaxed) {
+    [&THREAD, &AWAITED[0], &AWAITED[1]].map(|tid| match tid.load(Relaxed) {
         0 | STARTING => None,
         // The saving thread has itself called `exit`, and its time now goes on waiting.
         tid if tid == thread::tid() => None,
@@ -135,7 +135,7 @@ pub(super) fn finish_and_wait() -> bool {
     }
     request(Request::Finish);
     let start = Instant::now();
-    let (mut last_progress, mut last_change) = ([None; 2], start);
+    let (mut last_progress, mut last_change) = ([None; 3], start);
     // The thread is ended only when every recording is saved, so that counts as finished too.
     while FINISHED.load(Acquire) == finished && THREAD.load(Acquire) != 0 {
         let progress = progress();
@@ -200,7 +200,7 @@ pub(super) fn is_finishing_here() -> bool {
 /// must not become the program's exit status.
 #[cfg(not(portable))]
 pub(super) fn give_up_finishing() -> ! {
-    raw::keep_all();
+    super::give_up();
     let_the_ending_go_on();
     loop {
         wait(&AtomicU32::new(0), 0, Duration::MAX);

@@ -109,7 +109,7 @@ impl Destination {
 }
 
 /// A file's device and inode.
-type FileId = (u64, u64);
+pub(super) type FileId = (u64, u64);
 
 /// What tells a file from all others, under any name. `None` where the system does not say.
 pub fn file_id(about: &std::fs::Metadata) -> Option<FileId> {

@@ -5,16 +5,22 @@
 //! After `setuid`, the folder may be closed to us. A file that is made at `start` would be in the program's way, and
 //! stay behind after SIGKILL. But the C library has each thread change its own user, by a signal, and waits for all of
 //! them. So the keeper blocks that signal, and when it finds it pending, reserves the file before it lets it in.
+//!
+//! # A process that has overstayed a termination signal
+//!
+//! Each keeper writes its recording if that is not on disk, and counts `UNREADY` down. The last one ends the process.
+//! None of them takes the lock, whose holder may be waiting for it.
 
 use std::io;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::time::Duration;
 
 use super::series::RawFile;
-use super::{Order, Shared};
+use super::{Order, PATIENCE_NS, Shared};
 use crate::os::folder::Folder;
 use crate::os::signal::{self, Blocked};
-use crate::os::{descriptor, process};
+use crate::os::{clock, descriptor, process};
 use crate::sinks::endings::termination;
 
 /// The longest that the program's first change of user or group is held up.
@@ -22,7 +28,16 @@ const SETUID_POLL: Duration = Duration::from_millis(100);
 /// How often it looks whether a process that was told to end has overstayed.
 const DEADLINE_POLL: Duration = Duration::from_secs(1);
 
+/// How many keepers are not ready for the process to end.
+static UNREADY: AtomicU32 = AtomicU32::new(0);
+
+pub(super) fn reset_after_fork() {
+    UNREADY.store(0, Relaxed);
+}
+
 pub(super) fn run(shared: &Shared) {
+    UNREADY.fetch_add(1, SeqCst);
+    let mut ready_since = None;
     // In the program's table, a descriptor that we kept open could be closed and become another file's.
     let may_keep_files_open = descriptor::take_own_table();
     let mut setuid_blocked =
@@ -34,27 +49,38 @@ pub(super) fn run(shared: &Shared) {
         let order = shared.order();
         if order != Order::None {
             let _ = writer.obey(shared, order);
-            shared.order.store(Order::None as u32, Release);
-            process::wake(&shared.order);
+            clear_order(shared);
         }
         if order == Order::End {
+            UNREADY.fetch_sub(ready_since.is_none().into(), SeqCst);
             return;
         }
         if setuid_blocked.is_some() && signal::pending() & signal::c_librarys() != 0 {
             let _ = writer.in_folder(shared, RawFile::reserve);
             setuid_blocked = None;
         }
-        if let Some(signal) = termination::overdue()
-            && shared.give(Order::Write)
-        {
-            if !shared.is_written.load(Relaxed) {
-                let _ = writer.write(shared);
+        if let Some(signal) = termination::overdue() {
+            if ready_since.is_none() && shared.give(Order::Write) {
+                if !shared.is_written.load(Relaxed) {
+                    let _ = writer.write(shared);
+                }
+                clear_order(shared);
+                ready_since = Some(clock::monotonic_ns());
+                UNREADY.fetch_sub(1, SeqCst);
             }
-            process::die_by(signal);
+            if ready_since.is_some_and(|since| UNREADY.load(SeqCst) == 0 || clock::monotonic_ns() - since > PATIENCE_NS)
+            {
+                process::die_by(signal);
+            }
         }
         let limit = if setuid_blocked.is_some() { SETUID_POLL } else { DEADLINE_POLL };
         process::wait(&shared.order, Order::None as u32, limit);
     }
+}
+
+fn clear_order(shared: &Shared) {
+    shared.order.store(Order::None as u32, Release);
+    process::wake(&shared.order);
 }
 
 /// Carries out orders.

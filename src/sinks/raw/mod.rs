@@ -169,9 +169,10 @@ impl Drop for RawRecording {
         let is_unreachable = LOCK.with(|| remove_from_list(&self.shared)).is_some();
         if self.shared.ask(Order::End) && is_unreachable {
             keeper.join();
+        } else {
+            // The list may still point to it, and a keeper that is never joined must not be the one to free it.
+            std::mem::forget(self.shared.clone());
         }
-        // Otherwise the thread is never joined. Its task then keeps `shared` alive, for a keeper that is stuck or for
-        // the list.
     }
 }
 
@@ -209,6 +210,7 @@ fn for_each_in_list(work: impl Fn(&Shared)) {
 pub(super) fn reset_after_fork() {
     NEWEST.store(null_mut(), Relaxed);
     LOCK.reset_after_fork();
+    keeper::reset_after_fork();
 }
 
 /// Writes the recordings as they are now.
@@ -313,5 +315,30 @@ impl Shared {
 impl Drop for Shared {
     fn drop(&mut self) {
         release(*self.session.get_mut());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::buffer::Pool;
+    use crate::buffer::layout::{Geometry, MIN_CAPACITY};
+    use crate::os::memory::Mapping;
+    use crate::recording::Filter;
+
+    /// The lock is refused at once to its own holder, which stands in for the 30 s after which others go without.
+    #[test]
+    fn an_entry_that_cannot_leave_the_list_is_never_freed() {
+        let geometry = Geometry::within(MIN_CAPACITY);
+        let pool = Pool::new(Mapping::anonymous(geometry.len()).unwrap(), geometry);
+        let session = Session::new(pool, 1, Filter::new(None, &[]), Filter::new(None, &[]));
+        let raw = RawRecording::start(&Source::new(session.into(), None), Path::new("never-written.rec"), true);
+        let (entry, keeper) = (Arc::downgrade(&raw.shared), raw.shared.keeper_tid.load(Relaxed));
+        LOCK.with(|| drop(raw));
+        while !os::thread::is_gone(os::thread::pid(), keeper) {
+            std::thread::yield_now();
+        }
+        let entry = entry.upgrade().expect("the list points to freed memory");
+        LOCK.with(|| remove_from_list(&entry));
     }
 }

@@ -1,9 +1,9 @@
 //! A global allocator that measures its peak, and that can be jammed as if its lock were held for good.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::{Mutex, OnceLock};
 
 static HELD: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
@@ -15,6 +15,7 @@ static REFUSES_OTHERS: AtomicBool = AtomicBool::new(false);
 static JAMS_IN_EXPORT: AtomicBool = AtomicBool::new(false);
 static COUNTED_THREAD: OnceLock<&str> = OnceLock::new();
 static COUNTED_CALLS: AtomicUsize = AtomicUsize::new(0);
+static IN_NEXT_EXPORT: Mutex<Option<fn()>> = Mutex::new(None);
 static UNDER_LOCK: OnceLock<fn()> = OnceLock::new();
 
 /// The most bytes that `body` held at once.
@@ -47,6 +48,11 @@ pub fn refuse_other_threads() {
 /// Jams, and says "ready", when the export asks for its buffer.
 pub fn jam_in_export() {
     JAMS_IN_EXPORT.store(true, SeqCst);
+}
+
+/// Runs `body` on the thread of the next export, when that asks for its buffer.
+pub fn in_next_export(body: fn()) {
+    *IN_NEXT_EXPORT.lock().unwrap() = Some(body);
 }
 
 const EXPORT_BUFFER: usize = 256 << 10;
@@ -103,6 +109,10 @@ unsafe impl GlobalAlloc for Watched {
         if JAMS_IN_EXPORT.load(SeqCst) && layout.size() == EXPORT_BUFFER {
             jam();
             super::system::say("ready\n");
+        }
+        if layout.size() == EXPORT_BUFFER {
+            let body = IN_NEXT_EXPORT.lock().unwrap().take();
+            body.into_iter().for_each(|body| body());
         }
         lock();
         if let Some(body) = UNDER_LOCK.get().filter(|_| layout.size() == CHOSEN_SIZE) {
