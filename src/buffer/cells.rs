@@ -1,16 +1,21 @@
-//! Cells: the part of a recording that is never overwritten. A chain of them holds one blob: a call site, a module, a
-//! thread's name, a message, a span that is still open, an allocation that is still live, or a graph's level.
+//! Cells: the part of a recording that is never overwritten.
+//!
+//! A *cell* is a 128-byte piece of the mapping. A *blob* is a value that lies in a *chain* of one or more cells: a call
+//! site, a module, a thread's name, a message, a span that is still open, an allocation that is still live, or a
+//! graph's level. The *stamp* of a chain's first cell is a time, and is 0 while the chain holds no valid blob.
 //!
 //! # Protocol
 //!
 //! A chain has one writer. It fills the chain, then stores the first cell's `stamp` (release), which is never 0. To
-//! reuse the chain it clears the stamp, [counts the reuse](Cell::clear), as a coarse clock may give the same stamp
-//! again, and passes a release fence. Bytes may be appended to a stamped chain: `len` is stored after them. Readers take
-//! a blob only if its stamp and that count are the same before and after they copy it. So once the stamp is cleared,
-//! the chain may be [taken apart](Pool::take_apart), and each cell begin or continue another blob.
+//! reuse the chain it clears the stamp, [counts the reuse](Cell::clear) and issues a release fence. The count is needed
+//! because a coarse clock may give the same stamp again. Bytes may be appended to a stamped chain: `len` is stored
+//! after them. A reader accepts a blob only if its stamp and reuse count are the same before and after the copy. So
+//! once the stamp is cleared, the chain may be [taken apart](Pool::take_apart), and each cell may begin or continue
+//! another blob.
 //!
-//! What was added to a span after it opened may also be rewritten. `edits` is odd meanwhile, and different afterwards; a
-//! reader that sees either takes only the part before.
+//! Fields that were added to a span after it opened may also be rewritten, under a sequence lock: the count in `edits`
+//! is odd during a rewrite, and different afterwards. A reader that sees either keeps only the bytes before those
+//! fields.
 
 use std::cell::UnsafeCell;
 
@@ -20,6 +25,7 @@ use crate::os::clock;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicU32, AtomicU64, fence};
 
+/// The kinds of blob.
 pub(crate) mod blob {
     pub(crate) const SITE: u8 = 1;
     pub(crate) const MODULE: u8 = 2;
@@ -31,7 +37,8 @@ pub(crate) mod blob {
     pub(crate) const FACT: u8 = 6;
     /// A sampled allocation that has not been freed. Its bytes are items, and its stamp is when it was made.
     pub(crate) const ALLOCATION: u8 = 7;
-    /// Where one lane has brought a call site's graph. Its bytes are its key, and the items of its first point.
+    /// One lane's share of the current value of a call site's graph. Its bytes are its key, and the items of its first
+    /// point.
     pub(crate) const LEVEL: u8 = 8;
     /// From its stamp on, some points have counted towards no level.
     pub(crate) const LEVELS_MISSING: u8 = 13;
@@ -48,16 +55,24 @@ pub(crate) mod blob {
     }
 }
 
+/// How many bytes of a blob one cell holds.
 pub(crate) const DATA: usize = 72;
+/// One step of the count in `Cell::edits`.
 const EDIT: u32 = 1 << 16;
+/// One step of the count in `Cell::home_and_reuses`.
 const REUSE: u32 = 1 << 20;
 
-/// Links are cell indexes; 0 is none.
+/// A piece of the mapping that the ring never overwrites. Its layout is part of the recording format.
+///
+/// Links are cell indexes, and 0 means none. A cell that continues a blob uses only `more` and `data`. A field whose
+/// meaning depends on the kind of blob has one accessor for each meaning.
 #[repr(C)]
 pub(crate) struct Cell {
+    /// When the blob began, or 0 if the cell begins none. Storing it publishes the blob.
     pub(crate) stamp: AtomicU64,
-    /// The kind of blob, and above its 8 bits the index of the site or module.
-    pub(crate) what: AtomicU32,
+    /// Low 8 bits: the [kind of blob](blob). High 24 bits: the index of its call site or module.
+    pub(crate) kind_and_index: AtomicU32,
+    /// The length of the whole blob, in bytes.
     pub(crate) len: AtomicU32,
     /// The chain's next cell.
     pub(crate) more: AtomicU32,
@@ -66,15 +81,29 @@ pub(crate) struct Cell {
     // Readers of a recording ignore the next two fields.
     /// The next cell in the list that this one is in: a lane's open spans or spare cells, the free cells, or levels.
     pub(crate) next: AtomicU32,
-    /// For the `tracing` layer. In a label, the key that it is closed by; in an interval, the lock for adding fields.
-    pub(crate) key_or_lock: AtomicU32,
-    /// Where the span was opened. Other blobs use these two as `amount` and `changed`.
-    pub(crate) sp: AtomicU64,
-    pub(crate) pc: AtomicU64,
-    /// The lane that has the cell, and above its 20 bits how often the cell has been reused.
-    pub(super) home: AtomicU32,
-    /// The low half is 0, or 1 more than the length that is never rewritten; the high half
-    /// counts the beginnings and ends of rewrites.
+    /// Only the `tracing` layer uses this word. Whoever takes the cell for a label or an interval initialises it.
+    ///
+    /// | Blob | Accessor | Who uses it, and when |
+    /// |---|---|---|
+    /// | label | [`label_key`](Self::label_key) | set on entering a `tracing` span; compared by the thread that exits it |
+    /// | interval | [`fields_lock`](Self::fields_lock) | held by any thread while it adds fields |
+    pub(super) key_or_lock: AtomicU32,
+    /// The meaning of this word and the next depends on the blob:
+    ///
+    /// | Blob | This word | The next word | Written | Read by |
+    /// |---|---|---|---|---|
+    /// | span, label | `span_sp` | `span_pc` | by its thread, on opening | walks of that thread's stack |
+    /// | anchored label | `label_anchor` | `label_opening_sp` | the same | the same |
+    /// | allocation | `amount` | unused | on sampling and merging | merges, and readers |
+    /// | level | `amount` | `changed` | by its lane, at each point | that lane, and readers |
+    pub(super) sp_or_amount: AtomicU64,
+    pub(super) pc_or_changed: AtomicU64,
+    /// Low 20 bits: the [home](Self::home), which is the number of the lane that owns the cell. A thread that closes
+    /// another lane's span reads it to ask that lane for a sweep. High 12 bits: [how often the cell has been
+    /// reused](Self::count_reuse), which readers compare before and after a copy. Only the cell's owner writes either.
+    pub(super) home_and_reuses: AtomicU32,
+    /// Low half: 0, or the [length that is never rewritten](Self::fixed_len) plus one. High half: a count that goes up
+    /// when a rewrite begins and when it ends.
     pub(crate) edits: AtomicU32,
     pub(super) data: UnsafeCell<[u8; DATA]>,
 }
@@ -82,29 +111,68 @@ pub(crate) struct Cell {
 const _: () = assert!(size_of::<Cell>() == CELL);
 
 impl Cell {
+    /// Sets the kind of blob, and the index of its call site or module.
     #[inline(always)]
     pub(crate) fn describe(&self, kind: u8, index: u32) {
-        self.what.store(u32::from(kind) | index << 8, Relaxed);
+        self.kind_and_index.store(u32::from(kind) | index << 8, Relaxed);
     }
 
+    /// The index of the blob's call site or module.
     #[inline(always)]
     pub(crate) fn index(&self) -> u32 {
-        self.what.load(Relaxed) >> 8
+        self.kind_and_index.load(Relaxed) >> 8
+    }
+
+    /// The key by which a `tracing` span's label is found and closed. It is 0 in any other label.
+    #[inline(always)]
+    pub(crate) fn label_key(&self) -> &AtomicU32 {
+        &self.key_or_lock
+    }
+
+    /// An interval's spin lock, which is 1 while a thread adds fields to it.
+    #[inline(always)]
+    pub(crate) fn fields_lock(&self) -> &AtomicU32 {
+        &self.key_or_lock
+    }
+
+    /// The stack pointer with which a span or a label was opened. An anchored label has its anchor here.
+    #[inline(always)]
+    pub(crate) fn span_sp(&self) -> &AtomicU64 {
+        &self.sp_or_amount
+    }
+
+    /// The code address at which a span or a label was opened.
+    #[inline(always)]
+    pub(crate) fn span_pc(&self) -> &AtomicU64 {
+        &self.pc_or_changed
+    }
+
+    /// An address in the frame that owns an anchored label; see `recording::label::Anchored`.
+    #[inline(always)]
+    pub(crate) fn label_anchor(&self) -> &AtomicU64 {
+        &self.sp_or_amount
+    }
+
+    /// The stack pointer with which an anchored label was opened. Its top bit is set, which tells it from a code address.
+    #[inline(always)]
+    pub(crate) fn label_opening_sp(&self) -> &AtomicU64 {
+        &self.pc_or_changed
     }
 
     /// An allocation's weight in bytes, or the bits of a level's `f64`. It may change while the blob has its stamp.
     #[inline(always)]
     pub(crate) fn amount(&self) -> &AtomicU64 {
-        &self.sp
+        &self.sp_or_amount
     }
 
     /// When a level last changed; 0 before its first point.
     #[inline(always)]
     pub(crate) fn changed(&self) -> &AtomicU64 {
-        &self.pc
+        &self.pc_or_changed
     }
 
-    /// Has `write` fill a cell that is the caller's and has no stamp, and say how much of that is the blob.
+    /// Lets `write` fill the cell's data and return the blob's length. The cell must be the caller's, and have no
+    /// stamp.
     #[inline(always)]
     pub(crate) fn encode_with(&self, write: impl FnOnce(&mut [u8; DATA]) -> Option<usize>) -> Option<()> {
         // SAFETY: nobody else writes the data, and readers discard what they copy from a cell without a stamp.
@@ -116,7 +184,7 @@ impl Cell {
     /// All the data of a cell that nobody is writing.
     #[inline(always)]
     pub(crate) fn data(&self) -> [u8; DATA] {
-        // SAFETY: any bytes are valid.
+        // SAFETY: the pointer is to this cell's data, for which any bytes are valid.
         unsafe { self.data.get().read() }
     }
 
@@ -128,29 +196,32 @@ impl Cell {
         self.count_reuse();
     }
 
-    /// Whether nothing has been added to the blob, nor tried to be.
+    /// Whether the blob is empty, and nobody has tried to add to it.
     #[inline(always)]
     pub(crate) fn is_untouched(&self) -> bool {
         self.len.load(Relaxed) | self.edits.load(Relaxed) == 0
     }
 
-    /// All that [`clear`](Self::clear) has to do for an untouched cell.
+    /// Counts one reuse of the cell. For an [untouched](Self::is_untouched) cell, this does all that
+    /// [`clear`](Self::clear) would.
     #[inline(always)]
     pub(crate) fn count_reuse(&self) {
-        self.home.store(self.home.load(Relaxed).wrapping_add(REUSE), Release);
+        self.home_and_reuses.store(self.home_and_reuses.load(Relaxed).wrapping_add(REUSE), Release);
     }
 
+    /// The number of the lane that owns the cell, counted over the lanes of all slots.
     pub(crate) fn home(&self) -> u32 {
-        self.home.load(Relaxed) % REUSE
+        self.home_and_reuses.load(Relaxed) % REUSE
     }
 
-    /// For a cell that is the caller's and has no stamp.
+    /// Assigns the cell to a lane. The cell must be the caller's, and have no stamp.
     #[inline(always)]
     pub(crate) fn set_home(&self, lane: u32) {
-        self.home.store(self.home.load(Relaxed) / REUSE * REUSE + lane, Release);
+        self.home_and_reuses.store(self.home_and_reuses.load(Relaxed) / REUSE * REUSE + lane, Release);
     }
 
-    /// How much of the blob is never rewritten: what it held when this was first asked.
+    /// The length of the part of the blob that is never rewritten. The first call fixes it at the blob's current
+    /// length.
     pub(crate) fn fixed_len(&self) -> usize {
         if self.edits.load(Relaxed) == 0 {
             self.edits.store(self.len.load(Relaxed) + 1, Relaxed);
@@ -186,7 +257,7 @@ impl Pool {
     pub(crate) fn cell(&self, index: u32) -> Option<&Cell> {
         // One comparison rules out both 0 and what lies beyond the mapping.
         let is_valid = index.wrapping_sub(1) < self.last_cell;
-        // SAFETY: in bounds and aligned, and any bytes that we write there are a valid `Cell`.
+        // SAFETY: the cell lies within the mapping and is aligned, and any bytes are a valid `Cell`.
         is_valid.then(|| unsafe { &*self.mapping().start().add(index as usize * CELL).cast() })
     }
 
@@ -223,7 +294,7 @@ impl Pool {
             let Some(part) = out.split_off_mut(..out.len().min(DATA - start)).filter(|part| !part.is_empty()) else {
                 return;
             };
-            // SAFETY: `part` fits behind `start`.
+            // SAFETY: `part` is no longer than the cell's data from `start` on.
             unsafe { part.as_mut_ptr().copy_from_nonoverlapping(cell.data.get().cast::<u8>().add(start), part.len()) };
             start = 0;
         }
@@ -239,7 +310,7 @@ impl Pool {
         loop {
             let start = skip.min(DATA);
             let part = bytes.split_off(..bytes.len().min(DATA - start))?;
-            // SAFETY: `part` fits behind `start`, and readers look no further than `len`.
+            // SAFETY: `part` fits in the cell's data from `start` on, and readers look no further than `len`.
             unsafe { cell.data.get().cast::<u8>().add(start).copy_from_nonoverlapping(part.as_ptr(), part.len()) };
             if bytes.is_empty() {
                 first.len.store(len, Release);
@@ -255,8 +326,8 @@ impl Pool {
 
     /// Passes each cell of the caller's chain, which has no stamp, to `free`.
     ///
-    /// While the pool is frozen the chain stays whole, as the copy may already hold its first cell with the stamp. The
-    /// rest then goes wherever that cell does, and continues its next blob.
+    /// While the pool is frozen the chain stays whole, because the copy in progress may already hold its first cell
+    /// with the stamp. Then only the first cell is passed, and the others stay linked to it for its next blob to use.
     #[inline]
     pub(crate) fn take_apart(&self, first: u32, mut free: impl FnMut(u32, &Cell)) {
         let (mut index, is_frozen) = (first, self.is_frozen());

@@ -218,13 +218,13 @@ impl Contents {
         self.copy_header(source);
         let is_state = |kind: u8| matches!(kind, blob::SPAN | blob::WAIT) || blob::has_amount(kind);
         self.copy_blobs(source, geometry, budget, is_state)?;
-        let used_blocks = (self.header(Word::Hand) as usize).saturating_add(16).min(geometry.blocks);
+        let used_blocks = (self.header(Word::RingPosition) as usize).saturating_add(16).min(geometry.blocks);
         let used = (used_blocks * geometry.block_size).min(source.len());
         // If that much cannot be had at once, less may do, as chunks need not be full.
         if self.in_place.is_none() && older.is_none() && budget.has_room_for(used) {
             let _ = self.bytes.try_reserve_exact(used);
         }
-        let oldest = (self.header(Word::Hand) % geometry.blocks as u64) as usize;
+        let oldest = (self.header(Word::RingPosition) % geometry.blocks as u64) as usize;
         for block in (oldest..geometry.blocks).chain(0..oldest) {
             self.copy_block(source, geometry, block, older, budget);
             self.footprint.grow_to(self.bytes.len());
@@ -361,13 +361,13 @@ impl Contents {
     fn copy_blob(&mut self, cells: &mut Cells, first: usize, wanted: impl Fn(u8) -> bool) -> Option<()> {
         let source = cells.source;
         let field = |at: usize| source.half_word(first + at);
-        let reuses = field(offset_of!(Cell, home))?;
+        let reuses = field(offset_of!(Cell, home_and_reuses))?;
         let began = source.word(first + offset_of!(Cell, stamp)).filter(|&stamp| stamp != 0)?;
-        let what = field(offset_of!(Cell, what)).filter(|&what| wanted(what as u8))?;
+        let what = field(offset_of!(Cell, kind_and_index)).filter(|&what| wanted(what as u8))?;
         let thread = field(offset_of!(Cell, thread))?;
         let (edits, len) = (field(offset_of!(Cell, edits))?, field(offset_of!(Cell, len))?);
         let word = |at: usize| if blob::has_amount(what as u8) { source.word(first + at) } else { Some(0) };
-        let (amount, changed) = (word(offset_of!(Cell, sp))?, word(offset_of!(Cell, pc))?);
+        let (amount, changed) = (word(offset_of!(Cell, sp_or_amount))?, word(offset_of!(Cell, pc_or_changed))?);
         let chain = Chain { first, stamp: began, reuses };
         let bytes = cells.take_chain(chain, len as usize);
         let len = Cell::steady_len(len, edits, field(offset_of!(Cell, edits))?);
@@ -396,7 +396,7 @@ struct Chain {
 impl Chain {
     fn is_current(self, source: &dyn Source) -> bool {
         source.word(self.first + offset_of!(Cell, stamp)) == Some(self.stamp)
-            && source.half_word(self.first + offset_of!(Cell, home)) == Some(self.reuses)
+            && source.half_word(self.first + offset_of!(Cell, home_and_reuses)) == Some(self.reuses)
     }
 }
 

@@ -1,9 +1,9 @@
-//! One writer's place in its chunk.
+//! One writer's position in its *chunk*: the piece of a block that it alone appends records to.
 //!
 //! # Protocol
 //!
-//! The writer puts a record behind the committed bytes, then publishes it with one release store of the chunk's commit
-//! word. A reader, or a crash, therefore sees whole records only.
+//! The writer puts a record after the committed bytes, then publishes it with one release store of the chunk's commit
+//! word. So a reader sees only whole records, even after a crash.
 //!
 //! The atomic fields are also read by a thread that takes an idle writer's chunk away (`recording::eviction`), which then
 //! tells the writer to [`forget`](Cursor::forget) it.
@@ -26,36 +26,39 @@ pub(crate) enum Counts {
     Sample = Commit::SAMPLE,
 }
 
-/// All zeros is a cursor without a chunk.
+/// A writer's chunk and its position there. All zeros is a cursor without a chunk.
 #[repr(C)]
 pub(crate) struct Cursor {
     chunk: Cell<*mut u8>,
+    /// The writer's copy of the chunk's [`Commit`] word.
     commit: Cell<u64>,
-    /// 0 without a chunk, so that nothing fits.
+    /// The chunk's size. It is 0 without a chunk, so that nothing fits.
     size: Cell<usize>,
     /// The time that the next record counts from.
     time: AtomicU64,
+    /// The chunk's offset in the mapping, or 0 without a chunk.
     offset: AtomicUsize,
-    /// The pool's hand when the chunk was taken.
-    taken: AtomicU64,
+    /// The pool's ring position when the chunk was taken.
+    taken_at_position: AtomicU64,
     class: Cell<u8>,
     /// How many frames of the writer's last walk the chunk's last stack also has.
     pub(crate) shared_frames: Cell<usize>,
     /// A hash of the labels of the chunk's last stack; 0 for none.
     pub(crate) labels: Cell<u64>,
     /// When the writer moved to the chunk. The chunk's first record may be dated earlier, as the sampler's are.
-    pub(crate) moved: Cell<u64>,
+    pub(crate) moved_at: Cell<u64>,
 }
 
 impl Cursor {
-    /// The free bytes behind the committed ones.
+    /// The start and the length of the free space after the committed bytes.
     #[inline(always)]
     pub(crate) fn spare(&self) -> (*mut u8, usize) {
         let len = Commit(self.commit.get()).len();
         (self.chunk.get().wrapping_add(len), self.size.get() - len)
     }
 
-    /// What a record at `time` writes for it, unless it needs a `CLOCK` record first.
+    /// The time delta to store in a record at `time`. `None` if it does not fit, so that a `CLOCK` record must come
+    /// first.
     #[inline(always)]
     pub(crate) fn delta(&self, time: u64) -> Option<u32> {
         u32::try_from(time.wrapping_sub(self.time.load(Relaxed))).ok()
@@ -82,7 +85,9 @@ impl Cursor {
     pub(crate) unsafe fn push(&self, kind: u8, site: u32, time: u64, duration: Option<u32>) -> Option<()> {
         let len = if duration.is_some() { 12 } else { 8 };
         let (at, room) = self.spare();
-        (room >= len).then_some(())?;
+        if room < len {
+            return None;
+        }
         let head = wire::head(kind, site, self.delta(time)?);
         // SAFETY: there is room for `len` bytes.
         unsafe {
@@ -101,7 +106,9 @@ impl Cursor {
     /// As for [`push`](Self::push).
     pub(crate) unsafe fn set_time(&self, time: u64) -> Option<()> {
         let (at, room) = self.spare();
-        (room >= 16).then_some(())?;
+        if room < 16 {
+            return None;
+        }
         // SAFETY: there is room for both words.
         unsafe {
             at.cast::<[u64; 2]>().write_unaligned([wire::head(wire::kind::CLOCK, 0, 0).to_le(), time.to_le()]);
@@ -144,14 +151,15 @@ impl Cursor {
         self.chunk.set(chunk);
         self.size.set(pool.geometry().piece_size(class));
         self.class.set(class.0);
-        self.taken.store(pool.hand(), Relaxed);
+        self.taken_at_position.store(pool.ring_position(), Relaxed);
         self.offset.store(offset, Relaxed);
         // SAFETY: the header is written.
         unsafe { self.commit(len, time, Counts::Nothing) };
         Some(())
     }
 
-    /// Fast writers get large chunks, so that they seldom change; slow ones small chunks, so that they pin little.
+    /// Chooses the size of the next chunk. Fast writers get large chunks, so that they seldom need a new one. Slow
+    /// writers get small chunks, so that they pin little memory.
     fn next_class(&self, pool: &Pool, room: usize) -> Option<Class> {
         let (blocks, lifetime) = (pool.geometry().blocks as u64, self.age(pool));
         let wanted = match self.class.get() {
@@ -165,26 +173,27 @@ impl Cursor {
             .find(|&class| pool.geometry().piece_size(class) >= wire::CHUNK_HEADER + room)
     }
 
-    /// How many blocks the hand has passed since the chunk was taken.
+    /// How many blocks the ring has advanced since the chunk was taken.
     pub(crate) fn age(&self, pool: &Pool) -> u64 {
-        pool.hand().saturating_sub(self.taken.load(Relaxed))
+        pool.ring_position().saturating_sub(self.taken_at_position.load(Relaxed))
     }
 
-    /// The arguments with which to release the chunk.
-    pub(crate) fn holding(&self) -> Option<(usize, u64)> {
+    /// The chunk's offset and the time of its newest record, which [`Pool::release_chunk`] takes. `None` without a
+    /// chunk.
+    pub(crate) fn held_chunk(&self) -> Option<(usize, u64)> {
         let offset = self.offset.load(Relaxed);
         (offset != 0).then(|| (offset, self.time.load(Relaxed)))
     }
 
     /// Gives the chunk back to `pool`, where it came from.
     pub(crate) fn release(&self, pool: &Pool) {
-        if let Some((offset, newest)) = self.holding() {
+        if let Some((offset, newest)) = self.held_chunk() {
             pool.release_chunk(offset, newest);
         }
         self.forget();
     }
 
-    /// Lets go of a chunk that is no longer the writer's.
+    /// Resets the cursor without releasing its chunk, for when that has been released already.
     pub(crate) fn forget(&self) {
         self.offset.store(0, Relaxed);
         self.commit.set(0);

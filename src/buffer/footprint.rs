@@ -1,11 +1,11 @@
-//! A tally of the memory that the profiler holds outside its buffer, so that it is not taken for the program's.
+//! Counts the memory that the profiler holds outside its buffer, so that it is not reported as the program's.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 static TOTAL: AtomicUsize = AtomicUsize::new(0);
 
-/// Resident bytes, which count until this is dropped.
+/// A number of resident bytes, which count towards the total until this is dropped.
 #[derive(Default)]
 pub(crate) struct Footprint(AtomicUsize);
 

@@ -2,12 +2,13 @@
 //!
 //! # Protocol
 //!
-//! They form a stack, linked by `Cell::next`. One word holds the index of its first cell and, in the bits above, a count
-//! of its changes. Giving and taking are each one CAS on that word, for any number of cells, so a thread that is
-//! interrupted or dies holds nobody up.
+//! They form a lock-free stack, linked by `Cell::next`. One word holds the index of its first cell and, in the bits
+//! above, a count of its changes. Pushing and popping any number of cells each take one CAS on that word, so a thread
+//! that is interrupted or dies blocks no other.
 //!
-//! A taker follows links before its CAS, while another may already be reusing those cells. The count then makes the CAS
-//! fail, even if the same cell is first again. It has 45 bits at the default capacity, and never fewer than 32.
+//! A thread that pops follows links before its CAS, while another may already be reusing those cells. The count then
+//! makes the CAS fail, even if the same cell is first again (the ABA problem). The count has 45 bits at the default
+//! capacity, and never fewer than 32.
 //!
 //! The word is not part of the mapping. To a reader, a free cell is just a cell without a stamp.
 

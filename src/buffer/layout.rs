@@ -4,7 +4,8 @@
 //! | header: 4 KiB of words | one entry a block, padded to a page | block | block | ... |
 //! ```
 //!
-//! A block is cut into chunks of one size class, or into cells.
+//! A *block* is the unit that the ring reuses. It is cut into *pieces* of one size: either *chunks*, each of which
+//! holds one writer's records, or [cells](super::cells).
 
 pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"MRKRPROF");
 pub(crate) const VERSION: u64 = 2;
@@ -50,8 +51,8 @@ pub(crate) enum Word {
     CutStacks,
     CutFields,
     LostSamples,
-    /// How many blocks have been offered for reuse. Modulo their number, the next one.
-    Hand,
+    /// How many blocks have been tried for reuse so far. Modulo the number of blocks, it is the next one to try.
+    RingPosition,
     /// `Crash` markers from before this time are of faults that the program has outlived.
     CrashesWithdrawn,
 }
@@ -62,21 +63,22 @@ pub(crate) const HEADER_WORDS: usize = Word::CrashesWithdrawn as usize + 1;
 pub(crate) mod entry {
     /// A [`State`](super::State).
     pub(crate) const STATE: usize = 0;
-    /// The hand when a chunk of the block was last released.
+    /// The ring position when a chunk of the block was last released.
     pub(crate) const RELEASED: usize = 1;
     /// The time of the newest record in its released chunks.
     pub(crate) const NEWEST: usize = 2;
     pub(crate) const WORDS: usize = 9;
 
-    /// What earlier generations held: their events, their samples, and their newest time. There are two sets, so that
-    /// they change together with the generation.
+    /// The three words that describe the block's overwritten contents: the number of events, the number of samples, and
+    /// the newest time. There are two sets, chosen by the generation's parity, so that one store of the generation
+    /// changes all three.
     pub(crate) fn losses(generation: u32) -> [usize; 3] {
         let first = 3 + 3 * (generation as usize % 2);
         [first, first + 1, first + 2]
     }
 }
 
-/// What a block is cut into.
+/// A block's size class, which says whether it is cut into cells or into chunks, and of what size.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Class(pub(crate) u8);
 
@@ -91,12 +93,13 @@ impl Class {
     }
 }
 
+/// A block's state, which is stored as one word so that it changes atomically.
 #[derive(Clone, Copy)]
 pub(crate) struct State {
-    /// Zero for a block that was never used.
+    /// How many times the block has been claimed. It is 0 for a block that was never used.
     pub(crate) generation: u32,
     pub(crate) class: Class,
-    /// Chunks not yet released. A pinned block is not reused.
+    /// How many of its pieces have not been released. While there are any, the block is *pinned* and is not reused.
     pub(crate) pins: u16,
 }
 
@@ -110,7 +113,8 @@ impl State {
     }
 }
 
-/// A chunk's first word: how much of it is whole.
+/// A chunk's first word. From the lowest bit, it holds the committed length (32 bits) and the numbers of events and of
+/// samples (16 bits each).
 #[derive(Clone, Copy)]
 pub(crate) struct Commit(pub(crate) u64);
 
@@ -119,7 +123,7 @@ impl Commit {
     #[cfg(not(portable))]
     pub(crate) const SAMPLE: u64 = 1 << 48;
 
-    /// In bytes, this word included.
+    /// The committed length in bytes, including this word.
     #[inline(always)]
     pub(crate) fn len(self) -> usize {
         self.0 as u32 as usize
@@ -134,6 +138,7 @@ impl Commit {
     }
 }
 
+/// The size and the number of a mapping's blocks, from which all offsets follow.
 #[derive(Clone, Copy)]
 pub(crate) struct Geometry {
     pub(crate) block_size: usize,
@@ -141,7 +146,7 @@ pub(crate) struct Geometry {
 }
 
 impl Geometry {
-    /// The most that fits in `capacity` bytes, which lie between the limits above.
+    /// The largest geometry that fits in `capacity` bytes, which must lie between `MIN_CAPACITY` and `MAX_CAPACITY`.
     pub(crate) fn within(capacity: usize) -> Self {
         let block_size = (1 << (capacity / 64).ilog2()).clamp(*BLOCK_SIZES.start(), *BLOCK_SIZES.end());
         let mut geometry = Self { block_size, blocks: capacity / (block_size + entry::WORDS * 8) };
@@ -151,7 +156,7 @@ impl Geometry {
         geometry
     }
 
-    /// From a header that may be damaged.
+    /// Validates the numbers from a header that may be damaged.
     pub(crate) fn checked(block_size: u64, blocks: u64) -> Option<Self> {
         let (block_size, blocks) = (usize::try_from(block_size).ok()?, usize::try_from(blocks).ok()?);
         let is_sound = block_size.is_power_of_two()
@@ -177,7 +182,7 @@ impl Geometry {
         (offset - self.block(0)) / self.block_size
     }
 
-    /// 256 B, 2 KiB, 16 KiB or the whole block for chunks.
+    /// The size of a chunk (256 B, 2 KiB, 16 KiB or the whole block) or of a cell.
     pub(crate) fn piece_size(self, class: Class) -> usize {
         if class.holds_chunks() { (32 << (3 * class.0)).min(self.block_size) } else { CELL }
     }

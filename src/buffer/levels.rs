@@ -1,4 +1,4 @@
-//! Levels: where each graph stands, kept in cells so that it outlasts the points that brought it there.
+//! Levels: the current value of each graph, kept in cells so that it survives when the graph's points are overwritten.
 //!
 //! A level is a gauge's last value or a counter's total. Each lane has a level of its own for each graph, so that
 //! threads which add points to one graph share no cache line. A reader puts the lanes' levels together.
@@ -45,8 +45,8 @@ impl Pool {
         cells.find(|cell| cell.data().starts_with(&key.to_le_bytes()))
     }
 
-    /// Whether levels may take more cells. They get an eighth of all. Names that are made at run time may be endless,
-    /// so those are refused a quarter of that earlier.
+    /// Whether levels may take more cells. They get an eighth of all cells. There may be any number of names that are
+    /// made at run time, so those may fill only three quarters of that share.
     pub(crate) fn has_room_for_level(&self, is_named_at_run_time: bool) -> bool {
         let share = self.cell_limit(true) / 8;
         self.levels.cells.load(Relaxed) < if is_named_at_run_time { share / 4 * 3 } else { share }

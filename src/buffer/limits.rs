@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Cgroup v1 spells "no limit" as a number above this.
+/// Cgroup v1 reports "no limit" as a number above this.
 const UNLIMITED: u64 = 1 << 62;
 
-/// Bytes that are about to be taken.
+/// An amount of memory that is about to be allocated, in bytes, by the limits that it counts against.
 #[derive(Clone, Copy)]
 pub(crate) struct Need {
     /// From the allocator. These count against every limit.
@@ -27,7 +27,7 @@ pub(super) struct Limits {
     /// `RLIMIT_DATA` and `RLIMIT_AS`.
     data: Option<u64>,
     address_space: Option<u64>,
-    /// The process's own and their ancestors, if they have a limit.
+    /// Those of the process's cgroups and their ancestors that have a limit.
     cgroups: Vec<Cgroup>,
 }
 

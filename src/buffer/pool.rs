@@ -2,7 +2,8 @@
 //!
 //! # Protocol
 //!
-//! A hand goes round the blocks. Whoever needs one takes the hand's next ticket and tries that block:
+//! The blocks form a ring, and the *ring position* counts the attempts to claim one. A thread that needs a block
+//! increments the position. The old value, its *ticket*, says which block to try. A *lap* is one pass over all blocks.
 //!
 //! ```text
 //!              claimer: CAS                 claimer: generation + 1        claimer: release store
@@ -12,43 +13,47 @@
 //! ```
 //!
 //! - A pinned block is skipped, so nobody waits for a claimer or a writer, and one that dies costs only its block.
-//! - So is a block released less than three quarters of a lap ago: a slow writer's block may be old and its data new.
-//! - The chunks of a block are dealt out by CAS on its class's `open` word. Chunks not yet dealt keep their pins.
-//! - A claimer makes no system call until it has opened its block. Otherwise each thread that came meanwhile would claim
-//!   another, and a burst of them would pin all.
+//! - A block that was released less than three quarters of a lap ago is skipped too, because a slow writer's block may
+//!   be old while its data is new.
+//! - A block's chunks are allocated by CAS on its class's `next_piece` word. Those not yet allocated keep their pins.
+//! - A claimer makes no system call until it has published its block in `next_piece`. Otherwise each thread that came
+//!   meanwhile would claim another block, and a burst of threads would pin them all.
 //! - Readers take no part: they copy, then check that the generation is the same (see `copy`).
 //! - Blocks of cells stay pinned for good, and may be half of all blocks. Their cells are reused (`free_cells`).
 //!
-//! The mapping may turn to zeros under a writer that outstays its recording. Nothing read from it is trusted further
-//! than a bounds check.
+//! The mapping may be replaced with zeros under a writer that is still running after its recording has stopped. So each
+//! offset or index that is read from it is checked against its bounds.
 
 use crossbeam_utils::CachePadded;
 
+use super::exited_thread_names::ExitedThreadNames;
 use super::layout::{CELL, Class, Commit, Geometry, MAGIC, State, VERSION, Word, entry};
 use super::levels::Levels;
-use super::old_cards::OldCards;
 use crate::os::memory::Mapping;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
 
+/// A recording's mapping, and the state of its allocator.
 pub(crate) struct Pool {
     mapping: Mapping,
     geometry: Geometry,
     /// The highest index of a cell that lies in the mapping.
     pub(super) last_cell: u32,
-    /// By class, the offset of the next piece to deal; 0 if a new block is needed.
-    open: [CachePadded<AtomicUsize>; Class::CELLS.0 as usize],
-    /// How many cells have been dealt from blocks.
+    /// For each class, the offset of the next piece to allocate, or 0 if a new block is needed.
+    next_piece: [CachePadded<AtomicUsize>; Class::CELLS.0 as usize],
+    /// How many cells have been allocated from blocks.
     cells: AtomicUsize,
     /// The stack of those that have been given back: see `free_cells`.
     pub(super) free_cells: CachePadded<AtomicU64>,
-    /// The next ticket whose block is looked at, half a lap after its turn, and how many were still pinned by chunks.
-    looked: AtomicU64,
-    lingering: AtomicUsize,
-    /// How many have frozen it.
-    freezers: AtomicUsize,
+    /// The next ticket whose block [`take_pressure`](Self::take_pressure) checks, half a lap after that ticket was
+    /// drawn.
+    next_pin_check: AtomicU64,
+    /// How many of the checked blocks were still pinned by chunks, since pressure was last reported.
+    still_pinned: AtomicUsize,
+    /// How many callers have frozen the pool. Nothing is allocated unless it is 0.
+    freeze_count: AtomicUsize,
     pub(super) levels: Levels,
-    pub(super) old_cards: OldCards,
+    pub(super) exited_thread_names: ExitedThreadNames,
     #[cfg_attr(not(feature = "allocator"), allow(dead_code))]
     pub(crate) heap: CachePadded<HeapTally>,
 }
@@ -72,14 +77,14 @@ impl Pool {
             last_cell: u32::try_from(mapping.len() / CELL - 1).unwrap_or(u32::MAX),
             mapping,
             geometry,
-            open: Default::default(),
+            next_piece: Default::default(),
             cells: 0.into(),
             free_cells: Default::default(),
-            looked: 0.into(),
-            lingering: 0.into(),
-            freezers: 0.into(),
+            next_pin_check: 0.into(),
+            still_pinned: 0.into(),
+            freeze_count: 0.into(),
             levels: Levels::new(geometry.blocks),
-            old_cards: OldCards::new(geometry.blocks),
+            exited_thread_names: ExitedThreadNames::new(geometry.blocks),
             heap: Default::default(),
         };
         pool.header(Word::Version).store(VERSION, Relaxed);
@@ -108,7 +113,7 @@ impl Pool {
 
     pub(super) fn word(&self, offset: usize) -> &AtomicU64 {
         assert!(offset.is_multiple_of(8) && offset < self.mapping.len());
-        // SAFETY: in bounds and aligned.
+        // SAFETY: the assertion shows that the word is aligned and lies within the mapping.
         unsafe { AtomicU64::from_ptr(self.mapping.start().add(offset).cast()) }
     }
 
@@ -116,21 +121,22 @@ impl Pool {
         self.word(self.geometry.entry(block, word))
     }
 
-    pub(crate) fn hand(&self) -> u64 {
-        self.header(Word::Hand).load(Relaxed)
+    /// How many blocks have been tried for reuse so far. It only grows, so it also serves as a clock for a chunk's age.
+    pub(crate) fn ring_position(&self) -> u64 {
+        self.header(Word::RingPosition).load(Relaxed)
     }
 
     /// How much of the mapping has ever been used.
     pub(crate) fn used(&self) -> usize {
-        self.geometry.block((self.hand() as usize).min(self.geometry.blocks))
+        self.geometry.block((self.ring_position() as usize).min(self.geometry.blocks))
     }
 
     /// The offset of a chunk that is the caller's until it releases it.
     pub(super) fn take_chunk(&self, class: Class) -> Option<usize> {
-        self.deal(class)
+        self.allocate_piece(class)
     }
 
-    /// `newest` is the time of the chunk's last record.
+    /// Gives a chunk back, so that its block can be reused. `newest` is the time of the chunk's last record.
     pub(crate) fn release_chunk(&self, offset: usize, newest: u64) {
         let block = self.geometry.block_of(offset);
         self.entry(block, entry::NEWEST).fetch_max(newest, Relaxed);
@@ -138,26 +144,26 @@ impl Pool {
     }
 
     fn unpin(&self, block: usize, pins: usize) {
-        self.entry(block, entry::RELEASED).fetch_max(self.hand(), Relaxed);
+        self.entry(block, entry::RELEASED).fetch_max(self.ring_position(), Relaxed);
         self.entry(block, entry::STATE).fetch_sub(pins as u64, Release);
     }
 
     /// Takes between one and `most` empty cells, and returns the first. They are linked, and the last link is 0.
     pub(crate) fn take_cells(&self, most: u32, essential: bool) -> Option<u32> {
-        self.take_free_cells(most).or_else(|| self.deal_cell(essential))
+        self.take_free_cells(most).or_else(|| self.allocate_cell(essential))
     }
 
-    fn deal_cell(&self, essential: bool) -> Option<u32> {
-        if !self.may_deal_cell(essential) {
+    fn allocate_cell(&self, essential: bool) -> Option<u32> {
+        if !self.may_allocate_cell(essential) {
             return None;
         }
-        let offset = self.deal(Class::CELLS)?;
+        let offset = self.allocate_piece(Class::CELLS)?;
         self.cells.fetch_add(1, Relaxed);
         Some((offset / CELL) as u32)
     }
 
-    /// Whether a new cell may be had, given a block for it.
-    pub(crate) fn may_deal_cell(&self, essential: bool) -> bool {
+    /// Whether the limit on cells allows one more. Allocating it may still fail for lack of a block.
+    pub(crate) fn may_allocate_cell(&self, essential: bool) -> bool {
         self.cells.load(Relaxed) < self.cell_limit(essential)
     }
 
@@ -167,58 +173,59 @@ impl Pool {
         if essential { all } else { all / 4 * 3 }
     }
 
-    /// How many blocks the hand must pass before a chunk may be taken from its writer: just over half a lap.
+    /// How many blocks the ring must advance before a chunk may be taken from its writer: just over half a lap.
     pub(crate) fn eviction_age(&self) -> u64 {
         self.geometry.blocks as u64 / 2 + 1
     }
 
-    /// Whether so many blocks stay pinned that idle writers should give theirs up. Says so once, and a quarter of a lap
-    /// before the hand needs them, so that other writers find room meanwhile.
+    /// Returns whether so many blocks stay pinned that idle writers should be evicted, and if so resets the count. It
+    /// reports that a quarter of a lap before the ring needs those blocks, so that other writers find room meanwhile.
     pub(crate) fn take_pressure(&self) -> bool {
         let (blocks, limit) = (self.geometry.blocks as u64, self.geometry.blocks / 4);
-        let end = self.hand().saturating_sub(self.eviction_age());
-        if end <= self.looked.load(Relaxed) {
+        let end = self.ring_position().saturating_sub(self.eviction_age());
+        if end <= self.next_pin_check.load(Relaxed) {
             return false;
         }
-        let tickets = self.looked.fetch_max(end, Relaxed).max(end.saturating_sub(blocks))..end;
+        let tickets = self.next_pin_check.fetch_max(end, Relaxed).max(end.saturating_sub(blocks))..end;
         let found = tickets
             .map(|ticket| State::unpack(self.entry((ticket % blocks) as usize, entry::STATE).load(Relaxed)))
             .filter(|state| state.pins != 0 && state.class != Class::CELLS)
             .count();
         found != 0
-            && self.lingering.fetch_add(found, Relaxed) + found > limit
-            && self.lingering.swap(0, Relaxed) > limit
+            && self.still_pinned.fetch_add(found, Relaxed) + found > limit
+            && self.still_pinned.swap(0, Relaxed) > limit
     }
 
     /// Runs `work` while nothing is handed out, so that a plain copy of the mapping has no gaps. It is told how much of
     /// the mapping has ever been used.
     pub(crate) fn frozen<R>(&self, work: impl FnOnce(usize) -> R) -> R {
-        self.freezers.fetch_add(1, AcqRel);
+        self.freeze_count.fetch_add(1, AcqRel);
         let result = work(self.used());
-        self.freezers.fetch_sub(1, Release);
+        self.freeze_count.fetch_sub(1, Release);
         result
     }
 
     /// From now on nothing is handed out, and so no block is reused.
     pub(crate) fn freeze_for_good(&self) {
-        self.freezers.fetch_add(1, AcqRel);
+        self.freeze_count.fetch_add(1, AcqRel);
     }
 
     pub(crate) fn is_frozen(&self) -> bool {
-        self.freezers.load(Relaxed) != 0
+        self.freeze_count.load(Relaxed) != 0
     }
 
-    fn deal(&self, class: Class) -> Option<usize> {
+    /// Allocates a chunk or a cell, and returns its offset. Claims a new block if the class's current one is used up.
+    fn allocate_piece(&self, class: Class) -> Option<usize> {
         if self.is_frozen() {
             return None;
         }
         let size = self.geometry.piece_size(class);
-        let open = &self.open[usize::from(class.0 - 1)];
+        let next_piece = &self.next_piece[usize::from(class.0 - 1)];
         let first = self.geometry.block(0);
         let after = |offset: usize| {
             if (offset + size - first).is_multiple_of(self.geometry.block_size) { 0 } else { offset + size }
         };
-        let next = || open.fetch_update(AcqRel, Acquire, |offset| (offset != 0).then(|| after(offset))).ok();
+        let next = || next_piece.fetch_update(AcqRel, Acquire, |offset| (offset != 0).then(|| after(offset))).ok();
         if let Some(offset) = next() {
             return Some(offset);
         }
@@ -226,7 +233,7 @@ impl Pool {
         let Some((block, is_fresh)) = self.claim(class, pieces) else { return next() };
         let start = self.geometry.block(block);
         let offset = loop {
-            if pieces == 1 || open.compare_exchange(0, after(start), AcqRel, Relaxed).is_ok() {
+            if pieces == 1 || next_piece.compare_exchange(0, after(start), AcqRel, Relaxed).is_ok() {
                 break start;
             }
             // Another thread has opened a block meanwhile, so ours goes back unused.
@@ -241,12 +248,12 @@ impl Pool {
         Some(offset)
     }
 
-    /// A block, and whether this is its first use.
+    /// Claims the next reusable block. Returns its index, and whether this is its first use.
     fn claim(&self, class: Class, pins: usize) -> Option<(usize, bool)> {
         let blocks = self.geometry.blocks as u64;
         // One lap ages every block enough, and the next finds it. The third allows for competing claimers.
         for _ in 0..3 * blocks {
-            let ticket = self.header(Word::Hand).fetch_add(1, Relaxed);
+            let ticket = self.header(Word::RingPosition).fetch_add(1, Relaxed);
             let block = (ticket % blocks) as usize;
             let word = self.entry(block, entry::STATE).load(Acquire);
             let old = State::unpack(word);
@@ -264,8 +271,9 @@ impl Pool {
         None
     }
 
+    /// Counts a claimed block's records as lost, starts its next generation, and clears it for `class`.
     fn recycle(&self, block: usize, old: State, class: Class, pins: u16) {
-        // Skipping to 2 keeps the parity, and 0 for unused blocks.
+        // On overflow the generation goes to 2, so that its parity still alternates and 0 still means never used.
         let generation = old.generation.checked_add(1).unwrap_or(2);
         let [mut events, mut samples, _] = entry::losses(old.generation).map(|at| self.entry(block, at).load(Relaxed));
         if old.class.holds_chunks() {

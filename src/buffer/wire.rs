@@ -1,4 +1,4 @@
-//! How records are spelt. Part of the recording format, like `layout`. Numbers are little-endian.
+//! How records are encoded. Like `layout`, this is part of the recording format. Numbers are little-endian.
 //!
 //! ```text
 //! chunk   = commit:u64 time:u64 thread record*
@@ -16,6 +16,7 @@ pub(crate) const NAME_LIMIT: usize = 63;
 pub(crate) const CHUNK_HEADER: usize = 16 + Identity::MAX_LEN;
 pub(crate) const MAX_SITE: u32 = (1 << 24) - 1;
 
+/// The kinds of record.
 pub(crate) mod kind {
     pub(crate) const MARKER: u8 = 1;
     /// Written at its end, with a duration.
@@ -28,6 +29,8 @@ pub(crate) mod kind {
     pub(crate) const ITEMS: u8 = 0x80;
 }
 
+/// The kinds of *note*: a record that the profiler writes for itself, such as a thread's name or a sample, and that is
+/// not an event. Each comment lists what the note holds.
 pub(crate) mod note {
     /// A thread's name from now on.
     pub(crate) const NAME: u32 = 1;
@@ -49,8 +52,9 @@ pub(crate) mod note {
     pub(crate) const BALANCE: u32 = 9;
     /// A thread that has ended with so little CPU time that all its ticks were sampled for short threads.
     pub(crate) const SHORT_THREAD: u32 = 10;
-    /// A thread, a time, the thousandths of its samples' weight since then that the ticks cannot vouch for, and which
-    /// of two checks says so. It replaces an earlier one with that thread, time and check.
+    /// A thread, a time, the share of its samples' weight since then that may be biased because it runs in step with
+    /// the kernel's ticks (in thousandths), and which of two checks found that. It replaces an earlier note with the
+    /// same thread, time and check.
     pub(crate) const IN_STEP: u32 = 11;
     /// Bytes of resident memory that the profiler itself holds.
     pub(crate) const OUR_MEMORY: u32 = 12;
@@ -60,11 +64,11 @@ pub(crate) mod note {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Sample {
     pub(crate) cpu: u64,
-    /// Of its thread's CPU time. It is 0 if the sample is there for one of the other reasons.
+    /// The CPU time of its thread that it stands for. It is 0 if the sample was taken only for the next two fields.
     pub(crate) weight: u64,
-    /// Of the CPU time of all short threads, should its thread turn out to be one.
+    /// The CPU time of all short threads that it stands for, if its thread turns out to be a short one.
     pub(crate) short_weight: u64,
-    /// It comes of a tick. If that preempted the thread, this is where it has waited for a CPU.
+    /// Whether a kernel tick caused it. If that tick preempted the thread, the stack shows where it waited for a CPU.
     pub(crate) is_tick: bool,
 }
 
@@ -79,17 +83,17 @@ impl Sample {
     }
 }
 
-/// The process's CPU clock, set against those of its threads, for the `wall` nanoseconds before a record.
+/// The process's CPU time compared with the sum of its threads', over the `wall` nanoseconds before a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Balance {
     pub(crate) wall: u64,
-    /// The CPU time in the recording so far that no thread's clock has shown, at the start and at the end. Either may
-    /// be too high, by what a later look at a thread finds.
+    /// The CPU time in the recording so far that no thread's clock accounts for, at the start and at the end of that
+    /// period. Either may be too high, since the sampler may later find that a thread has used some of it.
     pub(crate) unseen_before: u64,
     pub(crate) unseen: u64,
-    /// What the profiler's threads have used.
+    /// The CPU time that the profiler's own threads have used.
     pub(crate) ours: u64,
-    /// The thousandths of the short threads that have lately been found to block the sampler's signal.
+    /// The share of recent short threads that block the sampler's signal, in thousandths.
     pub(crate) deaf: u64,
 }
 
@@ -104,14 +108,15 @@ impl Balance {
     }
 }
 
-/// What a thread did in the `wall` nanoseconds before a record. For what is left of them, it was blocked.
+/// A *slice* of one thread's time: how it spent the `wall` nanoseconds before a record. It was blocked for whatever
+/// remains after `on_cpu`, `waiting` and `stopped`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Slice {
     pub(crate) wall: u64,
     pub(crate) on_cpu: u64,
-    /// For a CPU.
+    /// For how long it was runnable but waited for a CPU.
     pub(crate) waiting: u64,
-    /// For how long it is known to have stayed blocked as the last slice left it.
+    /// For how long it is known to have stayed in the wait in which the previous slice ended.
     pub(crate) still: u64,
     pub(crate) switches: u64,
     pub(crate) migrations: u64,
@@ -134,7 +139,7 @@ impl Slice {
         Self { wall, on_cpu, waiting, still, switches, migrations, arrived, unplaced, stopped }
     }
 
-    /// The time for which it was blocked, and of which nothing more is said.
+    /// The blocked time that is not yet attributed to any wait.
     #[cfg(not(portable))]
     pub(crate) fn loose(self) -> u64 {
         let parts = [self.on_cpu, self.waiting, self.stopped, self.still, self.arrived, self.unplaced];
@@ -142,11 +147,13 @@ impl Slice {
     }
 }
 
+/// Packs a record's first word.
 #[inline(always)]
 pub(crate) fn head(kind: u8, site: u32, delta: u32) -> u64 {
     u64::from(kind) | u64::from(site << 8) | u64::from(delta) << 32
 }
 
+/// The first byte of each item, which says how its value is encoded.
 pub(crate) mod tag {
     // Values of fields, which take the site's keys in order.
     pub(crate) const NONE: u8 = 1;
@@ -163,7 +170,7 @@ pub(crate) mod tag {
     pub(crate) const FRACTION: u8 = 12;
     /// Milliseconds, as `f64`.
     pub(crate) const DURATION: u8 = 13;
-    /// Plus the number of bytes that follow, up to 8.
+    /// An unsigned integer. The number of bytes that follow, up to 8, is added to this tag.
     pub(crate) const UNSIGNED: u8 = 0x10;
     /// Likewise, for the complement of a negative number.
     pub(crate) const NEGATIVE: u8 = 0x20;
@@ -201,7 +208,7 @@ pub(crate) mod tag {
 pub(crate) struct Activity {
     /// In ticks.
     pub(crate) busy: u64,
-    /// Of polls, or of entries.
+    /// How often it was polled or entered.
     pub(crate) count: u64,
     pub(crate) ending: Ending,
 }
@@ -210,7 +217,7 @@ pub(crate) struct Activity {
 pub(crate) enum Ending {
     Completed,
     Cancelled,
-    /// Of a `tracing` span, which does not tell.
+    /// A `tracing` span has closed. `tracing` does not say whether its work was completed.
     Closed,
 }
 

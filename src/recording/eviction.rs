@@ -15,7 +15,7 @@ use crate::thread::{lease, registry};
 /// to free a block, and runs `retry`.
 #[cold]
 pub(super) fn evict_for_cell<R>(session: &Session, essential: bool, retry: impl FnOnce() -> Option<R>) -> Option<R> {
-    if !session.pool.may_deal_cell(essential) {
+    if !session.pool.may_allocate_cell(essential) {
         return None;
     }
     evict_idle_writers(session);
@@ -34,7 +34,7 @@ pub(crate) fn evict_idle_writers(session: &Session) {
 
     let mut is_any_asked = false;
     for (_, (_, lane)) in lanes() {
-        if lane.cursor.holding().is_some() && lane.cursor.age(pool) >= pool.eviction_age() {
+        if lane.cursor.held_chunk().is_some() && lane.cursor.age(pool) >= pool.eviction_age() {
             let ask = |lease: u32| has_chunk(lease).then_some(lease | lease::ASKED);
             is_any_asked |= lane.lease.fetch_update(AcqRel, Relaxed, ask).is_ok();
         }
@@ -45,7 +45,7 @@ pub(crate) fn evict_idle_writers(session: &Session) {
             if has_chunk(asked)
                 && asked & lease::ASKED != 0
                 && !slot.held.has_lane(index)
-                && let Some((offset, newest)) = lane.cursor.holding()
+                && let Some((offset, newest)) = lane.cursor.held_chunk()
                 && lane.lease.compare_exchange(asked, asked | lease::TAKEN, AcqRel, Relaxed).is_ok()
             {
                 pool.release_chunk(offset, newest);

@@ -106,7 +106,7 @@ impl Interval {
                     return None;
                 }
                 let added = super::span_items::revise(cell, draft, OVERHEAD);
-                cell.key_or_lock.store(0, Release);
+                cell.fields_lock().store(0, Release);
                 added
             });
             if added.is_none() {
@@ -157,7 +157,7 @@ impl Interval {
 #[cfg(feature = "tracing")]
 fn try_lock(cell: &Cell) -> bool {
     for attempt in 0..16 {
-        if cell.key_or_lock.swap(1, Acquire) == 0 {
+        if cell.fields_lock().swap(1, Acquire) == 0 {
             return true;
         }
         (0..1 << attempt.min(6)).for_each(|_| std::hint::spin_loop());

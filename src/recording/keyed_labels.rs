@@ -22,7 +22,7 @@ pub(crate) fn open_label(site: &Site, key: u32, anchor: u64) -> Option<u64> {
         move |spans, id, index| {
             let cell = spans.take_cell()?;
             let place = Anchored::new(anchor, sp, spans.all().next().map(|(_, enclosing)| enclosing));
-            cell.1.key_or_lock.store(key, Relaxed);
+            cell.1.label_key().store(key, Relaxed);
             spans.open_as(blob::LABEL, cell, index, place.position(), clock::now);
             Some(u64::from(id) << 32 | u64::from(cell.0))
         },
@@ -35,7 +35,7 @@ pub(crate) fn close_label(key: u32) -> Option<u64> {
     #[inline(always)]
     fn close(spans: OpenSpans, key: u32) -> Option<u64> {
         let (index, cell) = spans.all().find(|(_, cell)| {
-            cell.key_or_lock.load(Relaxed) == key && Anchored::in_cell(cell).is_some() && cell.stamp.load(Relaxed) != 0
+            cell.label_key().load(Relaxed) == key && Anchored::in_cell(cell).is_some() && cell.stamp.load(Relaxed) != 0
         })?;
         let since = cell.stamp.load(Relaxed);
         spans.close(index, cell);
@@ -48,7 +48,7 @@ pub(crate) fn close_label(key: u32) -> Option<u64> {
             // The label may have been opened in another of this thread's lanes.
             let mut since = None;
             open_spans::of_thread(entry.slot, &entry.session().pool, entry.session().id, |cell| {
-                if since.is_none() && cell.key_or_lock.load(Relaxed) == key && Anchored::in_cell(cell).is_some() {
+                if since.is_none() && cell.label_key().load(Relaxed) == key && Anchored::in_cell(cell).is_some() {
                     since = Some(cell.stamp.load(Relaxed));
                     open_spans::mark_closed(cell);
                 }
@@ -68,7 +68,7 @@ pub(crate) fn close_stray_label(key: u32, place: u64) -> Option<u64> {
     let cell = entry.session().pool.cell(place as u32)?;
     let since = cell.stamp.load(Acquire);
     let is_that_label =
-        since != 0 && cell.what.load(Relaxed) as u8 == blob::LABEL && cell.key_or_lock.load(Relaxed) == key;
+        since != 0 && cell.kind_and_index.load(Relaxed) as u8 == blob::LABEL && cell.label_key().load(Relaxed) == key;
     // A cell that has been reused meanwhile has another stamp.
     if !is_that_label || cell.stamp.compare_exchange(since, 0, Release, Relaxed).is_err() {
         return None;

@@ -45,7 +45,7 @@ impl Anchored {
         use crate::stack::NEAR;
 
         let own = if object > opened_at { object } else { u64::MAX };
-        let limit = enclosing.map_or(u64::MAX, |cell| cell.sp.load(Relaxed));
+        let limit = enclosing.map_or(u64::MAX, |cell| cell.span_sp().load(Relaxed));
         // A span that lies far below is on another stack, and says nothing about an object on this one.
         let is_elsewhere = limit < opened_at - NEAR && own - opened_at < 16 * NEAR;
         Self { anchor: if is_elsewhere { own } else { own.min(limit) }, opened_at }
@@ -60,8 +60,8 @@ impl Anchored {
 
     #[inline(always)]
     pub(super) fn in_cell(cell: &Cell) -> Option<Self> {
-        let pc = cell.pc.load(Relaxed);
-        (pc & Self::MARK != 0).then(|| Self { anchor: cell.sp.load(Relaxed), opened_at: pc & !Self::MARK })
+        let pc = cell.label_opening_sp().load(Relaxed);
+        (pc & Self::MARK != 0).then(|| Self { anchor: cell.label_anchor().load(Relaxed), opened_at: pc & !Self::MARK })
     }
 }
 
@@ -103,7 +103,7 @@ impl Label {
                     None => return None,
                 };
                 // The cell may still hold the key of an earlier label, by which `keyed_labels` would close this one.
-                cell.1.key_or_lock.store(0, Relaxed);
+                cell.1.label_key().store(0, Relaxed);
                 Some(Self { id, cell: cell.0, since: spans.open_as(blob::LABEL, cell, index, position, clock::now) })
             },
         );

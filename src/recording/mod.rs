@@ -9,7 +9,7 @@
 //! | record, item | an event as it lies in a chunk, and one of its values |
 //! | note | a record that is not an event, such as a thread's name or a sample |
 //! | cell, blob | 128 bytes of the buffer that are never overwritten, and a value that lies in a chain of them |
-//! | card | the blob that names a thread |
+//! | name blob | the blob that names a thread |
 //! | label | an open span as a stack shows it |
 //!
 //! Unless its comment says otherwise, a function here may run in a signal handler or an allocator: it neither

@@ -55,26 +55,28 @@ impl<'a> OpenSpans<'a> {
         Some((index, cell))
     }
 
-    /// Makes sure that the recording has the card that names this thread.
+    /// Makes sure that the recording has this thread's name blob.
     #[inline(always)]
     pub(super) fn introduce_thread(&self) {
-        self.lists().is_card_in_demand.set(true);
+        self.lists().is_name_blob_referenced.set(true);
         if !self.lists().is_tidy.load(Relaxed) {
             self.tidy();
         }
     }
 
-    /// Sweeps the list and writes the thread's card, if either is due. Returns the first spare cell.
+    /// Sweeps the list and writes the thread's name blob, if either is due. Returns the first spare cell.
     #[cold]
     fn tidy(self) -> Option<(u32, &'a Cell)> {
         let lists = self.lists();
-        // The sweep comes first, as the card may need the cells that it frees.
+        // The sweep comes first, as the name blob may need the cells that it frees.
         if !lists.is_tidy.load(Relaxed) {
             self.sweep();
         }
-        let has_card =
-            self.pool.cell(lists.card.get()).is_some_and(|card| card.thread.load(Relaxed) == self.slot.serial());
-        if !has_card && self.write_card().is_none() {
+        let has_name_blob = self
+            .pool
+            .cell(lists.name_blob.get())
+            .is_some_and(|name_blob| name_blob.thread.load(Relaxed) == self.slot.serial());
+        if !has_name_blob && self.write_name_blob().is_none() {
             lists.is_tidy.store(false, Relaxed);
             return None;
         }
@@ -99,8 +101,8 @@ impl<'a> OpenSpans<'a> {
     ) -> u64 {
         let lists = self.lists();
         cell.describe(kind, site);
-        cell.sp.store(sp, Relaxed);
-        cell.pc.store(pc, Relaxed);
+        cell.span_sp().store(sp, Relaxed);
+        cell.span_pc().store(pc, Relaxed);
         cell.next.store(lists.top.load(Relaxed), Relaxed);
         let now = clock();
         cell.stamp.store(now, Release);
@@ -112,8 +114,8 @@ impl<'a> OpenSpans<'a> {
     #[inline(always)]
     pub(super) fn lend(&self, site: u32) -> Option<(u32, &'a Cell)> {
         let (index, cell) = self.take_cell()?;
-        self.lists().is_card_in_demand.set(true);
-        cell.key_or_lock.store(0, Relaxed);
+        self.lists().is_name_blob_referenced.set(true);
+        cell.fields_lock().store(0, Relaxed);
         cell.describe(blob::SPAN, site);
         Some((index, cell))
     }
@@ -212,57 +214,57 @@ impl<'a> OpenSpans<'a> {
         lists.until_sweep.set(still_open / 4);
     }
 
-    /// Writes the thread's card. That names it for a span that is still open when all of the thread's chunks have been
-    /// overwritten.
-    fn write_card(&self) -> Option<()> {
+    /// Writes the thread's name blob. That names it for a span that is still open when all of the thread's chunks have
+    /// been overwritten.
+    fn write_name_blob(&self) -> Option<()> {
         let lists = self.lists();
-        if lists.card.get() == 0 {
+        if lists.name_blob.get() == 0 {
             let (index, cell) = self.first_spare().or_else(|| self.refill())?;
             self.take(cell);
-            lists.card.set(index);
+            lists.name_blob.set(index);
         }
-        let card = self.pool.cell(lists.card.get())?;
-        card.stamp.store(0, Release);
-        card.clear();
+        let name_blob = self.pool.cell(lists.name_blob.get())?;
+        name_blob.stamp.store(0, Release);
+        name_blob.clear();
         fence(Release);
-        // Until the card is whole, it names no thread, so that `tidy` tries again.
-        card.thread.store(0, Relaxed);
+        // Until the name blob is whole, it names no thread, so that `tidy` tries again.
+        name_blob.thread.store(0, Relaxed);
         let mut bytes = [0; Identity::MAX_LEN];
         let mut out = Writer::new(&mut bytes);
         self.slot.own_identity().write(&mut out);
         let len = out.len();
-        self.append(card, &bytes[..len])?;
-        card.describe(blob::THREAD, 0);
-        card.thread.store(self.slot.serial(), Relaxed);
-        card.stamp.store(clock::now(), Release);
+        self.append(name_blob, &bytes[..len])?;
+        name_blob.describe(blob::THREAD, 0);
+        name_blob.thread.store(self.slot.serial(), Relaxed);
+        name_blob.stamp.store(clock::now(), Release);
         Some(())
     }
 
     pub(super) fn rename(&self) {
-        if self.lists().card.get() != 0 {
-            self.write_card();
+        if self.lists().name_blob.get() != 0 {
+            self.write_name_blob();
         }
     }
 
-    /// Gives the recording all of the lane's cells that hold no open span and no card.
+    /// Gives the recording all of the lane's cells that hold no open span and no name blob.
     pub(super) fn give_up_cells(&self) {
         self.sweep();
         self.give_all_spares();
         self.lists().is_tidy.store(false, Relaxed);
     }
 
-    /// Hands the lane to a new thread. Spans that the previous one leaked stay open, so its card is left in place for
-    /// them. Intervals that it began may be open too, but they are not counted, so the card then joins the pool's old
-    /// cards.
+    /// Hands the lane to a new thread. Spans that the previous one leaked stay open, so its name blob is left in place
+    /// for them. Intervals that it began may be open too, but they are not counted, so the pool then keeps the blob
+    /// among those of exited threads.
     pub(super) fn change_owner(&self) {
         // The spare cells are given up because they name the previous thread.
         self.give_up_cells();
         let lists = self.lists();
-        let is_card_in_demand = lists.is_card_in_demand.replace(false);
+        let is_name_blob_referenced = lists.is_name_blob_referenced.replace(false);
         if lists.top.swap(0, Release) != 0 {
-            lists.card.set(0);
-        } else if is_card_in_demand && lists.card.get() != 0 {
-            self.pool.keep_old_card(lists.card.replace(0));
+            lists.name_blob.set(0);
+        } else if is_name_blob_referenced && lists.name_blob.get() != 0 {
+            self.pool.keep_exited_thread_name(lists.name_blob.replace(0));
         }
     }
 
@@ -270,7 +272,7 @@ impl<'a> OpenSpans<'a> {
     pub(super) fn forget(&self, index: usize) {
         let lists = self.lists();
         lists.top.store(0, Release);
-        lists.card.set(0);
+        lists.name_blob.set(0);
         lists.home.set(self.slot.index() * LANES as u32 + index as u32);
         self.forget_spares();
     }

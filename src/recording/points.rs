@@ -176,7 +176,7 @@ fn add_level<'a>(
 /// Whether the level's last point may lie in an earlier chunk than the lane's present one.
 #[inline(always)]
 fn needs_checkpoint(lane: &Lane, level: &Cell) -> bool {
-    level.changed().load(Relaxed) <= lane.cursor.moved.get()
+    level.changed().load(Relaxed) <= lane.cursor.moved_at.get()
 }
 
 #[cfg_attr(not(unoptimized), inline(always))]

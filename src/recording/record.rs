@@ -151,6 +151,6 @@ fn change_chunk(entry: &Entry, time: u64, room: usize, carry: usize) -> Option<(
         evict_idle_writers(session);
     }
     advanced.or_else(advance)?;
-    cursor.moved.set(clock::now());
+    cursor.moved_at.set(clock::now());
     Some(cursor.spare())
 }

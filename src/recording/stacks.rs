@@ -51,7 +51,7 @@ impl<'a> Walked<'a> {
             let Some(depth) = depth_of_span(cell, thread, walker) else { return };
             let has_name = has_name(session, cell);
             let place = (depth as u64) << 32 | u64::from(cell.index());
-            for word in [place, if has_name { cell.stamp.load(Relaxed) } else { cell.pc.load(Relaxed) }] {
+            for word in [place, if has_name { cell.stamp.load(Relaxed) } else { cell.span_pc().load(Relaxed) }] {
                 labels = mix(labels, word);
             }
             labels_len += LABEL + if has_name { LABEL_NAME_LIMIT } else { 0 };
@@ -113,7 +113,7 @@ impl<'a> Walked<'a> {
             }
             // Where in its frame's function the span was opened, which places the label among inlined functions.
             let frame = depth.checked_sub(1).map_or(0, |last| self.walker.frames()[last].code);
-            let distance = cell.pc.load(Relaxed).wrapping_sub(frame) as i64;
+            let distance = cell.span_pc().load(Relaxed).wrapping_sub(frame) as i64;
             out.varint(depth.saturating_sub(skipped) as u64 + 1);
             out.varint(cell.index().into());
             let is_near = distance.unsigned_abs() < stack::ELSEWHERE as u64;
@@ -142,7 +142,7 @@ fn depth_of_span(cell: &Cell, thread: &Slot, walker: &Walker) -> Option<usize> {
     }
     match Anchored::in_cell(cell) {
         Some(label) => anchored_depth(label, thread, walker),
-        None => depth_of(cell.sp.load(Relaxed), thread, walker),
+        None => depth_of(cell.span_sp().load(Relaxed), thread, walker),
     }
 }
 

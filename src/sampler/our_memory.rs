@@ -55,7 +55,7 @@ impl<'a> OurMemory<'a> {
 
     /// Asks about the parts that writers have come to since the last reading, unless those were all there already.
     fn follow_writers(&mut self) {
-        let (geometry, hand) = (self.pool.geometry(), self.pool.hand());
+        let (geometry, hand) = (self.pool.geometry(), self.pool.ring_position());
         let blocks = geometry.blocks as u64;
         if hand == self.hand {
             return;

@@ -63,11 +63,11 @@ pub(crate) struct Spans {
     /// The lane's number among the lanes of all slots, by which its cells name it.
     pub(crate) home: Cell<u32>,
     /// The blob that names the thread, for spans that never end.
-    pub(crate) card: Cell<u32>,
+    pub(crate) name_blob: Cell<u32>,
     /// Whether the next span may skip housekeeping.
     pub(crate) is_tidy: AtomicBool,
-    /// Whether something that may outlive the thread refers to its card.
-    pub(crate) is_card_in_demand: Cell<bool>,
+    /// Whether something that may outlive the thread refers to its name blob.
+    pub(crate) is_name_blob_referenced: Cell<bool>,
 }
 
 /// Shared by the sampler's thread and this thread's signal handler. A stale value costs at most one sample's weight.

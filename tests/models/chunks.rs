@@ -113,11 +113,11 @@ fn an_idle_writers_chunk_is_taken_or_kept() {
         let open = start(pool(256, 8));
         event::bare_marker(&BARE);
         let session = open.session().clone();
-        let (chunk, _) = crate::thread::current().unwrap().lanes[MAIN_LANE].cursor.holding().unwrap();
+        let (chunk, _) = crate::thread::current().unwrap().lanes[MAIN_LANE].cursor.held_chunk().unwrap();
         let word = move |pool: &Pool, offset: usize| Source::word(pool, offset).unwrap();
         let state = session.pool.geometry().entry(session.pool.geometry().block_of(chunk), entry::STATE);
         // Ages the chunk.
-        session.pool.header(Word::Hand).fetch_add(8, Relaxed);
+        session.pool.header(Word::RingPosition).fetch_add(8, Relaxed);
         let evictor = spawn(move || {
             crate::recording::eviction::evict_idle_writers(&session);
             (State::unpack(word(&session.pool, state)).pins == 0).then(|| word(&session.pool, chunk))

@@ -105,7 +105,7 @@ impl<'a> Watch<'a> {
         if entry.write_slice(self.looked.1, &self.identity, slice, place, is_unchanged) {
             wait.iter().for_each(|wait| entry.show_wait(&wait.thing, self.looked.1));
             self.end_wait(slice, entry);
-            self.wait = wait.map(|wait| (wait, entry.session().pool.hand()));
+            self.wait = wait.map(|wait| (wait, entry.session().pool.ring_position()));
             self.booked_cpu += slice.on_cpu;
             self.ledger = Some(next);
         } else {
@@ -126,7 +126,7 @@ impl<'a> Watch<'a> {
     fn end_wait(&mut self, slice: Slice, entry: &Entry) {
         let Some((wait, hand)) = self.wait.take() else { return };
         // The slice that opened a short wait is overwritten only just before this one, unless the ring turns fast.
-        if slice.wall >= SLICE || entry.session().pool.hand() != hand {
+        if slice.wall >= SLICE || entry.session().pool.ring_position() != hand {
             entry.recall_wait(&wait.thing, self.looked.1);
         }
         entry.forget_wait(&wait.thing);
