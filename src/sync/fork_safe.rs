@@ -1,4 +1,9 @@
-//! A static mutex that a forked child can leave to whichever thread held it.
+//! A static mutex that a forked child can replace, since the thread that held it at the fork does not exist there.
+//!
+//! # Protocol
+//!
+//! The mutex is on the heap, behind an atomic pointer. Its first user installs it by CAS. Abandoning it stores null, so
+//! that the next user installs a new one. No mutex is ever freed, so references to an old one stay valid.
 
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
@@ -6,7 +11,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use parking_lot::Mutex;
 
-/// The mutex is made on first use, and never freed.
+/// A pointer to the current mutex, or null before its first use.
 pub(crate) struct ForkSafe<T>(AtomicPtr<Mutex<T>>);
 
 impl<T: Default + Send + 'static> ForkSafe<T> {
@@ -20,18 +25,18 @@ impl<T: Default + Send + 'static> ForkSafe<T> {
             let new = Box::into_raw(Box::default());
             mutex = self.0.compare_exchange(null_mut(), new, AcqRel, Acquire).map_or_else(|other| other, |_| new);
         }
-        // SAFETY: it came from a box that is never freed.
+        // SAFETY: the pointer came from a box that is never freed.
         unsafe { &*mutex }
     }
 
-    /// Starts again, unlocked, from the default value.
+    /// Replaces the mutex with an unlocked one that holds the default value.
     pub(crate) fn abandon(&self) {
         self.0.store(null_mut(), Release);
     }
 
-    /// Keeps the value, unless another thread was using it.
+    /// Abandons the mutex only if it is locked, since its value may then be half updated.
     pub(crate) fn abandon_if_locked(&self) {
-        // SAFETY: null, or from a box that is never freed.
+        // SAFETY: the pointer is null, or came from a box that is never freed.
         if unsafe { self.0.load(Acquire).as_ref() }.is_some_and(Mutex::is_locked) {
             self.abandon();
         }

@@ -1,22 +1,23 @@
-//! One word a thread: which of the profiler's locks it holds, and which lanes it is writing.
+//! One word for each thread, which says which of the profiler's locks it holds and which of its lanes it is writing.
 //!
 //! # Protocol
 //!
 //! Only the thread itself changes its word. A signal handler leaves the word as it found it, so a plain load and store
-//! are a safe update. A bit is set before the lock is taken and cleared after it is released, so that whatever
-//! interrupts the thread in between sees it, and defers.
+//! are a safe update. A bit is set before the lock is taken and cleared after it is released. So code that interrupts
+//! the thread in between sees the bit, and *defers* its event: it writes to another lane instead of waiting.
 //!
-//! A lane's bit is that lane's lock, and also tells other threads that the recording may be in use. Setting it costs no
-//! fence: a thread that wants to rely on a clear bit first withdraws the writer's permission, then makes every thread
-//! pass a barrier (`os::barrier`), and only then looks.
+//! A lane's bit is that lane's lock, and also tells other threads that the recording may be in use. Setting it needs no
+//! hardware fence, because the other side pays: a thread that wants to rely on a clear bit first revokes the writer's
+//! lease, then makes every thread pass a barrier (`os::barrier`), and only then reads the bit.
 
 use std::ops::Range;
 
 use super::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use super::atomic::{AtomicU32, compiler_fence};
 
+/// How many lanes (`thread::Lane`) each thread has.
 pub(crate) const LANES: usize = 6;
-/// For events of a thread that holds nothing. Its bit is the per-thread lock as an event takes it.
+/// The lane for events of a thread that holds no lock and no other lane.
 pub(crate) const MAIN_LANE: usize = 0;
 /// For all other events, one lane for each level of nesting.
 pub(crate) const DEFERRED_LANES: Range<usize> = 1..5;
@@ -34,6 +35,7 @@ pub(crate) enum Rank {
     Thread = LANES as isize,
 }
 
+/// One thread's word. The low bits stand for its lanes, and those above for the locks, by [`Rank`].
 #[repr(transparent)]
 pub(crate) struct Held(AtomicU32);
 
@@ -47,7 +49,7 @@ impl Held {
         self.0.load(Relaxed) & 1 << rank as u32 != 0
     }
 
-    /// If false, another thread sees all that has been written to the lane.
+    /// Whether the thread holds the lane. If not, the caller sees all that the thread has written to it.
     pub(crate) fn has_lane(&self, lane: usize) -> bool {
         self.0.load(Acquire) & 1 << lane != 0
     }
@@ -91,8 +93,8 @@ impl Held {
         Hold { held: self, bit }
     }
 
-    /// Forgets what a dead thread held, and acquires what it wrote to its lanes. The kernel has ordered that too, but
-    /// neither the memory model nor ThreadSanitizer knows.
+    /// Clears the bits that a dead thread left, and acquires what it wrote to its lanes. The kernel has already ordered
+    /// those writes, but neither the memory model nor ThreadSanitizer knows that.
     pub(crate) fn reset(&self) {
         self.0.swap(0, AcqRel);
     }

@@ -1,6 +1,11 @@
-//! A mutex that knows its rank, never deadlocks on its own thread, and waits for others only so long.
+//! A mutex with a lock order and a timeout, which returns an error where another would deadlock.
 //!
-//! Never on the recording path: `parking_lot` allocates under contention.
+//! It must not be used on the recording path, because `parking_lot` allocates under contention.
+//!
+//! # Protocol
+//!
+//! A thread sets the lock's bit in its [`Held`] word before it locks, and clears it after it unlocks. If that bit, a
+//! lane's or that of a later [`Rank`] is set already, locking fails at once.
 
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
@@ -9,11 +14,14 @@ use parking_lot::MutexGuard;
 
 use super::{ForkSafe, Held, Hold, Rank};
 
-/// The holder may be waiting for a lock of the application's that we hold.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long to wait for another thread. There is a limit because that thread may be waiting for one of the
+/// application's locks, which this thread holds.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) enum LockError {
+    /// This thread already holds the lock, a lane, or a lock that must be taken later.
     Reentrant,
+    /// Another thread has held the lock for the whole timeout.
     Busy,
 }
 
@@ -27,14 +35,14 @@ impl<T: Default + Send + 'static> RankedMutex<T> {
         Self { rank, mutex: ForkSafe::new() }
     }
 
-    /// `held` is the calling thread's.
+    /// Takes the lock. `held` must be the calling thread's word.
     pub(crate) fn lock<'a>(&self, held: &'a Held) -> Result<RankedGuard<'a, T>, LockError> {
         let hold = held.hold(self.rank).ok_or(LockError::Reentrant)?;
-        let guard = self.mutex.get().try_lock_for(PATIENCE).ok_or(LockError::Busy)?;
+        let guard = self.mutex.get().try_lock_for(LOCK_TIMEOUT).ok_or(LockError::Busy)?;
         Ok(RankedGuard { guard, hold })
     }
 
-    /// Starts again, unlocked, from the default value.
+    /// Replaces the mutex with an unlocked one that holds the default value. This is for a forked child.
     pub(crate) fn abandon(&self) {
         self.mutex.abandon();
     }
