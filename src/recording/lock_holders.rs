@@ -15,7 +15,7 @@ pub(crate) fn own_serial() -> u32 {
     fn introduce(active: u32) -> Option<u32> {
         let slot = thread::current()?;
         let token = u64::from(active) << 32 | u64::from(slot.serial());
-        if slot.integrations.introduced.swap(token, Relaxed) != token {
+        if slot.integrations.named_in_recording.swap(token, Relaxed) != token {
             Entry::enter(Purpose::Upkeep).ok()?.spans().introduce_thread();
         }
         Some(slot.serial())
@@ -26,7 +26,7 @@ pub(crate) fn own_serial() -> u32 {
     }
     if let Some(slot) = thread::current_if_cached()
         && let serial = slot.serial()
-        && slot.integrations.introduced.load(Relaxed) == u64::from(active) << 32 | u64::from(serial)
+        && slot.integrations.named_in_recording.load(Relaxed) == u64::from(active) << 32 | u64::from(serial)
     {
         return serial;
     }

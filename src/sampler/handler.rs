@@ -57,7 +57,7 @@ fn sample(entry: &Entry, slot: &Slot, delivery: &Delivery) {
     let cpu = os::thread::cpu().into();
     entry.end_doze();
     if delivery.came_through_swapped_mask() {
-        state.listens.store(true, Relaxed);
+        state.waits_with_signal_mask.store(true, Relaxed);
         return;
     }
     if delivery.sender() == Sender::CpuTimer {
@@ -71,15 +71,15 @@ fn sample(entry: &Entry, slot: &Slot, delivery: &Delivery) {
     if began < state.paused_until.load(Relaxed) {
         // The next sample from the same source stands for this one's time too.
         if is_perf {
-            state.put_off.fetch_add(perf_period(interval), Relaxed);
+            state.postponed_weight.fetch_add(perf_period(interval), Relaxed);
         }
         return;
     }
-    if is_perf && began < state.rested.load(Relaxed) {
+    if is_perf && began < state.next_perf_sample_at.load(Relaxed) {
         return pool.count(Word::LostSamples);
     }
     let sample = if is_perf {
-        Some(Sample { weight: perf_period(interval) + state.put_off.swap(0, Relaxed), ..Sample::default() })
+        Some(Sample { weight: perf_period(interval) + state.postponed_weight.swap(0, Relaxed), ..Sample::default() })
     } else {
         timer_sample(slot, interval, began)
     };
@@ -90,7 +90,7 @@ fn sample(entry: &Entry, slot: &Slot, delivery: &Delivery) {
 
     let ended = clock::monotonic_ns();
     if is_perf {
-        state.rested.store(ended + interval / 4, Relaxed);
+        state.next_perf_sample_at.store(ended + interval / 4, Relaxed);
     }
     // Where samples are slow, the thread gets as long to run between two. One slow sample alone does not count, as it
     // may only have waited for a CPU.
@@ -116,7 +116,7 @@ fn timer_sample(slot: &Slot, interval: u64, now: u64) -> Option<Sample> {
     let short_weight = if cpu < SHORT_THREAD { state.short_weight.load(Relaxed) } else { 0 };
     // A tick that preempts a thread signals it once it runs again, in the very place where it has waited.
     let away = now.saturating_sub(cpu);
-    let was_away = away.saturating_sub(state.away.swap(away, Relaxed)) > interval;
+    let was_away = away.saturating_sub(state.off_cpu_time.swap(away, Relaxed)) > interval;
     (weight != 0 || short_weight != 0 || was_away).then_some(Sample { cpu: 0, weight, short_weight, is_tick: true })
 }
 

@@ -190,7 +190,10 @@ impl<'a> Sources<'a> {
     /// Has the next tick that finds the thread running sample it. That stands for `short_weight`.
     pub(super) fn arm_once(&self, slot: &'static Slot, short_weight: u64) -> Option<Rationed<'_, SlotTimer>> {
         self.survey_sandbox();
-        let signal = self.signal.get().filter(|_| CpuTimer::is_allowed() && !slot.sampling.listens.load(Relaxed))?;
+        let signal = self
+            .signal
+            .get()
+            .filter(|_| CpuTimer::is_allowed() && !slot.sampling.waits_with_signal_mask.load(Relaxed))?;
         prepare(slot, false, short_weight)?;
         self.start_timer(slot, signal, 1, 0)
     }
@@ -252,7 +255,7 @@ fn prepare(slot: &Slot, has_perf_clock: bool, short_weight: u64) -> Option<()> {
     let (state, cpu) = (&slot.sampling, timers::cpu_time(slot.tid())?);
     state.has_perf_clock.store(has_perf_clock, Relaxed);
     state.short_weight.store(if cpu < SHORT_THREAD { short_weight } else { 0 }, Relaxed);
-    for left_over in [&state.last_cost, &state.paused_until, &state.put_off] {
+    for left_over in [&state.last_cost, &state.paused_until, &state.postponed_weight] {
         left_over.store(0, Relaxed);
     }
     state.cpu_time.store(cpu, Relaxed);

@@ -2,8 +2,9 @@
 //!
 //! # Protocol
 //!
-//! The thread writes the spare one of two buffers, then counts `version` up (release). A signal handler that interrupts
-//! it reads the other buffer, whole. Another thread reads again if the version has changed meanwhile.
+//! The name is double-buffered. The thread writes the buffer that is not in use, then increments `version` (release),
+//! whose parity selects the current buffer. A signal handler that interrupts it reads the other buffer, which is
+//! complete. Another thread retries its read if the version has changed meanwhile.
 
 use crate::buffer::wire::NAME_LIMIT;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -27,11 +28,13 @@ impl GivenName {
         self.version.store(version, Release);
     }
 
-    /// Padded with zeros.
+    /// The name, padded with zeros. `None` if there is none, or if it changed during each of eight tries.
     pub(crate) fn get(&self) -> Option<[u8; NAME_LIMIT]> {
         (0..8).find_map(|_| {
             let version = self.version.load(Acquire);
-            (version != 0).then_some(())?;
+            if version == 0 {
+                return None;
+            }
             let name = self.buffers[version as usize % 2].each_ref().map(|byte| byte.load(Relaxed));
             fence(Acquire);
             (self.version.load(Relaxed) == version).then_some(name)

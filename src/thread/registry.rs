@@ -9,10 +9,11 @@
 //!   └──────────────── whoever finds that the kernel no longer has the thread ──────┘
 //! ```
 //!
-//! - `by_tid` says which slot a tid has. A slot is filled first and entered there by CAS, so of a thread, a signal
-//!   handler that interrupts it and the sampler, one wins and the others give their slots back.
-//! - A bit in `vacant` offers a slot for reuse, and whoever clears it has the slot. As a thread may record after its
-//!   exit notice, the taker checks that it is gone, and otherwise sets the bit again.
+//! - `by_tid` maps a tid to its slot. A slot is filled first and then entered there by CAS. If a thread, a signal
+//!   handler that interrupts it and the sampler all try at once, one wins and the others give their slots back.
+//! - A bit in `vacant` offers a slot for reuse, and whoever clears the bit owns the slot. A thread may still record
+//!   after its *exit notice* (the call of our TLS destructor), so the new owner checks that the thread is gone, and
+//!   otherwise sets the bit again.
 //! - A thread that ends without notice is found by a sweep, each time the number of slots doubles.
 //! - Slots are mapped a segment at a time. A segment is published, by CAS, before `taken` counts any slot of it.
 //! - A forked child abandons the whole arena.
@@ -27,12 +28,12 @@ use crate::sync::atomic::{AtomicPtr, AtomicU16, AtomicU32, AtomicU64, AtomicUsiz
 
 const SLOTS: usize = 32 << 10;
 const SEGMENT: usize = 256;
-/// Linux's limit. Elsewhere a larger id shares an entry, which `slot_at` checks.
+/// Linux's limit on thread ids. On other systems larger ids share entries, so `slot_at` checks the slot's own tid.
 const TIDS: usize = 4 << 20;
 
 type Segment = [Slot; SEGMENT];
 
-/// Mapped on first use; only the pages that get used cost anything.
+/// All slots and their indexes. It is mapped on first use, and only the pages that get used cost memory.
 #[repr(C)]
 struct Arena {
     /// How many slots have ever been taken.
@@ -40,9 +41,9 @@ struct Arena {
     pid: AtomicU32,
     vacant: [AtomicU64; SLOTS / 64],
     first_segment: Segment,
-    /// Null until a slot of it is needed.
+    /// Each is null until one of its slots is needed.
     later_segments: [AtomicPtr<Segment>; SLOTS / SEGMENT - 1],
-    /// A slot's index plus one.
+    /// For each tid, its slot's index plus one, or 0.
     by_tid: [AtomicU16; TIDS],
 }
 
@@ -86,8 +87,8 @@ fn register() -> Option<&'static Slot> {
         return Some(slot);
     }
     let arena = Arena::get_or_map()?;
-    // In this order, since a signal handler may turn the first into the second.
-    let slot = arena.enter(thread::tid(), |slot| slot.state() == state::WATCHED || is_ours(slot))?;
+    // The state is tested first, since a signal handler may register this thread between the two tests.
+    let slot = arena.find_or_insert(thread::tid(), |slot| slot.state() == state::WATCHED || is_ours(slot))?;
     slot.pointer.store(thread::pointer(), Relaxed);
     slot.change_state(slot.serial(), state::WATCHED, state::LIVE);
     thread::want_exit_notice();
@@ -106,10 +107,10 @@ pub(crate) fn watch(tid: u32) -> Option<&'static Slot> {
         state::EXITING => clock::now().saturating_sub(slot.retired.load(Relaxed)) < LONG_AGO,
         state => state != state::FREE,
     };
-    Arena::get_or_map()?.enter(tid, is_current).filter(|slot| !is_ending(slot))
+    Arena::get_or_map()?.find_or_insert(tid, is_current).filter(|slot| !is_ending(slot))
 }
 
-/// The sampler has done with a slot. If its thread has ended without notice, it is offered for reuse.
+/// Called when the sampler stops watching a slot. If its thread has ended without notice, it is offered for reuse.
 #[cfg(not(portable))]
 pub(crate) fn unwatch(slot: &Slot, serial: u32) {
     if let Some(arena) = Arena::get() {
@@ -141,10 +142,11 @@ impl Slots {
     }
 }
 
-/// Called on each round of a thread's exit notices. Returns its slot the first time.
+/// Called each time that the C library runs a thread's TLS destructors. Returns the thread's slot the first time.
 pub(crate) fn begin_exit() -> Option<&'static Slot> {
-    // Until the last round, this is how a shared library tells the thread from a later one with its tid. Nobody else
-    // asks: ThreadSanitizer drops the thread's state in that round, and our code would crash after it.
+    // A shared library has no cached slot. It tells this thread from a later one with the same tid by its pending exit
+    // notice, so it asks for another round of destructors. Other builds must not: ThreadSanitizer drops the thread's
+    // state in the last round, and our code would crash after that.
     if current_if_cached().is_none() {
         thread::want_exit_notice();
     }
@@ -152,7 +154,7 @@ pub(crate) fn begin_exit() -> Option<&'static Slot> {
     Arena::get()?.retire(slot, slot.serial(), state::LIVE).then_some(slot)
 }
 
-/// For a forked child, in which the other threads do not exist and this one has a new tid.
+/// Forgets all slots. This is for a forked child, in which the other threads do not exist and this one has a new tid.
 pub(crate) extern "C" fn abandon() {
     ARENA.store(null_mut(), Release);
     thread::set_word(0);
@@ -160,7 +162,7 @@ pub(crate) extern "C" fn abandon() {
 
 impl Arena {
     fn get() -> Option<&'static Self> {
-        // SAFETY: null, or a mapping that is never unmapped and for which zeros are valid.
+        // SAFETY: the pointer is null, or to a mapping that is never unmapped and for which zeros are valid.
         unsafe { ARENA.load(Acquire).as_ref() }
     }
 
@@ -185,7 +187,7 @@ impl Arena {
     fn slot(&self, index: usize) -> Option<&Slot> {
         let segment = match (index / SEGMENT).checked_sub(1) {
             None => &self.first_segment,
-            // SAFETY: null, or a mapping that is never unmapped and for which zeros are valid.
+            // SAFETY: the pointer is null, or to a mapping that is never unmapped and for which zeros are valid.
             Some(later) => unsafe { self.later_segments.get(later)?.load(Acquire).as_ref() }?,
         };
         Some(&segment[index % SEGMENT])
@@ -207,20 +209,20 @@ impl Arena {
         self.slot_at(self.by_tid[tid as usize % TIDS].load(Acquire), tid)
     }
 
-    /// What an entry of `by_tid` means. It may be stale, and its slot another thread's by now.
+    /// The slot that an entry of `by_tid` names, if it is still that of `tid`. A stale entry may name another thread's.
     fn slot_at(&self, entry: u16, tid: u32) -> Option<&Slot> {
         self.slot(usize::from(entry).checked_sub(1)?).filter(|slot| slot.tid() == tid)
     }
 
-    /// The slot that `tid` has if it `suits`; else a new one, `WATCHED`.
-    fn enter(&self, tid: u32, suits: impl Fn(&Slot) -> bool) -> Option<&Slot> {
+    /// Returns the slot of `tid` if `is_current` accepts it. Otherwise registers a new one, in the state `WATCHED`.
+    fn find_or_insert(&self, tid: u32, is_current: impl Fn(&Slot) -> bool) -> Option<&Slot> {
         let entry = &self.by_tid[tid as usize % TIDS];
         loop {
             let seen = entry.load(Acquire);
-            if let Some(slot) = self.slot_at(seen, tid).filter(|slot| suits(slot)) {
+            if let Some(slot) = self.slot_at(seen, tid).filter(|slot| is_current(slot)) {
                 return Some(slot);
             }
-            // Cleared first, or it might come true for a slot that we are still filling.
+            // The stale entry is cleared first. Otherwise it could become valid for a slot that we are still filling.
             if seen != 0 {
                 let _ = entry.compare_exchange(seen, 0, AcqRel, Acquire);
                 continue;
@@ -274,7 +276,8 @@ impl Arena {
     }
 
     fn has_ended(&self, slot: &Slot) -> bool {
-        // Then the tid is alive, but another thread's. The sampler's word is not enough for that: it only guesses.
+        // If the tid has a newer slot, it is alive but belongs to another thread. That counts only if the new thread
+        // has registered itself, because the sampler merely guesses that a tid has been reused.
         let is_replaced =
             self.slot_of(slot.tid()).is_some_and(|now| !std::ptr::eq(now, slot) && now.pointer.load(Relaxed) != 0);
         is_replaced || thread::is_gone(self.pid.load(Relaxed), slot.tid())
@@ -291,6 +294,8 @@ impl Arena {
         }
     }
 
+    /// Moves a slot to `EXITING` and offers it for reuse. Returns false if its state or its thread has changed
+    /// meanwhile.
     fn retire(&self, slot: &Slot, serial: u32, from: u32) -> bool {
         slot.retired.store(clock::now(), Relaxed);
         let retired = slot.change_state(serial, from, state::EXITING);
@@ -306,6 +311,7 @@ impl Arena {
 }
 
 impl Slot {
+    /// Prepares the slot for a new thread, which gets a new serial number.
     fn assign(&self, tid: u32) {
         self.held.reset();
         self.name.clear();

@@ -1,4 +1,7 @@
-//! What the profiler keeps for one thread. All zeros is a valid, unused slot; slots are reused but never freed.
+//! A *slot* is what the profiler keeps for one thread. All zeros is a valid, unused slot. Slots are reused but never
+//! freed.
+//!
+//! # Protocol
 //!
 //! Atomic fields may be read by any thread. A lane's other fields are touched only by the slot's thread, while it has
 //! that lane's bit in [`Held`].
@@ -16,10 +19,11 @@ use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use crate::sync::{Held, LANES};
 
-/// All that an event needs, so that events at different levels of nesting share nothing.
+/// A *lane* is all that a thread needs to write an event: a chunk, open spans and a stack walker. A thread has several,
+/// so that an event can interrupt another without sharing any state with it.
 #[repr(C)]
 pub(crate) struct Lane {
-    /// The recording that the other fields belong to, and flags: a [`lease`].
+    /// The id of the recording that the other fields belong to, plus flags; see [`lease`].
     pub(crate) lease: AtomicU32,
     /// The serial number of the thread that they belong to.
     pub(crate) owner: Cell<u32>,
@@ -35,14 +39,17 @@ pub(crate) struct Lane {
     pub(crate) refusals: Cell<u32>,
 }
 
-/// A recording's id is a multiple of 16. A lane whose lease equals the active recording's id may write without more
-/// ado; any flag sends it the slow way (`recording::entry`).
+/// A *lease* is the word that says which recording a lane may write to: that recording's id, which is a multiple of 16,
+/// plus these flags. If it equals the active recording's id, an event takes the fast path. So any flag forces the slow
+/// path (`recording::entry`).
 pub(crate) mod lease {
-    /// Another thread wants the lane's chunk.
+    /// Another thread wants to evict the lane's chunk.
     pub(crate) const ASKED: u32 = 1;
-    /// It has released the chunk.
+    /// That thread has released the chunk, so the lane must forget it.
     pub(crate) const TAKEN: u32 = 2;
+    /// The lane's next event must take the slow path, for a reason that has no flag of its own.
     pub(crate) const SLOW: u32 = 4;
+    /// The thread has a new name, which the lane has yet to record.
     pub(crate) const RENAMED: u32 = 8;
     pub(crate) const FLAGS: u32 = 15;
 }
@@ -62,9 +69,11 @@ pub(crate) struct Spans {
     pub(crate) until_sweep: Cell<u32>,
     /// The lane's number among the lanes of all slots, by which its cells name it.
     pub(crate) home: Cell<u32>,
-    /// The blob that names the thread, for spans that never end.
+    /// The first cell of the blob that holds the thread's identity, or 0. It names the thread for spans that are still
+    /// open when the thread's chunks have been overwritten.
     pub(crate) name_blob: Cell<u32>,
-    /// Whether the next span may skip housekeeping.
+    /// Whether the next span may skip the sweep and the check of the name blob. Other threads clear it to ask for a
+    /// sweep.
     pub(crate) is_tidy: AtomicBool,
     /// Whether something that may outlive the thread refers to its name blob.
     pub(crate) is_name_blob_referenced: Cell<bool>,
@@ -74,29 +83,34 @@ pub(crate) struct Spans {
 #[cfg(not(portable))]
 pub(crate) struct Sampling {
     pub(crate) has_perf_clock: AtomicBool,
-    /// The sampler looks only now and then, and wants to hear if the thread runs.
+    /// Whether the thread is *dozing*: it has been idle for so long that the sampler seldom looks at it, and so it must
+    /// wake the sampler when it runs again.
     pub(crate) is_dozing: AtomicBool,
-    /// When it did, until the sampler has heard of it; see `recording::linux::wakeup`.
-    pub(crate) woke: AtomicU64,
-    /// The thread waits in a way that a signal would disturb.
-    pub(crate) listens: AtomicBool,
-    /// The CPU time that samples have stood for so far, and the system time at the last timer sample.
+    /// When the dozing thread ran again, or 0 once the sampler has read that; see `recording::linux::wakeup`.
+    pub(crate) woke_at: AtomicU64,
+    /// Whether the thread has been seen to wait for signals, or with a temporary mask. Our signal would end such a
+    /// wait.
+    pub(crate) waits_with_signal_mask: AtomicBool,
+    /// The thread's CPU time that samples have accounted for so far.
     pub(crate) cpu_time: AtomicU64,
+    /// Its system time at the last timer sample.
     pub(crate) system_time: AtomicU64,
-    /// What a timer sample stands for among short threads.
+    /// The CPU time of all short threads that one of its timer samples stands for.
     pub(crate) short_weight: AtomicU64,
-    /// The clock less the thread's CPU time at the last timer signal, which grows only while it is off the CPU.
-    pub(crate) away: AtomicU64,
+    /// The wall clock minus the thread's CPU time at the last timer signal. It grows only while the thread is off the
+    /// CPU.
+    pub(crate) off_cpu_time: AtomicU64,
     /// The stack pointer at the last sample.
     pub(crate) sp: AtomicU64,
     /// No sample of the perf clock is taken before this time.
-    pub(crate) rested: AtomicU64,
+    pub(crate) next_perf_sample_at: AtomicU64,
     /// How long the last sample took.
     pub(crate) last_cost: AtomicU64,
     /// After slow samples, none of either kind is taken before this time.
     pub(crate) paused_until: AtomicU64,
-    /// The time of the perf clock's ticks that fell into such a pause, which its next sample stands for.
-    pub(crate) put_off: AtomicU64,
+    /// The weight of the perf clock's samples that such a pause has skipped, which is added to its next sample.
+    pub(crate) postponed_weight: AtomicU64,
+    /// How many samples with a weight the slot's threads have taken.
     pub(crate) samples: AtomicU64,
     /// The id of the thread's CPU timer plus one, or 0; see `sampler::timer`.
     pub(crate) timer: AtomicU32,
@@ -106,7 +120,7 @@ pub(crate) struct Sampling {
 impl Sampling {
     /// Clears the flags that the slot's previous thread may have left.
     pub(super) fn reset(&self) {
-        self.listens.store(false, Relaxed);
+        self.waits_with_signal_mask.store(false, Relaxed);
         self.is_dozing.store(false, Relaxed);
     }
 }
@@ -120,38 +134,45 @@ impl Sampling {
     pub(super) fn reset(&self) {}
 }
 
-/// For the integrations. Only the slot's thread uses it, and any values will do for the next thread.
+/// The integrations' state for one thread. Only that thread uses it, and it needs no reset for the slot's next thread.
 #[allow(dead_code, reason = "each integration uses a part")]
 pub(crate) struct IntegrationState {
-    /// The allocator's distance to its next sample, and its random state, which is 0 at first.
+    /// The distance to the allocator's next sample, in fractions of its interval.
     pub(crate) to_next_sample: AtomicU64,
+    /// The state of the allocator's random number generator, or 0 until it is seeded.
     pub(crate) random: AtomicU64,
-    /// The last recording that was told the thread's name for a lock's sake, above the thread's serial number.
-    pub(crate) introduced: AtomicU64,
+    /// High half: the last recording to which this thread gave its name as a lock's holder. Low half: the thread's
+    /// serial number.
+    pub(crate) named_in_recording: AtomicU64,
 }
 
 pub(super) mod state {
-    /// The rest of the word is from the thread's serial number, so that a late CAS misses the slot's next thread.
+    /// The bits that hold the state. The others hold the thread's serial number, so that a late CAS fails once the slot
+    /// has passed to another thread.
     pub(crate) const BITS: u32 = 3;
     pub(crate) const FREE: u32 = 0;
-    /// Found by the sampler; the thread itself has not been here.
+    /// The sampler has found the thread, which has not registered itself yet.
     pub(crate) const WATCHED: u32 = 1;
     pub(crate) const LIVE: u32 = 2;
     /// Its exit notice has come, but it may record until the kernel says that it is gone.
     pub(crate) const EXITING: u32 = 3;
 }
 
+/// The profiler's state for one thread.
 #[repr(C, align(128))]
 pub(crate) struct Slot {
     pub(crate) held: Held,
+    /// A number for the thread that, unlike its tid, is not reused.
     pub(super) serial: AtomicU32,
     pub(crate) lanes: [Lane; LANES],
     pub(super) state: AtomicU32,
     pub(super) tid: AtomicU32,
     pub(super) index: AtomicU32,
+    /// When the slot was assigned to the thread, in ticks.
     pub(super) born: AtomicU64,
+    /// When the thread was found to be exiting, in ticks.
     pub(super) retired: AtomicU64,
-    /// The thread's pointer, once it has been here.
+    /// The thread's `os::thread::pointer`, or 0 until it has registered itself.
     pub(super) pointer: AtomicUsize,
     pub(crate) name: GivenName,
     pub(crate) sampling: Sampling,
@@ -160,7 +181,7 @@ pub(crate) struct Slot {
     stack: Extent,
 }
 
-// SAFETY: see the module's comment.
+// SAFETY: other threads use only the atomic fields. The rest are used by the slot's thread while it holds their lane.
 unsafe impl Sync for Slot {}
 
 impl Slot {
@@ -188,28 +209,31 @@ impl Slot {
         self.state.compare_exchange(serial << 2 | from, serial << 2 | to, AcqRel, Acquire).is_ok()
     }
 
-    /// Whether `address` is on the thread's own stack, rather than a coroutine's. The thread must have been here.
+    /// Whether `address` is on the thread's own stack, rather than a coroutine's. The thread must have registered
+    /// itself.
     #[cfg(not(portable))]
     pub(crate) fn has_on_its_stack(&self, address: u64) -> bool {
         self.stack.holds(address, self.serial(), self.tid(), self.pointer.load(Relaxed))
     }
 
-    /// For the slot's own thread.
+    /// The thread's identity. Only the slot's own thread may call this.
     pub(crate) fn own_identity(&self) -> Identity {
         self.identity_or_named(&os::thread::name())
     }
 
-    /// For other threads; `None` if the slot's thread has ended. Not for the recording path.
+    /// The thread's identity, for other threads. `None` if it has ended. Not for the recording path.
     pub(crate) fn identity(&self) -> Option<Identity> {
         let is_running = || matches!(self.state(), state::WATCHED | state::LIVE);
-        is_running().then_some(())?;
+        if !is_running() {
+            return None;
+        }
         let serial = self.serial();
         let identity = self.identity_or_named(&os::thread::name_of(self.tid()).unwrap_or_default());
         let has_ended = os::thread::is_gone(os::thread::pid(), identity.tid);
         (is_running() && self.serial() == serial && !has_ended).then_some(identity)
     }
 
-    /// `name` is the kernel's, for a thread that has been given none.
+    /// The thread's identity, with `name`, the kernel's name for it, unless the application has given it one.
     pub(crate) fn identity_or_named(&self, name: &[u8]) -> Identity {
         let given = self.name.get();
         Identity::new(self.serial(), self.tid(), self.born.load(Relaxed), given.as_ref().map_or(name, |given| given))

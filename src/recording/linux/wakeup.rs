@@ -62,7 +62,7 @@ impl Entry {
     pub(crate) fn end_doze(&self) {
         let state = &self.slot.sampling;
         if state.is_dozing.load(Relaxed) && state.is_dozing.swap(false, Relaxed) {
-            state.woke.store(clock::monotonic_ns(), Relaxed);
+            state.woke_at.store(clock::monotonic_ns(), Relaxed);
             self.session().wakeup.wake_for_thread();
         }
     }

@@ -91,7 +91,7 @@ impl<'a> Watch<'a> {
         let (mut slice, next) = ledger.close(totals, self.seen);
         self.known_waits += u64::from(place.is_some() && slice.on_cpu != 0);
         if sources.settings.is_wall {
-            let woke = self.slot.sampling.woke.swap(0, Relaxed);
+            let woke = self.slot.sampling.woke_at.swap(0, Relaxed);
             let evidence = Evidence {
                 period: sources.settings.period(),
                 is_switching: self.is_switching,
@@ -140,7 +140,7 @@ impl<'a> Watch<'a> {
     /// Books the time up to the last look or, if the thread has said when it left its wait, up to then.
     pub(super) fn close_ledger(&mut self, sources: &Sources) {
         let (Some(mut ledger), Ok(entry)) = (self.ledger.take(), Entry::enter(Purpose::Upkeep)) else { return };
-        let woke = if self.is_same_thread() { self.slot.sampling.woke.swap(0, Relaxed) } else { 0 };
+        let woke = if self.is_same_thread() { self.slot.sampling.woke_at.swap(0, Relaxed) } else { 0 };
         if woke > self.looked.0 && matches!(ledger.left, Seen::Blocked(_)) && self.cpu == ledger.booked.cpu {
             let tick_length = f64::from_bits(sources.session.pool.header(Word::TickLength).load(Relaxed));
             self.looked = (woke, self.looked.1 + ((woke - self.looked.0) as f64 / tick_length) as u64);

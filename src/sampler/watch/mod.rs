@@ -143,7 +143,7 @@ impl<'a> Watch<'a> {
     }
 
     pub(super) fn has_woken(&self) -> bool {
-        self.slot.sampling.woke.load(Relaxed) != 0
+        self.slot.sampling.woke_at.load(Relaxed) != 0
     }
 
     fn is_same_thread(&self) -> bool {
@@ -192,7 +192,7 @@ impl<'a> Watch<'a> {
         if ran != 0 {
             self.active = now;
         }
-        if self.slot.sampling.listens.load(Relaxed) {
+        if self.slot.sampling.waits_with_signal_mask.load(Relaxed) {
             self.drop_sources(sources);
         }
         // Another thread may rename an idle one, most likely soon after its start.

@@ -97,7 +97,7 @@ impl<'a> Watch<'a> {
     /// Whether the thread has been seen to wait in a way that our signal would disturb.
     fn listens(&self) -> Result<bool, Gone> {
         let listens = self.read("syscall", TaskFile::blocked)?.flatten().is_some_and(|blocked| blocked.listens());
-        Ok(self.slot.sampling.listens.fetch_or(listens, Relaxed) || listens)
+        Ok(self.slot.sampling.waits_with_signal_mask.fetch_or(listens, Relaxed) || listens)
     }
 
     fn rearm(&mut self, sources: &'a Sources, wants_perf: bool) {
