@@ -1,9 +1,15 @@
 //! The signal handler with which a running thread samples itself.
 //!
 //! The perf clock fires only in user mode, and each of its samples stands for its period. The CPU timer fires on the
-//! kernel's ticks, in either mode, and its signal arrives where the thread returns to user mode. So beside the perf
-//! clock, a timer sample stands for the ticks that have found the thread in the kernel, which charges that time to its
-//! caller. Alone, it stands for all CPU time since the last.
+//! kernel's ticks, in either mode, and its signal arrives where the thread returns to user mode. So if a thread has
+//! both, a timer sample stands only for the ticks that found it in the kernel, which attributes that time to the code
+//! that entered the kernel. If it has only the timer, a sample stands for all CPU time since the previous one.
+//!
+//! # Protocol
+//!
+//! The handler runs with all signals blocked, and writes to the thread's sample lane, which nothing else uses. It
+//! shares only the atomics of `thread::Sampling` with the sampler's thread, where a stale value costs one sample's
+//! weight.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,25 +23,26 @@ use crate::recording::entry::Entry;
 use crate::recording::in_sample_lane;
 use crate::thread::{self, Slot};
 
-/// User time that a timer sample may stand for, beyond the interval. On a crowded CPU, a thread's turns can fall
-/// between the ticks for dozens of milliseconds. If there was more, the signal was held up.
-const LATENESS: u64 = 100_000_000;
+/// The most user time beyond the interval that a timer sample may stand for. On a crowded CPU, a thread can run only
+/// between ticks for dozens of milliseconds. A longer gap means that the signal was blocked, and is not attributed.
+const MAX_LATENESS: u64 = 100_000_000;
 
 /// The longest pause after slow samples. It is short enough for the next timer sample to stand for all of it.
-const LONGEST_PAUSE: u64 = LATENESS / 2;
+const LONGEST_PAUSE: u64 = MAX_LATENESS / 2;
 
-/// Over about this much time in the kernel, the samples make up for what its ticks have counted too much or too little.
-const EVENED_OVER: u64 = 32_000_000;
+/// The error in the ticks' count of kernel time is corrected gradually, over about this much kernel time.
+const CORRECTION_TIME: u64 = 32_000_000;
 
-/// The perf clock's. A little more than the interval, and by no simple fraction, so that its samples drift through any
-/// loop whose period is a round number.
+/// The perf clock's period. It is a little more than the interval, and by no simple fraction, so that its samples drift
+/// through any loop whose period is a round number.
 pub(super) fn perf_period(interval: u64) -> u64 {
     interval + (interval as f64 * 0.016_180_34) as u64
 }
 
-/// Uses as little as it can of the stack that it is called on, which may be nearly full.
+/// Handles the sampling signal. It uses as little as it can of the stack that it is called on, which may be nearly
+/// full.
 pub(super) extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    // SAFETY: these are our arguments.
+    // SAFETY: these are the arguments of the running handler.
     let delivery = unsafe { Delivery::new(signal, info, context) };
     if delivery.sender() != Sender::Other
         && let Some(slot) = thread::current()
@@ -45,7 +52,8 @@ pub(super) extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, co
     }
 }
 
-/// Puts the default back where the handler is still ours. With a handler, a signal from anyone else would interrupt calls.
+/// Restores the default action of each signal that still has our handler. While a handler is installed, the same signal
+/// from another sender would interrupt system calls.
 pub(super) fn uninstall() {
     for signal in FOR_SAMPLING {
         Action::default().install_over(signal, |found| found.calls(on_signal));
@@ -92,8 +100,8 @@ fn sample(entry: &Entry, slot: &Slot, delivery: &Delivery) {
     if is_perf {
         state.next_perf_sample_at.store(ended + interval / 4, Relaxed);
     }
-    // Where samples are slow, the thread gets as long to run between two. One slow sample alone does not count, as it
-    // may only have waited for a CPU.
+    // If samples are slow, sampling pauses for as long as one takes, so that the thread still makes progress. It takes
+    // two slow samples in a row, as a single one may only have waited for a CPU.
     let cost = ended.saturating_sub(began);
     let steady_cost = cost.min(state.last_cost.swap(cost, Relaxed));
     if steady_cost > interval / 4 {
@@ -101,16 +109,17 @@ fn sample(entry: &Entry, slot: &Slot, delivery: &Delivery) {
     }
 }
 
-/// `None` if it would tell nothing.
+/// Works out the weights of a sample from the CPU timer. `None` if the sample would add no information.
 fn timer_sample(slot: &Slot, interval: u64, now: u64) -> Option<Sample> {
     let state = &slot.sampling;
     let system =
         timers::system_time(slot.tid()).map_or(0, |now| now.saturating_sub(state.system_time.fetch_max(now, Relaxed)));
     let cpu = timers::cpu_time(slot.tid())?;
-    let claimed = state.cpu_time.load(Relaxed).max(cpu.saturating_sub(system + interval + LATENESS));
-    let weight = match state.has_perf_clock.load(Relaxed) {
-        true => kernel_weight(system, cpu as i64 - claimed as i64),
-        false => cpu.saturating_sub(claimed),
+    let claimed = state.cpu_time.load(Relaxed).max(cpu.saturating_sub(system + interval + MAX_LATENESS));
+    let weight = if state.has_perf_clock.load(Relaxed) {
+        kernel_weight(system, cpu as i64 - claimed as i64)
+    } else {
+        cpu.saturating_sub(claimed)
     };
     state.cpu_time.store(claimed + weight, Relaxed);
     let short_weight = if cpu < SHORT_THREAD { state.short_weight.load(Relaxed) } else { 0 };
@@ -120,9 +129,10 @@ fn timer_sample(slot: &Slot, interval: u64, now: u64) -> Option<Sample> {
     (weight != 0 || short_weight != 0 || was_away).then_some(Sample { cpu: 0, weight, short_weight, is_tick: true })
 }
 
-/// The ticks are a fair draw of the time in the kernel, but on a busy CPU they miss much of it. The `unclaimed` time is
-/// exact, but holds the end of whichever call came before. So that only corrects the ticks' count, and slowly.
+/// The kernel time that a timer sample stands for. `system`, which the ticks have counted, is an unbiased sample of
+/// that time, but on a busy CPU it misses much. `unclaimed`, the CPU time that no sample accounts for, is exact, but
+/// includes the end of an earlier system call. So the weight is `system`, corrected slowly towards `unclaimed`.
 fn kernel_weight(system: u64, unclaimed: i64) -> u64 {
     let (system, error) = (system as f64, unclaimed as f64 - system as f64);
-    (system + error * system / (system + EVENED_OVER as f64)) as u64
+    (system + error * system / (system + CORRECTION_TIME as f64)) as u64
 }

@@ -3,29 +3,29 @@
 //!
 //! # Protocol
 //!
-//! Whoever starts the thread publishes its tid, and the thread the time of each round. Nobody watches it all the time:
-//! whoever waits for it, asks for the status or takes a timer sample looks. Of those who find it dead, the one who swaps
-//! the recording's id into `MOURNED` cleans up. There is one sampler at a time, and its state is static so that a signal
-//! handler can reach it.
+//! Whoever starts the thread publishes its tid, and the thread publishes the time of each round. There is no watchdog.
+//! Instead, any thread checks on it when it waits for an answer, asks for the status or takes a timer sample. If
+//! several find it dead, the first to swap the recording's id into `CLEANED_UP_SESSION` cleans up. There is one sampler at a time,
+//! and this state is static so that a signal handler can reach it.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
-use super::orders::Order;
 use super::report::{DIED, Warning};
+use super::requests::Request;
 use super::{Shared, handler, timer};
 use crate::buffer::layout::Word;
 use crate::os::procfs::TaskFile;
 use crate::os::{clock, sandbox, thread, timers};
 use crate::recording::session::Session;
 
-/// A thread that sleeps for this long with work to do hangs.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
-/// One that is runnable may only be waiting for a CPU, and its last accounts are worth a longer wait.
-pub(super) const PATIENCE_IF_STARVED: Duration = Duration::from_secs(30);
+/// The thread is taken to hang if it sleeps for this long while it has work to do.
+pub(super) const HANG_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long `stop` waits for a thread that is runnable. It may only lack a CPU, and it still has slices to record.
+pub(super) const STARVATION_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(20);
-/// Rounds are at most 600 ms apart.
+/// After this long without a round, the thread may be dead. Rounds are at most 600 ms apart.
 const OVERDUE: u64 = 1_000_000_000;
 
 /// 0 until the thread has been started.
@@ -33,7 +33,8 @@ static TID: AtomicU32 = AtomicU32::new(0);
 static LAST_ROUND: AtomicU64 = AtomicU64::new(0);
 /// The thread has been found to hang, and has begun no round since.
 static HANGS: AtomicBool = AtomicBool::new(false);
-static MOURNED: AtomicU32 = AtomicU32::new(0);
+/// The id of the last recording whose dead sampler has been cleaned up after.
+static CLEANED_UP_SESSION: AtomicU32 = AtomicU32::new(0);
 
 /// Call before the thread is started.
 pub(super) fn reset() {
@@ -75,12 +76,12 @@ pub(super) enum Outcome {
 }
 
 /// Waits for at most `limit`, and for less if the thread has died or hangs.
-pub(super) fn await_answer(shared: &Shared, order: Order, limit: Duration) -> Outcome {
+pub(super) fn await_answer(shared: &Shared, request: Request, limit: Duration) -> Outcome {
     // Polls are counted, rather than the time, which also passes while the whole process is stopped.
     let polls_in = |time: Duration| time.as_millis() / POLL.as_millis();
     let (mut last_seen, mut polls_asleep) = (None, 0);
     for _ in 0..polls_in(limit) {
-        if poll(shared, order) {
+        if poll(shared, request) {
             return Outcome::Answered;
         }
         if has_died(shared) {
@@ -89,7 +90,7 @@ pub(super) fn await_answer(shared: &Shared, order: Order, limit: Duration) -> Ou
         let seen = asleep_at();
         polls_asleep = if seen.is_some() && seen == last_seen { polls_asleep + 1 } else { 0 };
         last_seen = seen;
-        if polls_asleep >= polls_in(PATIENCE) || (polls_asleep != 0 && HANGS.load(Relaxed)) {
+        if polls_asleep >= polls_in(HANG_TIMEOUT) || (polls_asleep != 0 && HANGS.load(Relaxed)) {
             break;
         }
     }
@@ -100,24 +101,24 @@ pub(super) fn await_answer(shared: &Shared, order: Order, limit: Duration) -> Ou
 }
 
 /// Waits for the answer for a whole `POLL`, however many of the program's signals come meanwhile.
-fn poll(shared: &Shared, order: Order) -> bool {
+fn poll(shared: &Shared, request: Request) -> bool {
     let start = Instant::now();
     while let Some(left) = POLL.checked_sub(start.elapsed()) {
-        if shared.orders.await_answer(order, left) {
+        if shared.requests.await_answer(request, left) {
             return true;
         }
     }
     false
 }
 
-pub(super) fn is_well(shared: &Shared) -> bool {
+pub(super) fn is_healthy(shared: &Shared) -> bool {
     if has_died(shared) {
         return false;
     }
     let is_paused = shared.session.pool.header(Word::PauseTicks).load(Relaxed) != 0;
-    let is_late = || since_last_round() > PATIENCE.as_nanos() as u64;
+    let is_late = || since_last_round() > HANG_TIMEOUT.as_nanos() as u64;
     // The time is read again, as the thread may have made a round and gone back to sleep meanwhile.
-    if !is_paused && is_late() && asleep_at().is_some() && is_late() && !shared.orders.has_finished() {
+    if !is_paused && is_late() && asleep_at().is_some() && is_late() && !shared.requests.has_finished() {
         note_hang(shared);
     }
     !HANGS.load(Relaxed)
@@ -129,34 +130,36 @@ fn note_hang(shared: &Shared) {
 }
 
 fn has_died(shared: &Shared) -> bool {
-    // In this order, since a thread that ends as it should says so first.
-    let has_died = is_gone() && !shared.orders.has_finished();
+    // The flag is read second, since a thread that ends normally sets it before it is gone.
+    let has_died = is_gone() && !shared.requests.has_finished();
     if has_died {
         shared.report.note(Warning::Died);
-        mourn(&shared.session);
+        clean_up_once(&shared.session);
     }
     has_died
 }
 
-/// For the signal handler, so that the signals end even if the program never calls the profiler again.
+/// Cleans up if the thread has died. The signal handler calls this, so that the signals end even if the program never
+/// calls the profiler again.
 pub(super) fn check_if_overdue(session: &Session) {
     if since_last_round() > OVERDUE && is_gone() {
-        mourn(session);
+        clean_up_once(session);
     }
 }
 
 #[cold]
-fn mourn(session: &Session) {
-    if MOURNED.swap(session.id, Relaxed) != session.id {
+fn clean_up_once(session: &Session) {
+    if CLEANED_UP_SESSION.swap(session.id, Relaxed) != session.id {
         session.warn(DIED);
         end_signals();
     }
 }
 
-/// Does what the thread would have done at its end. The perf clocks close with its descriptor table.
+/// Uninstalls the handler and deletes the timers, in place of the thread. The perf clocks close with its descriptor
+/// table.
 pub(super) fn end_signals() {
     handler::uninstall();
-    // Whatever filter has stopped the sampler's thread, this one may have it too.
+    // The seccomp filter that has stopped the sampler's thread may apply to this thread too.
     sandbox::survey_for_sampling();
     timer::delete_all();
 }

@@ -1,10 +1,14 @@
-//! Finds out whether a thread that only the ticks sample keeps step with them, as a loop that is paced by the clock may.
+//! Detects a thread that is sampled only on kernel ticks and runs in step with them, as a loop that is paced by the
+//! clock may.
 //!
-//! Its samples then always fall in the same part of the loop. No other source can signal it without the risk of `EINTR`,
-//! but its stack can be read from outside at any time. A [`Probe`] notes the return addresses on it, and counts how often
-//! each is in its place at a tick, and how often in between. Chance aside, the two differ only for such a loop, and by
-//! the share of its time that the samples have wrong. A [`Pace`] sees another sign: a thread that sleeps in its loop
-//! meets far more ticks than its CPU time would have it, or far fewer.
+//! Its samples then always fall in the same part of the loop, and so are biased. No other source can signal it without
+//! the risk of `EINTR`, but its stack can be read from outside at any time. There are two checks:
+//!
+//! - A [`Probe`] notes the return addresses on the stack, and counts how often each is in its place at a tick, and how
+//!   often between ticks. Apart from chance, the two differ only for such a loop, and by the share of its time that the
+//!   samples misattribute.
+//! - A [`Pace`] compares the number of samples with the CPU time. A thread that sleeps in such a loop meets far more
+//!   ticks than its CPU time predicts, or far fewer.
 //!
 //! Shares are in thousandths.
 
@@ -16,20 +20,22 @@ const WORDS: usize = 64;
 /// The square of how many standard errors apart two counts must be. Each probe tries many words, several times.
 const SIGNIFICANT: f64 = 25.0;
 
-/// The kinds of reading. Those at a tick are spread over the moments around it, and where a loop passes from one
-/// function to the next just then, they look like a fair draw together. The earlier and the later half do not.
+/// The kinds of reading: between ticks, or in the earlier or later half of the moments around a tick. The halves are
+/// counted apart because a loop may pass from one function to the next just at the tick. Together they would then look
+/// unbiased, while each alone does not.
 const BETWEEN: usize = 0;
 const EARLY: usize = 1;
 const LATE: usize = 2;
 /// The nanoseconds by which each reading moves the line between the two halves.
 const STEP: i64 = 3000;
 
-/// What has given a verdict. The numbers are in recordings.
+/// Which check has produced a result. These numbers are part of the recording format.
 pub(super) enum Check {
     Pace = 0,
     Probe = 1,
 }
 
+/// A code address that was found on the stack, and its offset from `Probe::start`.
 #[derive(Clone, Copy)]
 struct Word {
     offset: usize,
@@ -38,6 +44,7 @@ struct Word {
     matches: [u32; 3],
 }
 
+/// Counts how often the return addresses on one thread's stack are in place, at ticks and between them.
 pub(super) struct Probe {
     start: u64,
     words: [Word; WORDS],
@@ -94,20 +101,21 @@ impl Probe {
         self.readings[BETWEEN].min(self.readings[EARLY] + self.readings[LATE])
     }
 
-    /// The share of the thread's time that the ticks have wrong.
-    pub(super) fn doubt(&self) -> u64 {
+    /// The share of the thread's time that the ticks misattribute.
+    pub(super) fn biased_share(&self) -> u64 {
         self.words[..self.len].iter().map(|word| largest_difference(word.matches, self.readings)).max().unwrap_or(0)
     }
 }
 
-/// Sets the readings between ticks against each half of those at them, and against both.
+/// Compares the readings between ticks with each half of those at ticks, and with both halves together.
 fn largest_difference(matches: [u32; 3], readings: [u32; 3]) -> u64 {
     let pairs = |[between, early, late]: [u32; 3]| [[between, early], [between, late], [between, early + late]];
     let differences = std::iter::zip(pairs(matches), pairs(readings)).map(|(matches, all)| difference(matches, all));
     differences.max().unwrap_or(0)
 }
 
-/// Between two shares, each given as a count out of a number of readings; 0 if chance could explain it.
+/// The difference between two shares, each given as a count out of a number of readings. It is 0 if chance could
+/// explain it.
 fn difference(matches: [u32; 2], readings: [u32; 2]) -> u64 {
     // With fewer, the counts are too far from a normal distribution.
     if readings.iter().any(|readings| *readings < 16) {
@@ -119,26 +127,27 @@ fn difference(matches: [u32; 2], readings: [u32; 2]) -> u64 {
     if difference * difference <= SIGNIFICANT * variance {
         return 0;
     }
-    // No reading is quite at its tick, which hides some of the difference. It is better to doubt too much.
+    // No reading is exactly at its tick, which hides some of the difference. A tenth is added, to err on the high side.
     ((difference.abs() * 1100.0) as u64).min(1000)
 }
 
-/// A thread's samples and CPU time at some moment, to set the later ones against.
+/// A thread's sample count and CPU time at some moment, with which later values are compared.
 #[derive(Clone, Copy)]
 pub(super) struct Pace {
-    /// In the clock's ticks.
+    /// That moment, as a timestamp of `os::clock`.
     pub(super) since: u64,
     pub(super) samples: u64,
     pub(super) cpu: u64,
+    /// The CPU time as the kernel's ticks had counted it.
     pub(super) ticked: u64,
 }
 
 impl Pace {
-    /// A verdict is final once the CPU time should have given this many samples.
+    /// A result is final once the CPU time should have given this many samples.
     pub(super) const ENOUGH: u64 = 100;
 
-    /// The share of the thread's time that the ticks cannot vouch for, given how many of them it should have met.
-    pub(super) fn doubt(expected: u64, samples: u64) -> u64 {
+    /// The share of the thread's time whose samples may be biased, given how many ticks it should have met.
+    pub(super) fn biased_share(expected: u64, samples: u64) -> u64 {
         let (less, more) = (expected.min(samples), expected.max(samples));
         // A crowded CPU alone moves the count by less than this.
         let is_far = samples > 2 * expected || 3 * samples < expected;
@@ -159,8 +168,8 @@ mod tests {
         assert_eq!(difference([50, 70], [128, 128]), 0);
         assert_eq!(difference([0, 8], [8, 8]), 0);
         assert_eq!(difference([64, 128], [128, 128]), 550);
-        assert_eq!([(100, 140), (100, 60), (4, 12)].map(|(expected, met)| Pace::doubt(expected, met)), [0; 3]);
-        assert_eq!([(100, 250), (100, 10)].map(|(expected, met)| Pace::doubt(expected, met)), [600, 900]);
+        assert_eq!([(100, 140), (100, 60), (4, 12)].map(|(expected, met)| Pace::biased_share(expected, met)), [0; 3]);
+        assert_eq!([(100, 250), (100, 10)].map(|(expected, met)| Pace::biased_share(expected, met)), [600, 900]);
     }
 
     #[test]

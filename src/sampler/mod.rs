@@ -1,36 +1,48 @@
 //! Samples every thread of the process, running or blocked, without ever interrupting a system call.
 //!
-//! - A running thread samples itself ([`handler`]), on a signal that the kernel sends as it uses CPU time ([`sources`]).
-//! - One thread of ours ([`rounds`]) finds the others ([`roster`]) and looks at each once an interval ([`watch`]). It
-//!   reads a blocked one's stack from outside, and books the kernel's account of every thread's time ([`ledger`]).
-//! - It also samples threads that end too soon for that ([`strangers`]), checks the sum against the process's clock
-//!   ([`books`]), and notices loops that keep step with the ticks ([`lockstep`]) and a stopped process ([`stops`]).
+//! - A running thread samples itself ([`handler`]), on a signal that the kernel sends as it uses CPU time
+//!   ([`sources`]).
+//! - One thread of ours ([`rounds`]) finds the others ([`thread_list`]) and looks at each once an interval ([`watch`]).
+//!   It reads a blocked one's stack from outside, and records how each has spent its time ([`slices`]).
+//! - It also samples threads that end too soon for that ([`new_threads`]), checks the sum of their CPU time against the
+//!   process's ([`cpu_balance`]), and detects loops that run in step with the ticks ([`lockstep`]) and times when the
+//!   process was stopped ([`stops`]).
+//!
+//! | Term | Meaning |
+//! |---|---|
+//! | round | one wake-up of the sampler's thread |
+//! | look | one poll of one thread in a round: its CPU clock and, if needed, its `/proc` files and stack |
+//! | review | a less frequent reading of a thread's name, signal mask and context switches |
+//! | slice | a record of how one thread spent a stretch of time (`wire::Slice`) |
+//! | source | what signals a running thread: a CPU timer or a perf clock. To *arm* a thread is to start them |
+//! | tick | the kernel's periodic timer interrupt, which is the only time that a CPU timer can fire |
 //!
 //! # Protocol
 //!
 //! The sampler's thread has a descriptor table of its own, so it runs none of the program's code: it calls no allocator,
 //! and takes no lock that a thread of the program's could hold. What needs either is done beforehand, in [`Shared`].
 //!
-//! It takes [`orders`] through futex words, answers in a [`report`] of atomics, and shares only the atomics of
-//! `thread::Sampling` with the handlers. It releases its timers and descriptors before it ends. If it cannot, others do
-//! ([`health`]). The signal is one that is ignored by default, so one that is still on its way after `stop` does nothing.
+//! It takes [`requests`] through futex words, publishes its status in a [`report`] of atomics, and shares only the
+//! atomics of `thread::Sampling` with the signal handlers. It releases its timers and descriptors before it ends. If it
+//! dies first, other threads clean up ([`health`]). The sampling signal is ignored by default, so one that arrives
+//! after `stop` does nothing.
 
-mod books;
+mod cpu_balance;
 mod handler;
 mod health;
-mod ledger;
 mod lockstep;
-mod orders;
+mod new_threads;
 mod our_memory;
 mod probes;
 mod process;
 mod report;
-mod roster;
+mod requests;
 mod rounds;
 mod schedule;
+mod slices;
 mod sources;
 mod stops;
-mod strangers;
+mod thread_list;
 mod timer;
 mod watch;
 
@@ -46,35 +58,36 @@ use crate::os::thread::OurThread;
 use crate::os::timers::CpuTimer;
 use crate::os::{cgroup, procfs, ticks};
 use crate::recording::session::Session;
-use health::{Outcome, PATIENCE, PATIENCE_IF_STARVED};
-use orders::Orders;
+use health::{HANG_TIMEOUT, Outcome, STARVATION_TIMEOUT};
 use report::{Report, Warning};
+use requests::Requests;
 
 /// Below this, the handler would take a large share of the time that it measures.
 pub(crate) const SHORTEST_INTERVAL: Duration = Duration::from_micros(100);
 
-/// Every thread is born with its signals blocked, for less CPU time than this.
-const BIRTH: u64 = 250_000;
+/// Every thread starts with its signals blocked, and unblocks them within this much CPU time.
+const STARTUP_CPU_TIME: u64 = 250_000;
 
-/// A thread that ends with less CPU time than this has too few samples to tell its own shares.
+/// A thread that ends with less CPU time than this is *short*: it has too few samples for a profile of its own.
 const SHORT_THREAD: u64 = 8_000_000;
 
-/// How long something that has not changed for `steady` nanoseconds may go unwatched. Waking up is most of what the
-/// sampler's thread costs, and what it can miss in that time is little beside what went before.
-fn respite(steady: u64) -> u64 {
+/// How long the sampler may leave something unchecked that has not changed for `steady` nanoseconds. Waking up is most
+/// of the sampler's cost, and the time that it can misattribute is small compared with `steady`.
+fn polling_delay(steady: u64) -> u64 {
     (steady / 16).min(4_000_000)
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
-    /// In nanoseconds, like all times here.
+    /// The time between two samples. It is in nanoseconds, like all times in this folder.
     pub(crate) interval: u64,
+    /// Whether time off the CPU is sampled too.
     pub(crate) is_wall: bool,
 }
 
 impl Settings {
-    /// The time between two looks at an active thread. Threads come and go, and a hang should be seen, however long the
-    /// interval is.
+    /// The time between two looks at an active thread. It has an upper limit however long the interval is, so that new
+    /// threads and hangs are still noticed.
     fn period(self) -> u64 {
         self.interval.clamp(if self.is_wall { 250_000 } else { 2_000_000 }, 100_000_000)
     }
@@ -86,10 +99,11 @@ struct Shared {
     settings: Settings,
     /// The least time between two signals of a CPU timer, or `None` if timers cannot be used.
     tick: Option<u64>,
+    /// The paths of `cpu.stat` in the cgroups that limit the process's CPU time.
     quotas: Vec<CString>,
-    orders: Orders,
+    requests: Requests,
     report: Report,
-    /// The thread's alone while it lives, and then that of [`Sampler::stop`].
+    /// Only the sampler's thread uses this while it lives. After that, [`Sampler::stop`] drops it.
     shield: UnsafeCell<Option<Shield>>,
 }
 
@@ -101,10 +115,10 @@ impl Shared {
         self.report.warn(&self.session, warning);
     }
 
-    /// Returns after a round that has left nothing for later.
+    /// Asks for a round that records all pending time, and waits for it.
     fn await_round(&self) {
-        if let Some(order) = self.orders.ask_for_round(&self.session.wakeup) {
-            health::await_answer(self, order, PATIENCE);
+        if let Some(request) = self.requests.ask_for_round(&self.session.wakeup) {
+            health::await_answer(self, request, HANG_TIMEOUT);
         }
     }
 }
@@ -130,7 +144,7 @@ impl Sampler {
             settings,
             tick,
             quotas: cgroup::find_quotas(),
-            orders: Orders::default(),
+            requests: Requests::default(),
             report: Report::new(tick),
             shield: UnsafeCell::new(None),
         });
@@ -146,7 +160,8 @@ impl Sampler {
         })?;
         health::watch(thread.tid());
         let sampler = Self { shared, thread };
-        // Only now, as this thread blocks all signals while it starts another, and would pass for one that always does.
+        // The first round is requested only now. This thread blocks all signals while it spawns another, and an earlier
+        // round would take it for a thread that always blocks them.
         sampler.notice();
         Ok(sampler)
     }
@@ -162,18 +177,18 @@ impl Sampler {
 
     pub(crate) fn stop(self) {
         let Self { shared, thread } = self;
-        match health::await_answer(&shared, shared.orders.ask_to_end(&shared.session.wakeup), PATIENCE_IF_STARVED) {
+        match health::await_answer(&shared, shared.requests.ask_to_end(&shared.session.wakeup), STARVATION_TIMEOUT) {
             Outcome::Answered => thread.join(),
             // The C library may not know that it has ended, and would wait for it.
             Outcome::Dead => {}
             Outcome::Silent => {
-                shared.orders.abandon(&shared.session.wakeup);
+                shared.requests.abandon(&shared.session.wakeup);
                 shared.warn(Warning::Silent);
                 return health::end_signals();
             }
         }
         handler::uninstall();
-        // SAFETY: the thread has ended, so the shield is ours, and so is the reference that `start` made for it.
+        // SAFETY: the thread has ended, so `altstack_mask` is ours, and so is the reference that `start` made for it.
         unsafe {
             *shared.shield.get() = None;
             Arc::decrement_strong_count(Arc::as_ptr(&shared));
@@ -189,12 +204,12 @@ impl Monitor {
     /// Returns what signals running threads and how many samples it has given for each second of CPU time, or `None`
     /// if the sampler has died or hangs. The recording then gets a warning.
     pub(crate) fn check(&self) -> Option<(&'static str, f64)> {
-        health::is_well(&self.0).then(|| self.0.report.source())
+        health::is_healthy(&self.0).then(|| self.0.report.source())
     }
 
-    /// Has every thread's time booked up to now, if the sampler is well.
+    /// Has every thread's time recorded up to now, if the sampler is healthy.
     pub(crate) fn catch_up(&self) {
-        if health::is_well(&self.0) {
+        if health::is_healthy(&self.0) {
             self.0.await_round();
         }
     }

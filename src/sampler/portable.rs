@@ -1,4 +1,4 @@
-//! Stands in for the rest of this folder on the portable back end, which has no sampler. Neither type has a value.
+//! Replaces the rest of this folder on the portable back end, which has no sampler. Neither type can be constructed.
 
 pub(crate) enum Sampler {}
 

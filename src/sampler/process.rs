@@ -9,15 +9,17 @@ use crate::os::cgroup::Throttling;
 use crate::os::procfs::Resident;
 use crate::recording::entry::{Entry, Purpose};
 
+/// How often the values are read.
 const EVERY: u64 = 20_000_000;
 /// A value that has not changed is still recorded this often, so that its graph goes on.
 const AT_LEAST_EVERY: u64 = 1_000_000_000;
 
 pub(super) struct Gauges<'a> {
-    /// Each with its last value.
+    /// Each source is paired with its last value.
     resident: (Resident, u64),
     ours: (OurMemory<'a>, u64),
     throttling: Option<(Throttling<'a>, u64)>,
+    /// When the values were last read, and when all were last recorded.
     read: u64,
     recorded: u64,
 }
@@ -42,7 +44,7 @@ impl<'a> Gauges<'a> {
         if is_due {
             self.recorded = now;
         }
-        if let Some((all, ours)) = self.ours.0.beside(|| self.resident.0.bytes()) {
+        if let Some((all, ours)) = self.ours.0.measure(|| self.resident.0.bytes()) {
             let graphs =
                 [(note::RESIDENT, all - ours, &mut self.resident.1), (note::OUR_MEMORY, ours, &mut self.ours.1)];
             for (note, bytes, last) in graphs {

@@ -1,10 +1,10 @@
-//! What the sampler has to say, kept in atomics so that saying it needs neither an allocator nor a lock.
+//! The sampler's warnings and status, kept in atomics so that reporting them needs neither an allocator nor a lock.
 //!
 //! # Protocol
 //!
 //! Whoever first sets a warning's bit (release) also writes its text into the recording. `status` reads the bits
-//! (acquire) and makes the same texts. The source and the rate are the sampler's thread's to write, and a reader that
-//! gets one of each age is none the worse.
+//! (acquire) and makes the same texts. Only the sampler's thread writes the source and the rate. A reader may see a new
+//! value of one with an old value of the other, which is harmless.
 
 use std::fmt;
 use std::io::{self, Write};
@@ -84,7 +84,7 @@ pub(super) struct Report {
     warnings: AtomicU32,
     /// The `errno` behind [`Warning::PerfFailed`].
     perf_error: AtomicI32,
-    /// As in `Shared`.
+    /// A copy of `Shared::tick`.
     tick: Option<u64>,
     source: AtomicU8,
     rate: AtomicU64,

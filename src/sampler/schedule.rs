@@ -1,12 +1,13 @@
 //! Decides when the sampler's next round is.
 //!
-//! Rounds come at random, so that no loop of the program's can keep step with them. On request, some come just before
-//! one of the kernel's ticks instead: what they arm, or see, is then what that tick finds.
+//! Rounds come at random times, so that no loop of the program's can run in step with them. On request, some come just
+//! before a kernel tick instead. The timers that they start then fire on that tick, and the stacks that they read are
+//! those that it samples.
 
 use crate::os::ticks::Ticks;
 
 const MICROSECOND: u64 = 1000;
-/// A thread is still where a tick will find it, if that comes within this time.
+/// Within this time of a tick, a thread is assumed to be where the tick finds it.
 const NEAR: u64 = 150 * MICROSECOND;
 /// Finding the ticks takes a spin, so each try waits this much longer than the last.
 const BACK_OFF: u64 = 5_000_000;
@@ -18,7 +19,7 @@ impl Random {
         Self(seed)
     }
 
-    /// It only has to be unrelated to what the program does.
+    /// A number below `limit`. Its quality hardly matters, as long as it is unrelated to what the program does.
     pub(super) fn below(&mut self, limit: u64) -> u64 {
         self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         ((u128::from(self.0) * u128::from(limit)) >> 64) as u64
@@ -42,7 +43,7 @@ pub(super) struct Schedule {
     /// `None` if no timer follows the ticks.
     tick_period: Option<u64>,
     ticks: Option<Ticks>,
-    /// When to try next, and how many tries there have been.
+    /// When to next try to measure the ticks, and how many tries there have been.
     search: (u64, u64),
     /// How long before a tick to wake. It follows how long waking and arming take on this machine.
     lead: u64,
@@ -87,7 +88,8 @@ impl Schedule {
         self.planned - now
     }
 
-    /// A round that has waited for a CPU mostly gets one at a tick, and so does not come at random.
+    /// Whether this round came when it was planned. One that has waited for a CPU mostly gets it at a tick, and so its
+    /// time is not random.
     pub(super) fn is_on_time(&self, now: u64) -> bool {
         now.abs_diff(self.planned) < 2 * NEAR
     }
@@ -97,7 +99,8 @@ impl Schedule {
         (self.aim.1 && now + self.lead >= self.aim.0).then_some(Tick { time: self.aim.0 })
     }
 
-    /// Call when the work that had to come before `tick` is done. About one round in eight is then late.
+    /// Adjusts the lead so that about one round in eight is late. Call it when the work that had to precede `tick` is
+    /// done.
     pub(super) fn adapt(&mut self, tick: Tick, now: u64) {
         if now < tick.time {
             self.lead -= self.lead / 64;

@@ -1,4 +1,5 @@
-//! Chooses and rations what signals running threads, and the descriptors that the sampler keeps open.
+//! Chooses the *sources* that signal running threads (CPU timers and perf clocks), and limits how many timers,
+//! descriptors and stored waits the sampler holds.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
@@ -23,47 +24,48 @@ use crate::thread::Slot;
 /// A timer with this interval is due again by any tick that finds its thread running.
 const EACH_TICK: u64 = 10_000;
 
-/// How many more of something may be held at once.
-struct Ration(Cell<u64>);
+/// How many more resources of one kind may be held at once.
+struct Allowance(Cell<u64>);
 
-impl Ration {
-    fn take<T>(&self, make: impl FnOnce() -> io::Result<T>) -> io::Result<Rationed<'_, T>> {
+impl Allowance {
+    fn take<T>(&self, make: impl FnOnce() -> io::Result<T>) -> io::Result<Allotted<'_, T>> {
         let left = self.0.get().checked_sub(1).ok_or(io::ErrorKind::QuotaExceeded)?;
-        let thing = make()?;
+        let resource = make()?;
         self.0.set(left);
-        Ok(Rationed { thing, ration: self })
+        Ok(Allotted { resource, allowance: self })
     }
 }
 
-pub(super) struct Rationed<'a, T> {
-    pub(super) thing: T,
-    ration: &'a Ration,
+/// A resource that counts against a [`Allowance`] until it is dropped.
+pub(super) struct Allotted<'a, T> {
+    pub(super) resource: T,
+    allowance: &'a Allowance,
 }
 
-impl<T> Drop for Rationed<'_, T> {
+impl<T> Drop for Allotted<'_, T> {
     fn drop(&mut self) {
-        self.ration.0.set(self.ration.0.get() + 1);
+        self.allowance.0.set(self.allowance.0.get() + 1);
     }
 }
 
-/// What signals one thread.
+/// The sources that signal one thread. Dropping this stops them.
 pub(super) struct Armed<'a> {
-    pub(super) perf: Option<Rationed<'a, PerfClock>>,
-    _timer: Option<Rationed<'a, SlotTimer>>,
+    pub(super) perf: Option<Allotted<'a, PerfClock>>,
+    _timer: Option<Allotted<'a, SlotTimer>>,
 }
 
-/// There is one, on the sampler's thread.
+/// The signal, the limits and the clock that a round works with. There is one, on the sampler's thread.
 pub(super) struct Sources<'a> {
     pub(super) shared: &'a Shared,
     pub(super) session: &'a Session,
     pub(super) settings: Settings,
     pub(super) has_own_table: bool,
-    /// `None` if the application handles all that we could use.
+    /// The sampling signal, or `None` if the application handles all that we could use.
     pub(super) signal: Cell<Option<c_int>>,
     pub(super) uses_perf: Cell<bool>,
-    timers: Ration,
-    descriptors: Ration,
-    waits: Ration,
+    timers: Allowance,
+    descriptors: Allowance,
+    waits: Allowance,
     pub(super) stops: Stops,
     random: RefCell<Random>,
     /// Whether this round has looked for a new seccomp filter.
@@ -81,10 +83,10 @@ impl<'a> Sources<'a> {
             signal: Cell::new(None),
             uses_perf: Cell::new(has_own_table && shared.tick.is_none_or(|tick| shared.settings.interval < tick)),
             // The limit on timers is shared with the user's other processes.
-            timers: Ration(Cell::new(limit("Max pending signals") / 4)),
-            descriptors: Ration(Cell::new(limit("Max open files").saturating_sub(16))),
+            timers: Allowance(Cell::new(limit("Max pending signals") / 4)),
+            descriptors: Allowance(Cell::new(limit("Max open files").saturating_sub(16))),
             // Each takes a few cells, most of which must be left for open spans.
-            waits: Ration(Cell::new(shared.session.pool.cell_limit(false) as u64 / 16)),
+            waits: Allowance(Cell::new(shared.session.pool.cell_limit(false) as u64 / 16)),
             stops: Stops::new(has_own_table.then(|| TaskFile::open(thread::tid(), "schedstat").ok()).flatten()),
             random: RefCell::new(Random::new(clock::now())),
             has_surveyed: Cell::new(true),
@@ -108,7 +110,7 @@ impl<'a> Sources<'a> {
         self.shared.warn(warning);
     }
 
-    /// With the least CPU time between two of its samples.
+    /// The kind of source in use, and the least CPU time between two of its samples.
     pub(super) fn source(&self) -> (Source, u64) {
         let interval = self.settings.interval;
         match (self.signal.get(), self.uses_perf.get(), self.shared.tick) {
@@ -129,8 +131,9 @@ impl<'a> Sources<'a> {
     }
 
     fn choose_signal(&self) {
-        if self.shared.orders.is_abandoned() {
-            return self.signal.set(None);
+        if self.shared.requests.is_abandoned() {
+            self.signal.set(None);
+            return;
         }
         let is_free = |found: &Action| found.is_default() || found.calls(on_signal);
         let take = |&signal: &c_int| Action::calling(on_signal).install_over(signal, is_free);
@@ -138,15 +141,15 @@ impl<'a> Sources<'a> {
         if self.signal.get().is_none() {
             self.warn(Warning::BothSignalsTaken);
         }
-        // SAFETY: the shield is this thread's, and no reference to it outlives a call.
+        // SAFETY: only this thread uses `altstack_mask`, and no reference to it outlives a call.
         let shield = unsafe { &mut *self.shared.shield.get() };
-        // The old one goes first, as it would take down a new one for the same signal.
+        // The old one is dropped first, as dropping it later would undo a new one for the same signal.
         *shield = None;
         *shield = self.signal.get().map(Shield::new);
     }
 
     pub(super) fn shield_handlers(&self) {
-        // SAFETY: as above.
+        // SAFETY: only this thread uses `altstack_mask`, and no reference to it outlives a call.
         if let Some(shield) = unsafe { &mut *self.shared.shield.get() } {
             shield.renew();
         }
@@ -164,14 +167,15 @@ impl<'a> Sources<'a> {
         self.has_surveyed.set(false);
     }
 
-    /// Call before making or deleting timers: the program may have put a filter on this thread too. It reads a file, so
-    /// it does that once a round at most.
+    /// Checks for a new seccomp filter, which the program may have put on this thread too. Call it before making or
+    /// deleting timers. The check reads a file, so it is made at most once a round.
     pub(super) fn survey_sandbox(&self) {
         if !self.has_surveyed.replace(true) && sandbox::survey_for_sampling() {
             self.warn(Warning::LateFilter);
         }
     }
 
+    /// Starts the sources that signal a thread until the result is dropped.
     pub(super) fn arm(&self, slot: &'static Slot, wants_perf: bool) -> Option<Armed<'_>> {
         let (tid, signal, interval) = (slot.tid(), self.signal.get()?, self.settings.interval);
         self.survey_sandbox();
@@ -187,13 +191,13 @@ impl<'a> Sources<'a> {
         Some(Armed { perf, _timer: Some(timer) })
     }
 
-    /// Has the next tick that finds the thread running sample it. That stands for `short_weight`.
-    pub(super) fn arm_once(&self, slot: &'static Slot, short_weight: u64) -> Option<Rationed<'_, SlotTimer>> {
+    /// Starts a timer that samples the thread once, at the next tick that finds it running, with that `short_weight`.
+    pub(super) fn arm_once(&self, slot: &'static Slot, short_weight: u64) -> Option<Allotted<'_, SlotTimer>> {
         self.survey_sandbox();
-        let signal = self
-            .signal
-            .get()
-            .filter(|_| CpuTimer::is_allowed() && !slot.sampling.waits_with_signal_mask.load(Relaxed))?;
+        let signal = self.signal.get()?;
+        if !CpuTimer::is_allowed() || slot.sampling.waits_with_signal_mask.load(Relaxed) {
+            return None;
+        }
         prepare(slot, false, short_weight)?;
         self.start_timer(slot, signal, 1, 0)
     }
@@ -204,7 +208,7 @@ impl<'a> Sources<'a> {
         signal: c_int,
         first: u64,
         every: u64,
-    ) -> Option<Rationed<'_, SlotTimer>> {
+    ) -> Option<Allotted<'_, SlotTimer>> {
         let timer = self.timers.take(|| Ok(SlotTimer::new(slot, CpuTimer::start(slot.tid(), signal, first, every)?)));
         match &timer {
             Err(error) if timers::cpu_time(slot.tid()).is_some() => match error.raw_os_error() {
@@ -216,7 +220,7 @@ impl<'a> Sources<'a> {
         timer.ok()
     }
 
-    fn start_perf_clock(&self, tid: u32, signal: c_int) -> Option<Rationed<'_, PerfClock>> {
+    fn start_perf_clock(&self, tid: u32, signal: c_int) -> Option<Allotted<'_, PerfClock>> {
         if !self.uses_perf.get() || !sandbox::allows(libc::SYS_perf_event_open) {
             return None;
         }
@@ -233,8 +237,9 @@ impl<'a> Sources<'a> {
         clock.ok()
     }
 
-    /// A thread's file, to keep open. In the program's table none is, as the program could close it and reuse its number.
-    pub(super) fn keep(&self, tid: u32, name: &str) -> Option<Rationed<'_, TaskFile>> {
+    /// Opens one of a thread's `/proc` files, to keep open. `None` without a descriptor table of our own, as the
+    /// program could then close the file and reuse its number.
+    pub(super) fn keep(&self, tid: u32, name: &str) -> Option<Allotted<'_, TaskFile>> {
         if !self.has_own_table {
             return None;
         }
@@ -245,12 +250,12 @@ impl<'a> Sources<'a> {
         file.ok()
     }
 
-    pub(super) fn keep_wait(&self, keep: impl FnOnce() -> Option<StoredWait>) -> Option<Rationed<'_, StoredWait>> {
+    pub(super) fn keep_wait(&self, keep: impl FnOnce() -> Option<StoredWait>) -> Option<Allotted<'_, StoredWait>> {
         self.waits.take(|| keep().ok_or(io::ErrorKind::OutOfMemory.into())).ok()
     }
 }
 
-/// Sets up what the thread's handler goes by. The slot may have served another thread, or another recording.
+/// Initialises the state that the thread's signal handler reads. The slot may have served another thread or recording.
 fn prepare(slot: &Slot, has_perf_clock: bool, short_weight: u64) -> Option<()> {
     let (state, cpu) = (&slot.sampling, timers::cpu_time(slot.tid())?);
     state.has_perf_clock.store(has_perf_clock, Relaxed);

@@ -9,13 +9,13 @@ use std::cell::Cell;
 use crate::os::procfs::TaskFile;
 use crate::os::{clock, thread, timers};
 
-/// A hypervisor often takes a CPU away for less.
+/// The shortest gap that counts as a stop. A hypervisor often takes a CPU away for less.
 const SHORTEST: u64 = 50_000_000;
-/// How often the thread's own accounts are read. What it has used since then is taken off a stop.
+/// How often this thread's own totals are read. The time that it has been busy since then is deducted from a stop.
 const READ_EVERY: u64 = 100_000_000;
 
 #[derive(Clone, Copy, Default)]
-struct Accounts {
+struct Usage {
     time: u64,
     /// This thread's time on a CPU or waiting for one.
     busy: u64,
@@ -24,11 +24,12 @@ struct Accounts {
     load: f64,
 }
 
+/// The sampler's clock, which also adds up the time for which the process has been stopped.
 #[derive(Default)]
 pub(super) struct Stops {
     /// The time by which the thread should next have read the clock.
     expected: Cell<u64>,
-    accounts: Cell<Accounts>,
+    usage: Cell<Usage>,
     file: Option<TaskFile>,
     total: Cell<u64>,
 }
@@ -44,11 +45,11 @@ impl Stops {
     /// The time. Any stop before it is then in the [`total`](Self::total).
     pub(super) fn now(&self) -> u64 {
         let now = clock::monotonic_ns();
-        let (lost, before) = (now.saturating_sub(self.expected.replace(now)), self.accounts.get());
+        let (lost, before) = (now.saturating_sub(self.expected.replace(now)), self.usage.get());
         if lost < SHORTEST && now - before.time < READ_EVERY {
             return now;
         }
-        self.accounts.set(Accounts { time: now, ..before });
+        self.usage.set(Usage { time: now, ..before });
         let Some((busy, process)) = self.read() else { return now };
         let mut stopped = lost.saturating_sub(busy.saturating_sub(before.busy));
         let (used, unstopped) =
@@ -57,18 +58,13 @@ impl Stops {
         if stopped < SHORTEST || used > 2.0 * before.load * unstopped + stopped as f64 / 2.0 {
             stopped = 0;
         }
-        self.accounts.set(Accounts {
-            time: now,
-            busy,
-            process,
-            load: used / (now - before.time - stopped).max(1) as f64,
-        });
+        self.usage.set(Usage { time: now, busy, process, load: used / (now - before.time - stopped).max(1) as f64 });
         self.total.update(|total| total + stopped);
         now
     }
 
-    /// Call after `now`, before a sleep of at most `time`.
-    pub(super) fn allow(&self, time: u64) {
+    /// Announces a sleep of at most `time`, so that it is not taken for a stop. Call it after [`now`](Self::now).
+    pub(super) fn expect_sleep(&self, time: u64) {
         self.expected.update(|expected| expected.saturating_add(time));
     }
 
@@ -76,7 +72,7 @@ impl Stops {
         self.total.get()
     }
 
-    /// As in [`Accounts`]: `busy` and `process`.
+    /// Reads the values for `Usage::busy` and `Usage::process`.
     fn read(&self) -> Option<(u64, u64)> {
         let scheduling = match &self.file {
             Some(file) => file.scheduling(),

@@ -45,5 +45,7 @@ fn may_delete() -> bool {
 }
 
 fn delete(entry: u32) {
-    drop(entry.checked_sub(1).map(CpuTimer::from_id));
+    if let Some(id) = entry.checked_sub(1) {
+        drop(CpuTimer::from_id(id));
+    }
 }

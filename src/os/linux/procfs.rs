@@ -182,7 +182,7 @@ pub(crate) struct Blocked {
 
 impl Blocked {
     /// Whether it waits for signals, or with a mask other than its own. Any signal of ours would then disturb it.
-    pub(crate) fn listens(&self) -> bool {
+    pub(crate) fn waits_with_signal_mask(&self) -> bool {
         const IO_PGETEVENTS: libc::c_long = if cfg!(target_arch = "x86_64") { 333 } else { 292 };
         const IORING_ENTER_EXT_ARG: u64 = 8;
         // A call that has run out of arguments takes a struct, which opens with the mask's address.

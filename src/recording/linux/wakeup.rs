@@ -1,4 +1,4 @@
-//! The word that the sampler's thread sleeps on. An order wakes it, and so does an idle thread that runs again.
+//! The word that the sampler's thread sleeps on. A request wakes it, and so does an idle thread that runs again.
 //!
 //! # Protocol
 //!
@@ -20,15 +20,15 @@ use crate::thread::{Slot, lease};
 const QUIET: u32 = 0;
 const LONG_SLEEP: u32 = 1;
 const WOKEN: u32 = 2;
-const ORDERED: u32 = 4;
+const REQUESTED: u32 = 4;
 
 #[derive(Default)]
 pub(crate) struct Wakeup(AtomicU32);
 
 impl Wakeup {
     /// Ends the sampler's sleep, or its next. It then sees what the caller has written.
-    pub(crate) fn wake_for_order(&self) {
-        self.0.fetch_or(ORDERED, AcqRel);
+    pub(crate) fn wake_for_request(&self) {
+        self.0.fetch_or(REQUESTED, AcqRel);
         wake(&self.0);
     }
 
@@ -36,7 +36,7 @@ impl Wakeup {
     /// has woken since the last call.
     pub(crate) fn sleep(&self, limit: Duration, is_long: bool) -> bool {
         let state = if is_long { self.0.fetch_or(LONG_SLEEP, AcqRel) | LONG_SLEEP } else { self.0.load(Acquire) };
-        if state & ORDERED == 0 && state != LONG_SLEEP | WOKEN {
+        if state & REQUESTED == 0 && state != LONG_SLEEP | WOKEN {
             wait(&self.0, state, limit);
         }
         self.0.swap(QUIET, AcqRel) & WOKEN != 0

@@ -1,23 +1,23 @@
-//! What the sampler does for one thread: it [books its time](accounts), [decides how it is sampled](review), and
-//! [says how far to trust the samples](trust).
+//! What the sampler does for one thread: it [records its time](accounts), [decides how it is sampled](review), and
+//! [reports bias in its samples](bias).
 //!
 //! Each look starts with the thread's CPU clock, which is cheap, and which moves if the thread has run at all. So an
 //! unchanged clock proves that a blocked thread is where it was, and that a stack read in between is whole.
 
 mod accounts;
+mod bias;
 mod review;
-mod trust;
 
 use std::cell::Cell;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::books::Clocks;
-use super::ledger::{Ledger, Seen, Totals};
+use super::cpu_balance::Clocks;
 use super::lockstep::Pace;
-use super::sources::{Armed, Rationed, Sources};
-use super::strangers::Stranger;
-use super::{SHORT_THREAD, respite};
+use super::new_threads::NewThread;
+use super::slices::{Slicer, ThreadState, Totals};
+use super::sources::{Allotted, Armed, Sources};
+use super::{SHORT_THREAD, polling_delay};
 use crate::buffer::wire::{Identity, note};
 use crate::os::procfs::TaskFile;
 use crate::os::{clock, timers};
@@ -28,26 +28,30 @@ use crate::thread::{Slot, registry};
 
 const MS: u64 = 1_000_000;
 
+/// A *watch* is the sampler's state for one thread that it looks at regularly.
 pub(super) struct Watch<'a> {
     pub(super) tid: u32,
     slot: &'static Slot,
-    /// As of the last review. The slot may be another thread's by the time that this one is found to have ended.
+    /// The thread's identity at the last review. It is a copy because the slot may be another thread's by the time that
+    /// this one is found to have ended.
     identity: Identity,
+    /// Whether it is one of the profiler's own threads.
     is_ours: bool,
     /// When it was first listed.
     found: u64,
     /// When to look again.
     pub(super) due: u64,
-    /// The last look: its time, in ticks too, the CPU clock, and what was seen.
-    looked: (u64, u64),
+    /// The time of the last look.
+    looked: Moment,
+    /// The thread's CPU clock and state at the last look.
     cpu: u64,
-    seen: Seen,
-    /// When the clock last moved.
+    seen: ThreadState,
+    /// When the CPU clock was last found to have moved.
     active: u64,
     /// `None` for a thread that is not sampled.
-    ledger: Option<Ledger>,
-    /// The wait that the last slice left it in, and the pool's hand by then.
-    wait: Option<(Rationed<'a, StoredWait>, u64)>,
+    slicer: Option<Slicer>,
+    /// The wait that the thread was in at the end of the last slice, and the pool's ring position at that time.
+    wait: Option<(Allotted<'a, StoredWait>, u64)>,
     /// How often it had blocked by some recent time, plus the waits that have been seen since.
     known_waits: u64,
     /// The totals at the last review, and the time until the next.
@@ -56,36 +60,47 @@ pub(super) struct Watch<'a> {
     /// Whether it switches too often for the perf clock, and for a look each interval.
     is_switching: bool,
     /// How many more reviews must find our signal unblocked before the thread is armed.
-    doubts: u8,
+    reviews_until_armed: u8,
     armed: Option<Armed<'a>>,
     /// The files `syscall` and `schedstat`.
-    files: [Option<Rationed<'a, TaskFile>>; 2],
-    /// CPU time that has been booked.
-    pub(super) booked_cpu: u64,
+    files: [Option<Allotted<'a, TaskFile>>; 2],
+    /// The CPU time that its slices have recorded.
+    pub(super) recorded_cpu: u64,
     samples_before: u64,
     pace: Pace,
-    /// The ticks up to which a probe has given its verdict.
+    /// The timestamp up to which probes have checked its samples.
     pub(super) probed: u64,
-    /// Whether any verdict has been against its samples.
-    is_in_doubt: Cell<bool>,
+    /// Whether any check has found its samples biased.
+    has_found_bias: Cell<bool>,
 }
 
+/// The settings for all looks of one round.
 #[derive(Clone, Copy)]
 pub(super) struct Look {
-    /// The most that an idle thread may be left alone, and go without having its name read.
+    /// The longest time between two looks at an idle thread.
     pub(super) longest_doze: u64,
+    /// The longest time between two readings of an idle thread's name.
     pub(super) name_every: u64,
-    pub(super) are_dying_young: bool,
-    /// Whether to leave nothing for later.
-    pub(super) is_thorough: bool,
+    pub(super) has_churn: bool,
+    /// Whether all pending time must be recorded now.
+    pub(super) is_flush: bool,
 }
 
-/// The thread has ended.
-pub(super) struct Gone;
+/// The error for a thread that has ended.
+pub(super) struct ThreadEnded;
+
+/// One moment on both clocks.
+#[derive(Clone, Copy)]
+struct Moment {
+    /// By `clock::monotonic_ns`, like the sampler's other times.
+    ns: u64,
+    /// By `clock::now`, which dates records.
+    timestamp: u64,
+}
 
 impl<'a> Watch<'a> {
-    pub(super) fn new(stranger: Stranger, sources: &'a Sources) -> Option<Self> {
-        let tid = stranger.tid;
+    pub(super) fn new(new_thread: NewThread, sources: &'a Sources) -> Option<Self> {
+        let tid = new_thread.tid;
         let (cpu, slot) = (timers::cpu_time(tid)?, registry::watch(tid)?);
         let (now, ticks) = (Totals { time: sources.stops.now(), ..Totals::default() }, clock::now());
         let samples = slot.sampling.samples.load(Relaxed);
@@ -94,38 +109,38 @@ impl<'a> Watch<'a> {
             slot,
             identity: slot.identity_or_named(&[]),
             is_ours: false,
-            found: stranger.found,
+            found: new_thread.found,
             due: 0,
-            looked: (now.time, ticks),
+            looked: Moment { ns: now.time, timestamp: ticks },
             cpu,
-            seen: if sources.settings.is_wall { Seen::OnCpu } else { Seen::NotAsked },
+            seen: if sources.settings.is_wall { ThreadState::OnCpu } else { ThreadState::NotRead },
             active: now.time,
-            ledger: None,
+            slicer: None,
             wait: None,
             known_waits: 0,
             reviewed: now,
             review_in: MS / 2,
             is_switching: false,
-            doubts: if stranger.was_deaf { review::DOUBTS } else { 0 },
+            reviews_until_armed: if new_thread.has_blocked_signal { review::REVIEWS_UNTIL_ARMED } else { 0 },
             armed: None,
-            // Early, as they cannot be opened once the process has changed its user.
+            // They are opened now, as they cannot be once the process has changed its user.
             files: [
                 sources.settings.is_wall.then(|| sources.keep(tid, "syscall")).flatten(),
                 sources.keep(tid, "schedstat"),
             ],
-            booked_cpu: 0,
+            recorded_cpu: 0,
             samples_before: samples,
             pace: Pace { since: ticks, samples, cpu, ticked: 0 },
             probed: ticks,
-            is_in_doubt: Cell::new(false),
+            has_found_bias: Cell::new(false),
         };
         watch.reviewed = watch.totals(sources).ok()?;
         watch.review(sources).ok()?;
-        if let Some((ledger, since)) = watch.ledger.as_mut().zip(stranger.unseen_since) {
+        if let Some((slicer, since)) = watch.slicer.as_mut().zip(new_thread.unseen_since) {
             // All its time so far belongs to this recording.
-            let born = now.time.saturating_sub(ledger.booked.cpu + ledger.booked.scheduling.waited);
-            let time = born.min(stranger.found).max(since);
-            *ledger = Ledger::open(Totals { time, stopped: ledger.booked.stopped, ..Totals::default() });
+            let born = now.time.saturating_sub(slicer.recorded.cpu + slicer.recorded.scheduling.waited);
+            let time = born.min(new_thread.found).max(since);
+            *slicer = Slicer::open(Totals { time, stopped: slicer.recorded.stopped, ..Totals::default() });
         }
         Some(watch)
     }
@@ -150,33 +165,35 @@ impl<'a> Watch<'a> {
         self.slot.serial() == self.identity.serial
     }
 
-    fn read<R>(&self, name: &str, read: impl FnOnce(&TaskFile) -> io::Result<R>) -> Result<Option<R>, Gone> {
+    fn read<R>(&self, name: &str, read: impl FnOnce(&TaskFile) -> io::Result<R>) -> Result<Option<R>, ThreadEnded> {
         let kept = ["syscall", "schedstat"]
             .iter()
             .zip(&self.files)
             .find_map(|(kept, file)| file.as_ref().filter(|_| *kept == name));
         let result = match kept {
-            Some(kept) => read(&kept.thing),
+            Some(kept) => read(&kept.resource),
             None => TaskFile::open(self.tid, name).and_then(|file| read(&file)),
         };
         match result {
-            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Err(Gone),
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Err(ThreadEnded),
             result => Ok(result.ok()),
         }
     }
 
-    /// As of the last look.
-    fn totals(&self, sources: &Sources) -> Result<Totals, Gone> {
+    /// The thread's totals as of the last look.
+    fn totals(&self, sources: &Sources) -> Result<Totals, ThreadEnded> {
         let scheduling = self.read("schedstat", TaskFile::scheduling)?.unwrap_or(self.reviewed.scheduling);
         let (migrations, stopped) = (self.reviewed.migrations, sources.stops.total());
-        Ok(Totals { time: self.looked.0, cpu: self.cpu, scheduling, migrations, stopped })
+        Ok(Totals { time: self.looked.ns, cpu: self.cpu, scheduling, migrations, stopped })
     }
 
     /// The thread's CPU clock and the time, with no stop of the process between them.
-    fn read_clocks(&self, sources: &Sources) -> Result<(u64, u64), Gone> {
+    fn read_clocks(&self, sources: &Sources) -> Result<(u64, u64), ThreadEnded> {
         loop {
             let stopped = sources.stops.total();
-            let cpu = timers::cpu_time(self.tid).filter(|cpu| *cpu >= self.cpu && self.is_same_thread()).ok_or(Gone)?;
+            let cpu = timers::cpu_time(self.tid)
+                .filter(|cpu| *cpu >= self.cpu && self.is_same_thread())
+                .ok_or(ThreadEnded)?;
             let now = sources.stops.now();
             if sources.stops.total() == stopped {
                 return Ok((cpu, now));
@@ -184,11 +201,16 @@ impl<'a> Watch<'a> {
         }
     }
 
-    /// Looks at the thread, and says when to next.
-    pub(super) fn look(&mut self, look: Look, sources: &'a Sources, stack: &mut RemoteStack) -> Result<(), Gone> {
+    /// Looks at the thread, and sets when the next look is due.
+    pub(super) fn look(
+        &mut self,
+        look: Look,
+        sources: &'a Sources,
+        stack: &mut RemoteStack,
+    ) -> Result<(), ThreadEnded> {
         let (cpu, now) = self.read_clocks(sources)?;
-        let (last_look, ran) = (self.looked.0, cpu - self.cpu);
-        (self.looked, self.cpu) = ((now, clock::now()), cpu);
+        let (last_look, ran) = (self.looked.ns, cpu - self.cpu);
+        (self.looked, self.cpu) = (Moment { ns: now, timestamp: clock::now() }, cpu);
         if ran != 0 {
             self.active = now;
         }
@@ -199,26 +221,28 @@ impl<'a> Watch<'a> {
         let idle_review_in = (self.reviewed.time - self.found).clamp(4 * MS, look.name_every);
         let review_in = if cpu == self.reviewed.cpu { idle_review_in } else { self.review_in };
         let is_review_due = now - self.reviewed.time >= review_in;
-        // A new watch has just been reviewed, and doubts must not be used up in a hurry.
-        let is_review_forced = look.is_thorough && self.due != 0 && self.doubts == 0;
+        // No review is forced for a new watch, which has just had one. Nor is one forced while we wait to see the
+        // signal unblocked, since those reviews must be spread over time.
+        let is_review_forced = look.is_flush && self.due != 0 && self.reviews_until_armed == 0;
         if is_review_forced {
             self.review(sources)?;
         }
-        self.account(accounts::Gap { start: last_look, ran }, look.is_thorough, sources, stack)?;
+        self.account(accounts::Gap { start: last_look, ran }, look.is_flush, sources, stack)?;
         if is_review_due && !is_review_forced {
             self.review(sources)?;
         }
-        self.check_pace(look.is_thorough, sources);
+        self.check_pace(look.is_flush, sources);
 
-        let is_blocked = matches!(self.seen, Seen::Blocked(_));
-        let is_idle = is_blocked || self.seen == Seen::NotAsked || self.ledger.is_none();
-        // A thread takes the time since the last look with it when it ends, which must be little of a short life.
-        let patience = if look.are_dying_young { (now - self.found) / 32 } else { u64::MAX };
-        let doze = if is_idle { ((now - self.active) / 4).min(look.longest_doze).min(patience) } else { 0 };
-        if is_blocked && self.ledger.is_some() && doze > sources.settings.period() {
+        let is_blocked = matches!(self.seen, ThreadState::Blocked(_));
+        let is_idle = is_blocked || self.seen == ThreadState::NotRead || self.slicer.is_none();
+        // When a thread ends, its time since the last look is lost. During churn, that must stay a small part of its
+        // life.
+        let churn_limit = if look.has_churn { (now - self.found) / 32 } else { u64::MAX };
+        let doze = if is_idle { ((now - self.active) / 4).min(look.longest_doze).min(churn_limit) } else { 0 };
+        if is_blocked && self.slicer.is_some() && doze > sources.settings.period() {
             self.slot.let_doze();
         }
-        let unblocked_for = self.ledger.map_or(0, |ledger| now.saturating_sub(ledger.last_blocked));
+        let unblocked_for = self.slicer.map_or(0, |slicer| now.saturating_sub(slicer.last_blocked));
         let steady = if self.is_switching {
             u64::MAX
         } else if is_blocked {
@@ -226,16 +250,16 @@ impl<'a> Watch<'a> {
         } else {
             unblocked_for
         };
-        self.due = now + doze.max(respite(steady));
+        self.due = now + doze.max(polling_delay(steady));
         Ok(())
     }
 
-    /// Books what is left of the thread's time, and releases all that is held for it.
+    /// Records what is left of the thread's time, and releases all that is held for it.
     pub(super) fn finish(&mut self, sources: &Sources) {
         self.drop_sources(sources);
         self.check_pace(true, sources);
-        let was_sampled = self.ledger.is_some();
-        self.close_ledger(sources);
+        let was_sampled = self.slicer.is_some();
+        self.record_last_slice(sources);
         if was_sampled
             && self.is_short()
             && self.read_clocks(sources).is_err()

@@ -1,25 +1,25 @@
-//! Sets the process's CPU clock against the clocks of the threads that the sampler has looked at.
+//! Compares the process's CPU clock with the sum of the clocks of the threads that the sampler has looked at.
 //!
-//! What is left over was used by threads that ended before they were watched, and by others after their last look.
+//! The difference was used by threads that ended before they were watched, and by others after their last look.
 
 use super::sources::Sources;
 use crate::buffer::wire::{Balance, note};
 use crate::os::{thread, timers};
 use crate::recording::entry::{Entry, Purpose};
 
-/// CPU clocks at their last look, summed.
+/// Sums of threads' CPU clocks, each as of the thread's last look.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Clocks {
     pub(super) all: u64,
-    /// Those of the profiler's other threads among them.
+    /// The part of `all` that the profiler's other threads have used.
     pub(super) ours: u64,
 }
 
 #[derive(Default)]
-pub(super) struct Books {
+pub(super) struct CpuBalance {
     /// `None` before the first reading, and in a pause.
     last: Option<Reading>,
-    /// What has been left over in this recording. It falls when a look finds that a thread has used some of it.
+    /// The CPU time in this recording that no thread accounts for. It falls when a look finds that a thread used some.
     unseen: i64,
 }
 
@@ -30,9 +30,9 @@ struct Reading {
     ours: u64,
 }
 
-impl Books {
-    /// `deaf` is as in a [`Balance`].
-    pub(super) fn balance(&mut self, now: u64, threads: Clocks, deaf: u64, sources: &Sources) {
+impl CpuBalance {
+    /// Records a [`Balance`] for the time since the last call. `signal_blocking_share` is in thousandths.
+    pub(super) fn balance(&mut self, now: u64, threads: Clocks, signal_blocking_share: u64, sources: &Sources) {
         // With a filter, there is no telling whether an unseen thread was wanted.
         if !sources.session.threads.is_open() {
             return;
@@ -48,7 +48,7 @@ impl Books {
             unseen_before: before.max(0) as u64,
             unseen: self.unseen.max(0) as u64,
             ours: reading.ours.saturating_sub(last.ours),
-            deaf,
+            deaf: signal_blocking_share,
         };
         if let Ok(entry) = Entry::enter(Purpose::Upkeep) {
             entry.write_numbers(note::BALANCE, None, balance.numbers());

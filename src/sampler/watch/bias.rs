@@ -1,14 +1,14 @@
-//! Records how much of a thread's time its samples cannot vouch for, where it [keeps step](crate::sampler::lockstep)
-//! with the ticks.
+//! Records the share of a thread's time whose samples may be biased, because it [runs in
+//! step](crate::sampler::lockstep) with the ticks.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{MS, Watch};
 use crate::os::timers;
 use crate::recording::entry::{Entry, Purpose};
-use crate::sampler::ledger::Seen;
 use crate::sampler::lockstep::{Check, Pace};
 use crate::sampler::report::Warning;
+use crate::sampler::slices::ThreadState;
 use crate::sampler::sources::Sources;
 
 impl Watch<'_> {
@@ -22,9 +22,9 @@ impl Watch<'_> {
 
     pub(in super::super) fn was_runnable(&self) -> bool {
         match self.seen {
-            Seen::OnCpu | Seen::Waiting => true,
-            Seen::Blocked(_) => false,
-            Seen::NotAsked => self.active == self.looked.0,
+            ThreadState::OnCpu | ThreadState::Waiting => true,
+            ThreadState::Blocked(_) => false,
+            ThreadState::NotRead => self.active == self.looked.ns,
         }
     }
 
@@ -33,15 +33,16 @@ impl Watch<'_> {
     }
 
     pub(in super::super) fn end_probe(&mut self) {
-        self.probed = self.looked.1;
+        self.probed = self.looked.timestamp;
     }
 
     pub(super) fn restart_pace(&mut self) {
         let (samples, ticked) = (self.slot.sampling.samples.load(Relaxed), timers::ticked_time(self.tid).unwrap_or(0));
-        self.pace = Pace { since: self.looked.1, samples, cpu: self.cpu, ticked };
+        self.pace = Pace { since: self.looked.timestamp, samples, cpu: self.cpu, ticked };
     }
 
-    /// With `is_urgent`, it gives a verdict on as much as there is.
+    /// Compares the number of samples with the CPU time, once there is enough of that. With `is_urgent`, it does so
+    /// now.
     pub(super) fn check_pace(&mut self, is_urgent: bool, sources: &Sources) {
         let expected = (self.cpu - self.pace.cpu) / sources.timer_spacing();
         if !self.has_ticks_alone() || (expected < Pace::ENOUGH && !is_urgent) {
@@ -51,20 +52,20 @@ impl Watch<'_> {
         // A long system call meets many ticks, and has one sample for all of them.
         let ticked = timers::ticked_time(self.tid).unwrap_or(0).saturating_sub(self.pace.ticked);
         let met = samples.max((ticked / sources.timer_spacing()).min(expected));
-        self.doubt_samples(Check::Pace, self.pace.since, Pace::doubt(expected, met), sources);
+        self.record_bias(Check::Pace, self.pace.since, Pace::biased_share(expected, met), sources);
         if expected >= Pace::ENOUGH {
             self.restart_pace();
         }
     }
 
-    /// `since` is in the clock's ticks, and `share` in thousandths.
-    pub(in super::super) fn doubt_samples(&self, check: Check, since: u64, share: u64, sources: &Sources) {
+    /// Records a check's result for the time from `since`, a timestamp of `os::clock`. `share` is in thousandths.
+    pub(in super::super) fn record_bias(&self, check: Check, since: u64, share: u64, sources: &Sources) {
         if share != 0 {
-            self.is_in_doubt.set(true);
+            self.has_found_bias.set(true);
             sources.warn(Warning::InStep);
         }
-        // A clean verdict may have an early one to replace.
-        if self.is_in_doubt.get()
+        // A result of 0 is recorded too if an earlier result was not, since it may replace that one.
+        if self.has_found_bias.get()
             && let Ok(entry) = Entry::enter(Purpose::Upkeep)
         {
             entry.write_doubt(&self.identity, since, [share, check as u64]);

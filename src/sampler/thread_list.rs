@@ -1,12 +1,12 @@
-//! Keeps a [`Watch`] on each thread of the process that lasts long enough for one.
+//! Finds the process's threads, and keeps a [`Watch`] on each that lives long enough to be worth one.
 
-use super::books::{Books, Clocks};
+use super::cpu_balance::{Clocks, CpuBalance};
+use super::new_threads::NewThreads;
+use super::polling_delay;
 use super::probes::Probes;
 use super::report::{Source, Warning};
-use super::respite;
 use super::schedule::Tick;
 use super::sources::Sources;
-use super::strangers::Strangers;
 use super::watch::{Look, Watch};
 use crate::os::mapped_vec::MappedVec;
 use crate::os::procfs::Tasks;
@@ -21,28 +21,30 @@ pub(super) struct Round {
     pub(super) now: u64,
     /// A look that is due within this time is not left for the next round.
     pub(super) slack: u64,
+    /// Whether a dozing thread has reported that it runs again.
     pub(super) someone_woke: bool,
-    /// The recording is about to be read, so every thread's time is booked.
-    pub(super) is_thorough: bool,
+    /// Whether the recording is about to be read, so that every thread's pending time must be recorded.
+    pub(super) is_flush: bool,
 }
 
-/// What the threads that are no longer watched have added up to.
+/// The totals of the threads that are no longer watched.
 #[derive(Default)]
-struct Past {
+struct RetiredTotals {
     samples: u64,
-    booked_cpu: u64,
+    recorded_cpu: u64,
     clocks: Clocks,
 }
 
-pub(super) struct Roster<'a> {
+/// All threads that the sampler knows.
+pub(super) struct ThreadList<'a> {
     sources: &'a Sources<'a>,
     tasks: Tasks,
     stack: RemoteStack,
     /// In order of tid.
     watches: MappedVec<Watch<'a>>,
-    strangers: Strangers<'a>,
+    new_threads: NewThreads<'a>,
     probes: Probes,
-    books: Books,
+    cpu_balance: CpuBalance,
     /// When the threads were last listed, and the earliest time to list them again.
     listed: Option<u64>,
     next_listing: u64,
@@ -50,12 +52,12 @@ pub(super) struct Roster<'a> {
     changed: u64,
     /// When the probes last had a chance to read.
     probed: u64,
-    past: Past,
-    /// When the source and its rate were last worked out, and what was last said of them.
+    retired: RetiredTotals,
+    /// When the source and its rate were last worked out, and the values that were last reported.
     reported: (u64, Option<Source>, f64),
 }
 
-impl<'a> Roster<'a> {
+impl<'a> ThreadList<'a> {
     pub(super) fn new(sources: &'a Sources<'a>) -> Self {
         let stack = RemoteStack::new(sources.has_own_table);
         if sources.settings.is_wall && !stack.can_read() {
@@ -66,53 +68,55 @@ impl<'a> Roster<'a> {
             tasks: Tasks::new(sources.has_own_table),
             stack,
             watches: MappedVec::default(),
-            strangers: Strangers::default(),
+            new_threads: NewThreads::default(),
             probes: Probes::default(),
-            books: Books::default(),
+            cpu_balance: CpuBalance::default(),
             listed: None,
             next_listing: 0,
             changed: 0,
             probed: 0,
-            past: Past::default(),
+            retired: RetiredTotals::default(),
             reported: (0, None, 0.0),
         }
     }
 
-    /// The first part of a round, which has to be done before `tick` if there is one.
-    pub(super) fn glance(&mut self, now: u64, tick: Option<Tick>, is_thorough: bool) {
+    /// The first part of a round: lists the threads if they may have changed, and arms some new ones. It has to finish
+    /// before `tick`, if there is one.
+    pub(super) fn discover(&mut self, now: u64, tick: Option<Tick>, is_flush: bool) {
         self.sources.begin_round();
-        if is_thorough {
+        if is_flush {
             self.next_listing = 0;
         }
         if self.sources.has_lost_signal() {
-            self.strangers.disarm(self.sources);
+            self.new_threads.disarm(self.sources);
             self.watches.iter_mut().for_each(|watch| watch.disarm(self.sources));
         }
         // A thread that has ended unnoticed hides a new one from the count, but only until its next look.
-        let has_same_count = self.strangers.count() == 0 && self.tasks.count() == Some(self.watches.len() + 1);
+        let has_same_count = self.new_threads.count() == 0 && self.tasks.count() == Some(self.watches.len() + 1);
         if !has_same_count {
             self.changed = now;
         }
-        // Where threads follow each other closely, each would be hidden so at first. Then a tick gets a listing anyway.
+        // If threads start and end in quick succession, the count hides each new one at first. So shortly after a
+        // change, a round before a tick lists the threads even if the count is the same.
         let is_unchanged = has_same_count && (tick.is_none() || now - self.changed > SECOND / 10);
-        // A tick does not come again, so its listing may be paid for afterwards.
+        // A missed tick cannot be made up for, so a round before one may list the threads 4 ms ahead of the rate limit.
         let is_listed = is_unchanged || now + if tick.is_some() { 4 * MS } else { 0 } >= self.next_listing;
         if is_unchanged {
             self.listed = self.listed.map(|_| now);
         } else if is_listed {
             self.list(now);
         }
-        match tick.filter(|_| is_listed && self.strangers.are_dying_young(now)) {
-            Some(tick) => self.strangers.arm(tick, now, self.sources),
-            None if !self.strangers.are_dying_young(now) => self.strangers.disarm(self.sources),
-            None => {}
+        if !self.new_threads.has_churn(now) {
+            self.new_threads.disarm(self.sources);
+        } else if is_listed && let Some(tick) = tick {
+            self.new_threads.arm(tick, now, self.sources);
         }
     }
 
-    /// Whether this round's glance tells how long before a tick to wake. One that has threads to arm takes the longest,
-    /// so where those are rare, the others would make it late every time.
-    pub(super) fn sets_the_lead(&self, now: u64) -> bool {
-        self.strangers.is_any_armed() || !self.strangers.are_dying_young(now)
+    /// Whether this round's duration should adjust how long before a tick the sampler wakes. Rounds that arm threads
+    /// take the longest. If they are rare and the others counted too, they would be late every time.
+    pub(super) fn should_adapt_lead(&self, now: u64) -> bool {
+        self.new_threads.is_any_armed() || !self.new_threads.has_churn(now)
     }
 
     pub(super) fn probe(&mut self, now: u64, tick: Option<Tick>) {
@@ -124,48 +128,48 @@ impl<'a> Roster<'a> {
         }
     }
 
-    /// The rest of a round. Returns when the next is needed.
+    /// The rest of a round: looks at each thread that is due. Returns when the next round is needed.
     pub(super) fn look(&mut self, round: Round) -> u64 {
-        let Round { now, is_thorough, .. } = round;
-        self.adopt(now, if is_thorough { 0 } else { self.sources.settings.period() });
+        let Round { now, is_flush, .. } = round;
+        self.watch_new_threads(now, if is_flush { 0 } else { self.sources.settings.period() });
         // A look costs a microsecond, so the more threads there are, the longer the idle ones are left alone.
         let count = self.watches.len() as u64;
         let longest_doze = (count * MS).clamp(4 * MS, 32 * MS).max(count * 64_000).max(self.sources.settings.period());
-        let (name_every, are_dying_young) = (SECOND.max(count * 100 * MS), self.strangers.are_dying_young(now));
-        let look = Look { longest_doze, name_every, are_dying_young, is_thorough };
-        let Self { sources, stack, past, strangers, probes, .. } = self;
+        let (name_every, has_churn) = (SECOND.max(count * 100 * MS), self.new_threads.has_churn(now));
+        let look = Look { longest_doze, name_every, has_churn, is_flush };
+        let Self { sources, stack, retired, new_threads, probes, .. } = self;
         self.watches.retain_mut(|watch| {
-            if sources.shared.orders.is_abandoned() {
+            if sources.shared.requests.is_abandoned() {
                 return false;
             }
-            let is_due = is_thorough || watch.due <= now + round.slack || (round.someone_woke && watch.has_woken());
+            let is_due = is_flush || watch.due <= now + round.slack || (round.someone_woke && watch.has_woken());
             let is_gone = is_due && watch.look(look, sources, stack).is_err();
-            if is_gone || is_thorough {
-                probes.tell(watch, sources);
+            if is_gone || is_flush {
+                probes.record_result(watch, sources);
             }
             if is_gone {
                 if watch.is_short() {
-                    strangers.note_young_death(now);
+                    new_threads.note_short_thread_exit(now);
                 }
-                past.retire(watch, sources);
+                retired.retire(watch, sources);
             }
             !is_gone
         });
 
-        if is_thorough || now - self.reported.0 >= SECOND / 10 {
+        if is_flush || now - self.reported.0 >= SECOND / 10 {
             self.balance(now);
             self.probes.assign(&mut self.watches, now, self.sources);
             self.report(now, false);
             self.sources.shield_handlers();
             self.sources.survey_sandbox();
         }
-        self.watches.iter().map(|watch| watch.due).fold(now + respite(now - self.changed), u64::min)
+        self.watches.iter().map(|watch| watch.due).fold(now + polling_delay(now - self.changed), u64::min)
     }
 
     /// Every how many ticks a round should come just before one, if at all.
     pub(super) fn ticks_wanted(&self, now: u64) -> Option<u64> {
         let spacing = self.sources.timer_spacing() / self.sources.shared.tick?;
-        if self.strangers.are_dying_young(now) {
+        if self.new_threads.has_churn(now) {
             return Some(spacing);
         }
         // The rounds in between come at random.
@@ -173,15 +177,16 @@ impl<'a> Roster<'a> {
     }
 
     fn list(&mut self, now: u64) {
-        // Not the wall clock, or being preempted here would hide new threads for long.
+        // The cost is measured in CPU time. By the wall clock, being preempted here would delay the next listing for
+        // long.
         let spent = || timers::cpu_time(thread::tid()).unwrap_or(0);
         let (before, ours, mut has_room) = (spent(), thread::tid(), true);
         let listing = self.tasks.for_each(|tid| {
             if tid != ours && self.watches.binary_search_by_key(&tid, |watch| watch.tid).is_err() {
-                has_room &= self.strangers.list(tid, now, self.listed);
+                has_room &= self.new_threads.list(tid, now, self.listed);
             }
         });
-        self.strangers.end_listing(now);
+        self.new_threads.end_listing(now);
         // Listing takes long with many threads, and gets at most a twentieth of our time.
         self.next_listing = self.next_listing.max(now) + spent().saturating_sub(before).min(SECOND / 500) * 20;
         self.listed = Some(now);
@@ -193,14 +198,15 @@ impl<'a> Roster<'a> {
         }
     }
 
-    fn adopt(&mut self, now: u64, probation: u64) {
-        if self.sources.shared.orders.is_abandoned() {
+    /// Gives a watch to the new threads that are old enough for one.
+    fn watch_new_threads(&mut self, now: u64, min_age: u64) {
+        if self.sources.shared.requests.is_abandoned() {
             return;
         }
-        let Self { sources, watches, strangers, .. } = self;
+        let Self { sources, watches, new_threads, .. } = self;
         let before = watches.len();
-        strangers.hand_over(now, probation, |stranger| {
-            let Some(watch) = Watch::new(stranger, sources) else { return false };
+        new_threads.hand_over(now, min_age, |new_thread| {
+            let Some(watch) = Watch::new(new_thread, sources) else { return false };
             if !watches.push(watch) {
                 sources.warn(Warning::OutOfMemory);
             }
@@ -211,33 +217,33 @@ impl<'a> Roster<'a> {
         }
     }
 
-    /// Books every thread's time, and releases all timers and descriptors.
-    pub(super) fn dismiss(&mut self, is_for_good: bool) {
+    /// Records every thread's pending time, and releases all timers and descriptors. This is for a pause, or the end.
+    pub(super) fn release_all(&mut self, is_final: bool) {
         let now = self.sources.stops.now();
         if self.listed.is_some() {
-            self.glance(now, None, true);
-            self.look(Round { now, slack: 0, someone_woke: false, is_thorough: true });
+            self.discover(now, None, true);
+            self.look(Round { now, slack: 0, someone_woke: false, is_flush: true });
         }
-        self.strangers.clear(self.sources);
-        if is_for_good {
+        self.new_threads.clear(self.sources);
+        if is_final {
             self.watches.iter_mut().for_each(Watch::leave_waiting);
         }
-        self.watches.iter_mut().for_each(|watch| self.past.retire(watch, self.sources));
+        self.watches.iter_mut().for_each(|watch| self.retired.retire(watch, self.sources));
         self.watches.clear();
-        self.books.pause();
+        self.cpu_balance.pause();
         (self.listed, self.next_listing, self.probes) = (None, 0, Probes::default());
         self.report(now, true);
     }
 
     fn balance(&mut self, now: u64) {
-        let clocks = self.watches.iter().fold(self.past.clocks, |sum, watch| watch.add_clock_to(sum));
-        self.books.balance(now, clocks, self.strangers.deaf_share(), self.sources);
+        let clocks = self.watches.iter().fold(self.retired.clocks, |sum, watch| watch.add_clock_to(sum));
+        self.cpu_balance.balance(now, clocks, self.new_threads.signal_blocking_share(), self.sources);
     }
 
     fn report(&mut self, now: u64, is_final: bool) {
-        let past = (self.past.samples, self.past.booked_cpu);
+        let retired = (self.retired.samples, self.retired.recorded_cpu);
         let (samples, cpu) =
-            self.watches.iter().fold(past, |sum, watch| (sum.0 + watch.samples(), sum.1 + watch.booked_cpu));
+            self.watches.iter().fold(retired, |sum, watch| (sum.0 + watch.samples(), sum.1 + watch.recorded_cpu));
         let (source, shortest) = self.sources.source();
         // Until there is enough to measure, what the source can give.
         let rate =
@@ -252,11 +258,11 @@ impl<'a> Roster<'a> {
     }
 }
 
-impl Past {
+impl RetiredTotals {
     fn retire(&mut self, watch: &mut Watch, sources: &Sources) {
         self.samples += watch.samples();
         watch.finish(sources);
-        self.booked_cpu += watch.booked_cpu;
+        self.recorded_cpu += watch.recorded_cpu;
         self.clocks = watch.add_clock_to(self.clocks);
     }
 }
