@@ -1,4 +1,5 @@
-//! Stands in for the build id of an ELF file that has none. The recorder and the readers both compute it here.
+//! A *fingerprint* identifies the build of an ELF file that has no build id, by checksums of its contents. The recorder
+//! and the readers both compute it here.
 //!
 //! It calls no allocator, and takes a little over 4 KiB of stack.
 
@@ -26,14 +27,14 @@ pub(crate) struct Fingerprint {
     /// CRC-32s of the executable segments, and of the other read-only ones. Stripping changes neither.
     code: u32,
     constants: u32,
-    /// That of the file's end, which tells apart builds that differ only in names or lines.
+    /// The CRC-32 of the file's end, which tells apart builds that differ only in names or lines.
     tail: u32,
     /// How many sections the file has; 0 if `tail` is not known.
     sections: u16,
 }
 
 impl Fingerprint {
-    /// `read` takes offsets in the file.
+    /// Computes the fingerprint of a whole file. `read` takes offsets in the file.
     pub(crate) fn of_file(read: Read) -> Option<Self> {
         let header = bytes_at::<HEADER>(0, read).filter(|header| header.starts_with(b"\x7fELF"))?;
         let mut fingerprint = Self::of_segments(None, number(&header[32..40]), number(&header[56..58]), read)?;
@@ -116,7 +117,7 @@ pub(crate) fn bytes_at<const N: usize>(position: u64, read: Read) -> Option<[u8;
     read(position, &mut bytes).then_some(bytes)
 }
 
-/// Little-endian.
+/// Decodes a little-endian number.
 fn number(bytes: &[u8]) -> u64 {
     bytes.iter().rfold(0, |high, &low| high << 8 | u64::from(low))
 }

@@ -1,4 +1,4 @@
-//! What comes of trying for a file's lock (`flock`).
+//! The outcome of trying to lock a file (`flock`).
 
 use std::fs::TryLockError;
 

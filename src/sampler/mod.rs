@@ -53,7 +53,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::buffer::layout::Word;
-use crate::os::shield::Shield;
+use crate::os::altstack_mask::AltStackMask;
 use crate::os::thread::OurThread;
 use crate::os::timers::CpuTimer;
 use crate::os::{cgroup, procfs, ticks};
@@ -104,10 +104,10 @@ struct Shared {
     requests: Requests,
     report: Report,
     /// Only the sampler's thread uses this while it lives. After that, [`Sampler::stop`] drops it.
-    shield: UnsafeCell<Option<Shield>>,
+    altstack_mask: UnsafeCell<Option<AltStackMask>>,
 }
 
-// SAFETY: only one thread at a time uses `shield`, and the other fields are `Sync`.
+// SAFETY: only one thread at a time uses `altstack_mask`, and the other fields are `Sync`.
 unsafe impl Sync for Shared {}
 
 impl Shared {
@@ -146,7 +146,7 @@ impl Sampler {
             quotas: cgroup::find_quotas(),
             requests: Requests::default(),
             report: Report::new(tick),
-            shield: UnsafeCell::new(None),
+            altstack_mask: UnsafeCell::new(None),
         });
         if is_kernel_old {
             shared.warn(Warning::OldKernel);
@@ -190,7 +190,7 @@ impl Sampler {
         handler::uninstall();
         // SAFETY: the thread has ended, so `altstack_mask` is ours, and so is the reference that `start` made for it.
         unsafe {
-            *shared.shield.get() = None;
+            *shared.altstack_mask.get() = None;
             Arc::decrement_strong_count(Arc::as_ptr(&shared));
         }
     }

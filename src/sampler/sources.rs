@@ -12,8 +12,8 @@ use super::schedule::Random;
 use super::stops::Stops;
 use super::timer::SlotTimer;
 use super::{SHORT_THREAD, Settings, Shared};
+use crate::os::altstack_mask::AltStackMask;
 use crate::os::procfs::{self, TaskFile};
-use crate::os::shield::Shield;
 use crate::os::signal::{Action, FOR_SAMPLING};
 use crate::os::timers::{self, CpuTimer, PerfClock};
 use crate::os::{clock, sandbox, thread};
@@ -142,16 +142,16 @@ impl<'a> Sources<'a> {
             self.warn(Warning::BothSignalsTaken);
         }
         // SAFETY: only this thread uses `altstack_mask`, and no reference to it outlives a call.
-        let shield = unsafe { &mut *self.shared.shield.get() };
+        let altstack_mask = unsafe { &mut *self.shared.altstack_mask.get() };
         // The old one is dropped first, as dropping it later would undo a new one for the same signal.
-        *shield = None;
-        *shield = self.signal.get().map(Shield::new);
+        *altstack_mask = None;
+        *altstack_mask = self.signal.get().map(AltStackMask::new);
     }
 
-    pub(super) fn shield_handlers(&self) {
+    pub(super) fn patch_new_handlers(&self) {
         // SAFETY: only this thread uses `altstack_mask`, and no reference to it outlives a call.
-        if let Some(shield) = unsafe { &mut *self.shared.shield.get() } {
-            shield.renew();
+        if let Some(altstack_mask) = unsafe { &mut *self.shared.altstack_mask.get() } {
+            altstack_mask.renew();
         }
     }
 

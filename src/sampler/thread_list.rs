@@ -160,7 +160,7 @@ impl<'a> ThreadList<'a> {
             self.balance(now);
             self.probes.assign(&mut self.watches, now, self.sources);
             self.report(now, false);
-            self.sources.shield_handlers();
+            self.sources.patch_new_handlers();
             self.sources.survey_sandbox();
         }
         self.watches.iter().map(|watch| watch.due).fold(now + polling_delay(now - self.changed), u64::min)

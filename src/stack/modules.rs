@@ -230,7 +230,7 @@ fn write_path(path: &mut [u8; PATH_LIMIT], object: &Object, image: &Image, read:
             break;
         }
     }
-    if loader::is_fleeting(path)
+    if loader::is_unstable_path(path)
         && let Some(lasting) = path_of_mapping(image.head.clone(), &mut [0; PATH_LIMIT])
     {
         path.fill(0);

@@ -10,13 +10,13 @@ use super::{Memory, Tables, arch};
 use crate::buffer::wire::Cut;
 use crate::os::cpu::Registers;
 use crate::os::mapped_vec::MappedVec;
-use crate::os::memory::{PAGE, Peeker};
+use crate::os::memory::{MemoryReader, PAGE};
 
 /// How many bytes of late modules' tables are kept.
 const KEPT_TABLES: usize = 32 << 20;
 
 pub(crate) struct RemoteStack {
-    peeker: Peeker,
+    reader: MemoryReader,
     /// A copy of `len` bytes of the stack from `start` on.
     window: [u8; 2 * PAGE],
     start: u64,
@@ -35,12 +35,12 @@ struct CopiedTables {
 
 impl RemoteStack {
     pub(crate) fn new(has_own_table: bool) -> Self {
-        let peeker = Peeker::new(has_own_table);
-        Self { peeker, window: [0; _], start: 0, len: 0, tables: MappedVec::default(), findings: Default::default() }
+        let reader = MemoryReader::new(has_own_table);
+        Self { reader, window: [0; _], start: 0, len: 0, tables: MappedVec::default(), findings: Default::default() }
     }
 
     pub(crate) fn can_read(&self) -> bool {
-        self.peeker.works()
+        self.reader.works()
     }
 
     /// Call before each walk.
@@ -84,7 +84,7 @@ impl Memory for RemoteStack {
         self.in_window(address).or_else(|| {
             // A frame's saved registers lie just below its return address.
             self.start = address.saturating_sub(64).max(address & !(PAGE as u64 - 1));
-            self.len = self.peeker.read(self.start, &mut self.window[..2 * PAGE - self.start as usize % PAGE]);
+            self.len = self.reader.read(self.start, &mut self.window[..2 * PAGE - self.start as usize % PAGE]);
             self.in_window(address)
         })
     }
@@ -98,7 +98,7 @@ impl Memory for RemoteStack {
     }
 
     fn copy(&mut self, address: u64, out: &mut [u8]) -> bool {
-        self.peeker.read(address, out) == out.len()
+        self.reader.read(address, out) == out.len()
     }
 
     fn with_room(&mut self, work: &mut dyn FnMut(&mut Self)) {

@@ -7,7 +7,8 @@ fn membarrier(command: libc::c_int) -> bool {
     unsafe { syscall(libc::SYS_membarrier, [command as usize]) }.is_ok()
 }
 
-/// Whether [`everywhere`] can work. The first call may take some milliseconds.
+/// Registers the process for barriers, and returns whether [`everywhere`] works. The first call may take some
+/// milliseconds.
 pub(crate) fn prepare() -> bool {
     membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) && everywhere()
 }

@@ -10,7 +10,7 @@ const UNDECIDED: u8 = 0;
 const TSC: u8 = 1;
 const MONOTONIC: u8 = 2;
 
-/// Decided once, so that all ticks of a process compare.
+/// Which clock is in use. It is decided once, by CAS, so that all of a process's timestamps are comparable.
 static SOURCE: AtomicU8 = AtomicU8::new(UNDECIDED);
 
 /// The time, in ticks.
@@ -24,7 +24,8 @@ pub(crate) fn is_tsc() -> bool {
     SOURCE.load(Relaxed) == TSC
 }
 
-/// Has no slow way, so a caller that makes no other call needs no frame.
+/// Reads the TSC directly. Unlike [`now`] it has no slow path, so a caller that makes no other call needs no stack
+/// frame.
 #[inline(always)]
 pub(crate) fn tsc() -> u64 {
     cpu::counter()
@@ -99,7 +100,8 @@ impl Reading {
     }
 }
 
-/// Reads another clock, and the ticks at that moment. The tightest of three tries, since any one may be preempted.
+/// Reads another clock, and returns the time in ticks at that moment too. It takes the quickest of three tries, since
+/// any one may be preempted.
 pub(crate) fn paired_with<T>(read: impl Fn() -> T) -> (u64, T) {
     let attempt = || {
         let (before, value, after) = (now(), read(), now());

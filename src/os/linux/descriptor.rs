@@ -48,7 +48,7 @@ impl Descriptor {
         // Where `linux_dirent64` has its own length, and its name.
         const LENGTH: usize = 16;
         const NAME: usize = 19;
-        // SAFETY: takes no pointers.
+        // SAFETY: the call takes no pointers.
         unsafe { syscall(libc::SYS_lseek, [self.0, 0, libc::SEEK_SET as usize]) }?;
         let mut bytes = [0u8; 8192];
         loop {
@@ -97,17 +97,19 @@ pub(crate) fn take_own_table() -> bool {
     if emptied.is_err() && copy_and_empty_table().is_err() {
         return false;
     }
-    // So that a stray write to stderr meets no file of ours.
+    // Descriptors 0 to 2 are filled, so that a stray write to stderr cannot reach a file of ours.
     for _ in 0..3 {
         std::mem::forget(Descriptor::open(c"/dev/null"));
     }
     true
 }
 
-/// The way to an empty table before Linux 5.9, and where `close_range` is forbidden.
+/// Gets an empty table by copying the program's and closing each descriptor. This is for Linux before 5.9, and for
+/// sandboxes that forbid `close_range`.
 fn copy_and_empty_table() -> io::Result<()> {
     const LISTING: &CStr = c"/proc/thread-self/fd";
-    // Copies that we could not list would hold the program's files open.
+    // First check that the table can be listed. Otherwise the copies could not be closed, and would keep the program's
+    // files open.
     match Descriptor::open(LISTING) {
         Ok(listing) => listing.for_each_number(|_| ())?,
         Err(error) if error.raw_os_error() == Some(libc::EMFILE) => _ = status_at(libc::AT_FDCWD as usize, LISTING, 0)?,

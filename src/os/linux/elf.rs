@@ -25,7 +25,9 @@ struct Segment {
 impl Headers {
     /// The headers of the file whose ELF header is at `start`.
     pub(super) fn behind(start: u64, read: Read) -> Option<Self> {
-        (bytes_at(start, read)? == *b"\x7fELF").then_some(())?;
+        if bytes_at(start, read)? != *b"\x7fELF" {
+            return None;
+        }
         let offset = u64::from_ne_bytes(bytes_at(start + 32, read)?);
         let count = u16::from_ne_bytes(bytes_at(start + 56, read)?);
         // Only the first page is sure to be mapped.
@@ -34,7 +36,9 @@ impl Headers {
 
     fn segment(self, index: u16, bias: u64, read: Read) -> Option<Segment> {
         let mut words = [[0; 8]; 7];
-        read(self.address + u64::from(index) * 56, words.as_flattened_mut()).then_some(())?;
+        if !read(self.address + u64::from(index) * 56, words.as_flattened_mut()) {
+            return None;
+        }
         let [head, _, address, _, file_size, memory_size, align] = words.map(u64::from_ne_bytes);
         let start = bias.wrapping_add(address);
         Some(Segment { kind: head as u32, flags: (head >> 32) as u32, start, file_size, memory_size, align })
@@ -46,7 +50,7 @@ impl Headers {
 pub(crate) struct FileId {
     bytes: [u8; 32],
     len: u8,
-    /// Otherwise a [`Fingerprint`].
+    /// Whether the bytes are a build id, rather than a [`Fingerprint`].
     pub(crate) is_build_id: bool,
 }
 
@@ -67,7 +71,7 @@ pub(crate) struct Image {
     /// Its first executable segment.
     code: Range<u64>,
     pub(crate) eh_frame_hdr: Range<u64>,
-    /// Runs to the end of its segment, as nothing in memory gives its length.
+    /// The unwind tables. The range runs to the end of their segment, as nothing in memory gives their length.
     pub(crate) eh_frame: Range<u64>,
 }
 
@@ -98,8 +102,9 @@ impl Image {
         Some(image)
     }
 
-    /// Without a build id this reads all of the code, and takes a few KiB of stack. It prefers the file itself, which
-    /// has the symbols too and none of a debugger's breakpoints.
+    /// The file's build id or, without one, its fingerprint. Computing that reads all of the code, and takes a few KiB
+    /// of stack. It prefers the file to the loaded image, as the file also has the symbols, and no debugger's
+    /// breakpoints.
     pub(crate) fn id(&self, headers: Headers, file: Option<&Anchor>, read: Read) -> Option<FileId> {
         if self.build_id.is_some() {
             return self.build_id;
@@ -135,7 +140,9 @@ fn build_id(mut notes: Range<u64>, align: u64, read: Read) -> Option<FileId> {
     const NT_GNU_BUILD_ID: u32 = 3;
     while notes.end.checked_sub(notes.start)? >= 16 {
         let mut words = [[0; 4]; 4];
-        read(notes.start, words.as_flattened_mut()).then_some(())?;
+        if !read(notes.start, words.as_flattened_mut()) {
+            return None;
+        }
         let [name_len, len, kind, _] = words.map(u32::from_ne_bytes);
         let value = (notes.start + 12 + u64::from(name_len)).checked_next_multiple_of(align)?;
         if kind == NT_GNU_BUILD_ID && words[3] == *b"GNU\0" && value + u64::from(len) <= notes.end {
@@ -148,8 +155,10 @@ fn build_id(mut notes: Range<u64>, align: u64, read: Read) -> Option<FileId> {
 }
 
 fn eh_frame(object: &Object, header: &Range<u64>, read: Read) -> Option<Range<u64>> {
-    // Version 1, and a signed 32-bit offset from the pointer itself: what every linker writes.
-    (header.end - header.start >= 8 && bytes_at(header.start, read)? == [1, 0x1b]).then_some(())?;
+    // The header must have version 1, and encode its pointer as a signed 32-bit relative offset, as every linker does.
+    if header.end - header.start < 8 || bytes_at(header.start, read)? != [1, 0x1b] {
+        return None;
+    }
     let offset = i32::from_ne_bytes(bytes_at(header.start + 4, read)?);
     let start = (header.start + 4).checked_add_signed(offset.into())?;
     (0..object.headers.count).find_map(|index| {

@@ -1,4 +1,4 @@
-//! What is done to files beyond reading and writing. A sandbox may forbid any of it. Not for the recording path.
+//! File operations other than reading and writing. A sandbox may forbid any of it. Not for the recording path.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
@@ -24,7 +24,7 @@ fn reserve(mut file: &File, magic: &[u8], len: usize) -> io::Result<()> {
         return io::copy(&mut io::repeat(0).take((len - magic.len()) as u64), &mut file).map(drop);
     }
     loop {
-        // SAFETY: takes no pointers.
+        // SAFETY: the call takes no pointers.
         match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len as libc::off_t) } {
             0 => return Ok(()),
             libc::EINTR => {}

@@ -55,8 +55,9 @@ impl Drop for Pages {
     }
 }
 
-/// One page that keeps a file within reach. It cannot be read, so that code which looks for a library in
-/// `/proc/self/maps` does not take it for one.
+/// An *anchor* is a mapping of a file's first page, through which the whole file can be mapped later, even if it has
+/// been unloaded or deleted. The page is not readable, so that code which looks for libraries in `/proc/self/maps`
+/// skips it.
 #[derive(Debug)]
 pub(crate) struct Anchor(Pages);
 
@@ -93,7 +94,8 @@ impl Anchor {
     pub(crate) fn view(&self) -> Option<FileView> {
         // SAFETY: the page is ours, and is never written.
         let mut pages = unsafe { Pages::duplicate(self.0.start, libc::PROT_READ) }?;
-        // Nothing tells the file's length, but pages beyond it cannot be read.
+        // The file's length is not known, but pages beyond its end cannot be read. So search for the last readable
+        // page.
         let page = page_size();
         let reaches = |pages: &Pages, count: usize| is_readable((pages.start + (count - 1) * page) as u64);
         let (mut within, mut beyond) = (0, 1);
@@ -136,15 +138,20 @@ impl FileView {
         unsafe { std::slice::from_raw_parts(self.0.start as *const u8, self.0.len) }
     }
 
-    /// Reads the whole file in. One that has been deleted from a network's file system is gone although it is mapped,
-    /// and touching a page of it would raise `SIGBUS`.
+    /// Reads the whole file in, and returns whether that worked. A file that has been deleted from a network file
+    /// system is gone although it is mapped, and touching one of its pages would raise `SIGBUS`.
     pub(crate) fn can_be_read(&self) -> bool {
         populate(self.bytes())
     }
 
     pub(crate) fn read_at(&self, offset: u64, out: &mut [u8]) -> bool {
         let bytes = self.bytes().get(offset as usize..).and_then(|rest| rest.get(..out.len()));
-        bytes.filter(|bytes| populate(bytes)).map(|bytes| out.copy_from_slice(bytes)).is_some()
+        let Some(bytes) = bytes else { return false };
+        if !populate(bytes) {
+            return false;
+        }
+        out.copy_from_slice(bytes);
+        true
     }
 
     /// As [`path_of_mapping`].
@@ -174,7 +181,7 @@ pub(crate) fn path_of_mapping(addresses: Range<u64>, buffer: &mut [u8]) -> Optio
     Some(without_deleted(&buffer[..len]))
 }
 
-/// The kernel adds a word to the path of a file that has been deleted or replaced.
+/// Removes the suffix that the kernel adds to the path of a file that has been deleted or replaced.
 pub(crate) fn without_deleted(path: &[u8]) -> &[u8] {
     path.strip_suffix(b" (deleted)").unwrap_or(path)
 }

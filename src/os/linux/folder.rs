@@ -66,7 +66,7 @@ impl Folder {
 }
 
 fn flock(file: &Descriptor, operation: libc::c_int) -> Lock {
-    // SAFETY: takes no pointers.
+    // SAFETY: the call takes no pointers.
     match unsafe { syscall(libc::SYS_flock, [file.number(), operation as usize]) } {
         Ok(_) => Lock::Taken,
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Lock::HeldByAnother,
@@ -87,7 +87,7 @@ impl NewFile {
     }
 
     pub(crate) fn empty(&self) {
-        // SAFETY: takes no pointers.
+        // SAFETY: the call takes no pointers.
         let _ = unsafe { syscall(libc::SYS_ftruncate, [self.0.number(), 0]) };
     }
 }

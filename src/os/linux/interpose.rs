@@ -1,6 +1,6 @@
-//! Sits between the program and the C library's `sigaction` and `signal`, so that the program finds its signal actions
-//! as it has set them, whatever a [`stand_in`] or the [`shield`] has made of them. Without either, each call is passed
-//! on unchanged.
+//! Interposes on the C library's `sigaction` and `signal`, so that the program reads back the signal actions that it
+//! has set, even where [`default_proxy`] or [`altstack_mask`] has changed them. If neither is active, each call is passed on
+//! unchanged.
 //!
 //! Both symbols are weak, so a program or a sanitizer that defines one keeps its own. They take effect where this crate
 //! is in a program that loads glibc dynamically; a `cdylib` does not export them. Fat LTO refuses a second
@@ -11,12 +11,12 @@ use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use super::signal::Action;
-use super::{shield, stand_in};
+use super::{altstack_mask, default_proxy};
 
 type Sigaction = unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
 type Signal = unsafe extern "C" fn(c_int, libc::sighandler_t) -> libc::sighandler_t;
 
-// glibc's other names for the two functions. Nothing comes before these, not even another copy of this module.
+// These are glibc's aliases for the two functions. Nothing interposes on them, not even another copy of this module.
 unsafe extern "C" {
     pub(super) fn __sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
     fn bsd_signal(signal: c_int, handler: libc::sighandler_t) -> libc::sighandler_t;
@@ -70,7 +70,8 @@ unsafe fn next_sigaction(signal: c_int, new: *const libc::sigaction, old: *mut l
     unsafe { std::mem::transmute::<*mut c_void, Sigaction>(NEXT_SIGACTION.load(Relaxed))(signal, new, old) }
 }
 
-/// It may run on a small signal stack, so a call that needs no change is passed on before anything is copied.
+/// The program's `sigaction`. It may run on a small signal stack, so a call that needs no change is passed on before
+/// anything is copied.
 unsafe extern "C" fn programs_sigaction(
     signal: c_int,
     new: *const libc::sigaction,
@@ -78,7 +79,9 @@ unsafe extern "C" fn programs_sigaction(
 ) -> c_int {
     // SAFETY: the program passes what the C function takes.
     unsafe {
-        if stand_in::SIGNALS.contains(&signal) || shield::concerns(signal, new.as_ref().map(|new| new.sa_flags)) {
+        if default_proxy::SIGNALS.contains(&signal)
+            || altstack_mask::concerns(signal, new.as_ref().map(|new| new.sa_flags))
+        {
             translate(signal, new, old)
         } else {
             next_sigaction(signal, new, old)
@@ -90,13 +93,15 @@ unsafe extern "C" fn programs_sigaction(
 /// As for `sigaction`.
 #[inline(never)]
 unsafe fn translate(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int {
-    let covered = shield::covered(signal);
+    let patch = altstack_mask::current_patch(signal);
     // SAFETY: each pointer is null or valid. They may be the same, so `new` is copied before `old` is written.
     unsafe {
-        let new = new.as_ref().map(|&new| shield::cover(signal, stand_in::disguise(signal, Action(new))).0);
+        let new = new.as_ref().map(|&new| {
+            altstack_mask::action_to_install(signal, default_proxy::action_to_install(signal, Action(new))).0
+        });
         let result = next_sigaction(signal, new.as_ref().map_or(ptr::null(), ptr::from_ref), old);
         if result == 0 && !old.is_null() {
-            *old = stand_in::conceal(signal, covered.conceal(Action(*old))).0;
+            *old = default_proxy::action_to_report(signal, patch.action_to_report(Action(*old))).0;
         }
         result
     }
@@ -105,14 +110,14 @@ unsafe fn translate(signal: c_int, new: *const libc::sigaction, old: *mut libc::
 unsafe extern "C" fn programs_signal(signal: c_int, handler: libc::sighandler_t) -> libc::sighandler_t {
     // SAFETY: the pointer is to a function of that type, and the program passes what it takes.
     let pass_on = || unsafe { std::mem::transmute::<*mut c_void, Signal>(NEXT_SIGNAL.load(Relaxed))(signal, handler) };
-    if !stand_in::SIGNALS.contains(&signal) {
+    if !default_proxy::SIGNALS.contains(&signal) {
         return pass_on();
     }
     let found = Action::of(signal);
-    let in_place_of_default = stand_in::disguise(signal, Action::default());
-    if handler == libc::SIG_DFL && in_place_of_default.is_marked() {
-        in_place_of_default.install(signal);
-        return stand_in::conceal(signal, found).address();
+    let proxy = default_proxy::action_to_install(signal, Action::default());
+    if handler == libc::SIG_DFL && proxy.is_marked() {
+        proxy.install(signal);
+        return default_proxy::action_to_report(signal, found).address();
     }
     let old = pass_on();
     if found.is_marked() && old == found.address() { libc::SIG_DFL } else { old }

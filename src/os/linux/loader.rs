@@ -9,7 +9,7 @@ use super::super::fingerprint::{Read, bytes_at};
 use super::elf::{Headers, Image};
 use super::file_view::{Anchor, without_deleted};
 use super::process::auxiliary;
-use super::{procfs, residents};
+use super::{procfs, startup_libraries};
 
 unsafe extern "C" {
     /// The linker points this at the ELF header of the file that our code is in.
@@ -31,7 +31,7 @@ pub(crate) struct Object {
 /// # Safety
 /// The bytes must stay mapped during the call.
 pub(crate) unsafe fn read_in_place(address: u64, out: &mut [u8]) -> bool {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that the bytes stay mapped.
     unsafe { out.as_mut_ptr().copy_from_nonoverlapping(address as *const u8, out.len()) };
     true
 }
@@ -54,7 +54,7 @@ static FIND_OBJECT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 pub(crate) fn prepare() -> bool {
     // SAFETY: the name is a C string.
     let function = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr()) };
-    // SAFETY: takes no arguments. It keeps our failure from showing as the application's.
+    // SAFETY: the call takes no arguments. It clears our error, which the application would otherwise take for its own.
     unsafe { libc::dlerror() };
     FIND_OBJECT.store(function, Relaxed);
     !function.is_null()
@@ -71,9 +71,11 @@ pub(crate) fn find(address: u64) -> Option<(Range<u64>, u64)> {
 
 /// Describes what [`find`] found, reading memory through `read`.
 pub(crate) fn describe(start: u64, link_map: u64, read: &mut dyn FnMut(u64, &mut [u8]) -> bool) -> Option<Object> {
-    // `l_addr` and `l_name` open a `link_map`.
+    // `l_addr` and `l_name` are the first two fields of a `link_map`.
     let mut words = [[0; 8]; 2];
-    read(link_map, words.as_flattened_mut()).then_some(())?;
+    if !read(link_map, words.as_flattened_mut()) {
+        return None;
+    }
     let [bias, path] = words.map(u64::from_ne_bytes);
     Some(Object { bias, headers: Headers::behind(start, read)?, path })
 }
@@ -127,10 +129,10 @@ pub(crate) fn pin_ourselves() {
 
 /// The files that can never be unloaded, the main program first, with their paths. Not for the recording path.
 pub(crate) fn permanent_objects() -> Vec<(Object, Vec<u8>)> {
-    let (mut list, residents) = residents::survey();
+    let (mut list, startup_count) = startup_libraries::list_loaded();
     // musl's `dlclose` does nothing.
     if !cfg!(target_env = "musl") {
-        let later = list.split_off(residents.min(list.len()));
+        let later = list.split_off(startup_count.min(list.len()));
         list.extend(later.into_iter().filter(|object| object.headers.address == our_headers()));
     }
     let vdso = vdso_object();
@@ -139,7 +141,7 @@ pub(crate) fn permanent_objects() -> Vec<(Object, Vec<u8>)> {
     named.chain(vdso.clone().map(|vdso| (vdso, b"linux-vdso.so.1".to_vec()))).collect()
 }
 
-/// musl lists it without a name, or not at all.
+/// Describes the vDSO from its own headers, since musl lists it without a name, or not at all.
 fn vdso_object() -> Option<Object> {
     let start = Some(vdso()).filter(|start| *start != 0)?;
     // SAFETY: the kernel has mapped an ELF file there, whose first program header is that of its one segment.
@@ -151,12 +153,13 @@ fn vdso_object() -> Option<Object> {
     }
 }
 
-/// Whether a name of the loader's means something else once the program has changed its folder or closed a descriptor.
-pub(crate) fn is_fleeting(name: &[u8]) -> bool {
+/// Whether a path from the loader may name another file once the program has changed its folder or closed a descriptor.
+pub(crate) fn is_unstable_path(name: &[u8]) -> bool {
     !name.starts_with(b"/") || name.starts_with(b"/proc/") || name.starts_with(b"/dev/fd/")
 }
 
-/// The kernel's name for the program is the loader's own if that was run as a command, and then it has mapped no other.
+/// The path of a permanent object. If the dynamic loader was run as a command, `/proc/self/exe` names the loader, and
+/// `AT_BASE` is 0. Then, and for an unstable path, the path comes from `/proc/self/maps`.
 fn path_of(object: &Object, is_main: bool) -> Vec<u8> {
     let name = if is_main {
         std::env::current_exe().unwrap_or_default().into_os_string().into_vec()
@@ -164,9 +167,9 @@ fn path_of(object: &Object, is_main: bool) -> Vec<u8> {
         // SAFETY: the name of a permanent object is a C string that stays.
         unsafe { CStr::from_ptr(object.path as *const _) }.to_bytes().to_vec()
     };
-    let is_doubtful = is_fleeting(&name) || (is_main && auxiliary(libc::AT_BASE) == 0);
-    without_deleted(&is_doubtful.then(|| procfs::mapped_file(object.headers.address)).flatten().unwrap_or(name))
-        .to_vec()
+    let is_doubtful = is_unstable_path(&name) || (is_main && auxiliary(libc::AT_BASE) == 0);
+    let mapped = if is_doubtful { procfs::mapped_file(object.headers.address) } else { None };
+    without_deleted(&mapped.unwrap_or(name)).to_vec()
 }
 
 /// An anchor for each loaded file that has this build id or, for `None`, that has none. Takes the loader's lock, and
@@ -181,13 +184,13 @@ pub(crate) fn anchors_of(build_id: Option<&[u8]>) -> Vec<Anchor> {
         // SAFETY: nothing is unloaded during this call.
         let image = Image::read(&object, &mut |address, out| unsafe { read_in_place(address, out) });
         if let Some(image) = image.filter(|image| image.build_id.as_ref().map(|id| id.bytes()) == *wanted) {
-            // SAFETY: as above.
+            // SAFETY: the loader's lock is held during this callback, so the file stays loaded.
             anchors.extend(unsafe { Anchor::of_loaded(image.addresses.start) });
         }
         (anchors.len() == anchors.capacity()).into()
     }
     let mut search: Search = (build_id, Vec::with_capacity(1024));
-    // SAFETY: `visit` expects a search.
+    // SAFETY: `visit` casts its last argument back to a `Search`, which outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
     search.1
 }

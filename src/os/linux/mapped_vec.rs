@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use super::memory::{Mapping, PAGE};
 
-/// Takes at least a page once it holds anything. Where `Vec` would abort for lack of memory, this says no.
+/// A vector that takes at least a page once it holds anything. Where `Vec` would abort for lack of memory, it fails.
 pub(crate) struct MappedVec<T> {
     mapping: Option<Mapping>,
     /// The start of the mapping, if there is one. The first `len` items are initialised.
@@ -82,14 +82,14 @@ impl<T> Deref for MappedVec<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: see `items`.
+        // SAFETY: `items` is aligned and not null, and its first `len` items are initialised.
         unsafe { std::slice::from_raw_parts(self.items.as_ptr(), self.len) }
     }
 }
 
 impl<T> DerefMut for MappedVec<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: see `items`.
+        // SAFETY: `items` is aligned and not null, and its first `len` items are initialised.
         unsafe { std::slice::from_raw_parts_mut(self.items.as_ptr(), self.len) }
     }
 }

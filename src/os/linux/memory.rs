@@ -1,4 +1,4 @@
-//! Mappings, and safe looks at doubtful addresses.
+//! Memory mappings, and safe ways to read addresses that may not be mapped.
 
 use std::io;
 use std::ops::Range;
@@ -27,7 +27,7 @@ pub(crate) struct Mapping {
 
 // SAFETY: a mapping belongs to no thread, and gives out raw pointers only.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives out only raw pointers, whose users synchronise their own accesses.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
@@ -75,20 +75,20 @@ impl Mapping {
     /// Gives forked children zeros instead of a copy, which also spares the parent copy-on-write faults. A file's
     /// mapping is still shared with them.
     pub(crate) fn keep_from_children(&self) {
-        // SAFETY: changes nothing in this process.
+        // SAFETY: the advice changes nothing in this process.
         unsafe { advise(self.start(), self.len, libc::MADV_WIPEONFORK) };
     }
 
     /// Undoes [`keep_from_children`](Self::keep_from_children).
     pub(crate) fn pass_on_to_children(&self) {
-        // SAFETY: changes nothing in this process.
+        // SAFETY: the advice changes nothing in this process.
         unsafe { advise(self.start(), self.len, libc::MADV_KEEPONFORK) };
     }
 
     /// Faults `range` in with one call. Kernels before 5.14 refuse, and fault page by page later.
     pub(crate) fn populate(&self, range: Range<usize>) {
         let start = range.start & !(page_size() - 1);
-        // SAFETY: changes no contents.
+        // SAFETY: the advice changes no contents.
         unsafe { advise(self.start().wrapping_add(start), range.end - start, libc::MADV_POPULATE_WRITE) };
     }
 
@@ -113,7 +113,7 @@ impl Drop for Mapping {
 /// # Safety
 /// The advice must be harmless to the range's users.
 unsafe fn advise(start: *const u8, len: usize, advice: libc::c_int) {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that the advice is harmless to the range's users.
     let _ = unsafe { syscall(libc::SYS_madvise, [start as usize, len, advice as usize]) };
 }
 
@@ -124,7 +124,7 @@ unsafe fn advise(start: *const u8, len: usize, advice: libc::c_int) {
 pub(crate) unsafe fn discard(start: *mut u8, len: usize) {
     // The kernel would round the length up, into what follows.
     let (first, end) = (start.addr().next_multiple_of(page_size()), (start.addr() + len) & !(page_size() - 1));
-    // SAFETY: the caller vouches for it.
+    // SAFETY: these pages lie within the caller's range, whose contents are no longer needed.
     unsafe { advise(start.with_addr(first), end.saturating_sub(first), libc::MADV_DONTNEED) };
 }
 
@@ -133,7 +133,7 @@ pub(crate) unsafe fn discard(start: *mut u8, len: usize) {
 /// # Safety
 /// `page` must start an aligned [`cpu::LARGEST_PAGE`] for which zeros are valid.
 pub(crate) unsafe fn wipe_on_fork(page: *const u8) {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that zeros are valid for the whole page.
     unsafe { advise(page, page_size(), libc::MADV_WIPEONFORK) };
 }
 
@@ -150,7 +150,7 @@ pub(crate) fn is_readable(address: u64) -> bool {
 /// # Safety
 /// `from` must be readable for `to.len()` bytes.
 pub(crate) unsafe fn copy_racy(from: *const u8, to: &mut [u8]) {
-    // SAFETY: both ranges are valid. Assembly, because a racing read has no meaning in Rust itself.
+    // SAFETY: both ranges are valid. The copy is in assembly, because a racing read has no meaning in Rust itself.
     unsafe { cpu::copy(from, to) }
 }
 
@@ -161,13 +161,13 @@ pub(crate) fn installed() -> u64 {
 
 /// Reads this process's memory through the kernel, so that what another thread has just unmapped is an error rather
 /// than a fault.
-pub(crate) struct Peeker {
+pub(crate) struct MemoryReader {
     tid: u32,
-    /// For when the system call is refused.
+    /// The fallback for when `process_vm_readv` is refused.
     file: PolledFile<'static>,
 }
 
-impl Peeker {
+impl MemoryReader {
     pub(crate) fn new(has_own_table: bool) -> Self {
         let needs_file = !sandbox::allows(libc::SYS_process_vm_readv);
         Self { tid: super::thread::tid(), file: PolledFile::new(c"/proc/thread-self/mem", has_own_table && needs_file) }

@@ -1,9 +1,13 @@
 //! The native back end.
 
+#[cfg_attr(not(interposes), allow(dead_code))]
+pub(crate) mod altstack_mask;
 pub(crate) mod barrier;
 pub(crate) mod cgroup;
 pub(crate) mod clock;
 pub(crate) mod cpu;
+#[cfg_attr(not(interposes), allow(dead_code))]
+pub(crate) mod default_proxy;
 pub(crate) mod descriptor;
 pub(crate) mod elf;
 pub(crate) mod file;
@@ -19,13 +23,9 @@ mod our_thread;
 pub(crate) mod page_map;
 pub(crate) mod process;
 pub(crate) mod procfs;
-mod residents;
 pub(crate) mod sandbox;
-#[cfg_attr(not(interposes), allow(dead_code))]
-pub(crate) mod shield;
 pub(crate) mod signal;
-#[cfg_attr(not(interposes), allow(dead_code))]
-pub(crate) mod stand_in;
+mod startup_libraries;
 pub(crate) mod stderr;
 pub(crate) mod thread;
 pub(crate) mod ticks;

@@ -1,4 +1,9 @@
 //! Threads of the profiler's own. Not for the recording path.
+//!
+//! # Protocol
+//!
+//! The spawner allocates the thread's task and stack. The thread has both to itself until it is joined, and the joiner
+//! frees them.
 
 use std::ffi::{CString, c_void};
 use std::io;
@@ -20,10 +25,10 @@ const STACK_SIZE: usize = 4 << 20;
 /// good.
 pub(crate) struct OurThread {
     id: libc::pthread_t,
-    /// From a box, which is freed by whoever joins the thread.
+    /// A pointer from a box, which is freed by whoever joins the thread.
     task: *mut Task,
-    /// On a stack of its own making, glibc ends a thread with `madvise`, which a sandbox may kill for. A thread that is
-    /// never joined keeps this for good.
+    /// We supply the stack because glibc releases its own with `madvise`, for which a sandbox may kill the thread. It
+    /// is leaked if the thread is never joined.
     stack: ManuallyDrop<Mapping>,
 }
 
@@ -41,7 +46,11 @@ impl OurThread {
         let stack = Mapping::stack(LARGEST_PAGE + STACK_SIZE)?;
         // Calling a boxed `FnOnce` would free the box on the new thread.
         let mut work = Some(work);
-        let work = Box::new(move || work.take().into_iter().for_each(|work| work()));
+        let work = Box::new(move || {
+            if let Some(work) = work.take() {
+                work();
+            }
+        });
         let task = Box::into_raw(Box::new(Task { name: name.clone(), work }));
         let (_blocked, mut id) = (Blocked::applications(), 0 as libc::pthread_t);
         // SAFETY: the attributes are initialised before use, and the task and the stack go to the thread or back to us.
@@ -55,7 +64,7 @@ impl OurThread {
                 drop(Box::from_raw(task));
                 return Err(io::Error::from_raw_os_error(error));
             }
-            // The sampler may look before the thread has run.
+            // The name is set here too, since the sampler may look at the thread before it has run.
             libc::pthread_setname_np(id, name.as_ptr());
         }
         Ok(Self { id, task, stack: ManuallyDrop::new(stack) })
@@ -64,7 +73,7 @@ impl OurThread {
     /// The kernel's id for it or, if it has ended already, one that no thread can have.
     pub(crate) fn tid(&self) -> u32 {
         const NOBODY: u32 = 1 << 27;
-        // SAFETY: it has not been joined.
+        // SAFETY: the thread has not been joined, as that consumes `self`.
         unsafe { super::thread::tid_of(self.id) }.unwrap_or(NOBODY)
     }
 

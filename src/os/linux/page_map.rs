@@ -7,7 +7,7 @@ use super::procfs::PolledFile;
 
 /// How many pages are asked about in one call.
 const BATCH: usize = 512;
-/// In a page's entry, which is a word.
+/// The bit of a page's 64-bit entry that says that it is in RAM.
 const PRESENT: u64 = 1 << 63;
 
 pub(crate) struct PageMap(PolledFile<'static>);

@@ -16,7 +16,7 @@ pub(crate) fn after_fork_in_child(handler: extern "C" fn()) {
 
 /// Runs `handler` when `main` returns or `exit` is called. Not for the recording path.
 pub(crate) fn at_exit(handler: extern "C" fn()) {
-    // SAFETY: as above.
+    // SAFETY: the C library runs or forgets the handler if our code is unloaded.
     unsafe { libc::atexit(handler) };
 }
 
@@ -33,7 +33,7 @@ pub(crate) fn can_drop_privileges() -> bool {
 
 /// An entry of the vector that the kernel gives a new program; 0 if there is none.
 pub(super) fn auxiliary(key: libc::c_ulong) -> u64 {
-    // SAFETY: takes no pointers.
+    // SAFETY: the call takes no pointers.
     keeping_errno(|| unsafe { libc::getauxval(key) })
 }
 
@@ -53,7 +53,7 @@ pub(crate) fn raise(signal: c_int) {
 }
 
 fn send_to_this_thread(signal: c_int) -> std::io::Result<usize> {
-    // SAFETY: takes no pointers.
+    // SAFETY: the call takes no pointers.
     unsafe { syscall(libc::SYS_tgkill, [thread::pid() as usize, thread::tid() as usize, signal as usize]) }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::{fmt, fs};
 
 use super::descriptor::{self, Descriptor};
-use super::memory::Peeker;
+use super::memory::MemoryReader;
 
 /// A short path, on the stack.
 pub(super) struct PathBuffer([u8; 64]);
@@ -34,7 +34,7 @@ pub(super) fn read_file<R>(path: &CStr, parse: impl FnOnce(&[u8]) -> Option<R>) 
     read(&Descriptor::open(path)?, parse)
 }
 
-/// A very long line, such as a list of groups, comes in pieces.
+/// Calls `visit` with each line of a file. A very long line, such as a list of groups, comes in pieces.
 pub(super) fn for_each_line(path: &CStr, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
     let file = Descriptor::open(path)?;
     let (mut bytes, mut carried, mut offset) = ([0; 2048], 0, 0);
@@ -61,7 +61,7 @@ pub(super) fn number_in_line(line: &[u8], key: &str) -> Option<u64> {
     words(line.strip_prefix(key.as_bytes())?).next()?.parse().ok()
 }
 
-/// The same, for the line of a file that does.
+/// The number that follows `key` in the first line of a file that starts with it.
 pub(super) fn number_in_file(path: &CStr, key: &str) -> Option<u64> {
     let mut number = None;
     for_each_line(path, |line| number = number.or_else(|| number_in_line(line, key))).ok()?;
@@ -116,7 +116,7 @@ fn words(text: &[u8]) -> impl Iterator<Item = &str> {
     str::from_utf8(text).unwrap_or("").split_ascii_whitespace()
 }
 
-/// The number after `key` and whatever is not a number.
+/// The first number among the two words that follow the word `key`.
 pub(super) fn number_after(text: &[u8], key: &str) -> Option<u64> {
     words(text).skip_while(|word| *word != key).take(3).find_map(|word| word.parse().ok())
 }
@@ -129,7 +129,7 @@ impl Tasks {
         Self(PolledFile::new(c"/proc/self/task", has_own_table))
     }
 
-    /// Much cheaper than listing them.
+    /// The number of threads, from the folder's link count. That is much cheaper than listing them.
     pub(crate) fn count(&self) -> Option<usize> {
         let status = match &self.0.kept {
             Some(folder) => folder.status(),
@@ -146,6 +146,7 @@ impl Tasks {
 /// One of a thread's files. Its reads fail with `ESRCH` once the thread has ended, even if the tid is reused.
 pub(crate) struct TaskFile(Descriptor);
 
+/// What a thread's `stat` file says.
 pub(crate) struct Stat {
     /// Padded with zeros.
     pub(crate) name: [u8; 16],
@@ -156,6 +157,7 @@ pub(crate) struct Stat {
     pub(crate) blocked_signals: u64,
 }
 
+/// What a thread's `schedstat` file says.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Scheduling {
     /// Nanoseconds on a run queue. A wait counts when it is over.
@@ -163,32 +165,33 @@ pub(crate) struct Scheduling {
     pub(crate) switches: u64,
 }
 
+/// What a thread's `sched` file says.
 #[derive(Clone, Copy)]
-pub(crate) struct Moves {
+pub(crate) struct SchedCounts {
     pub(crate) migrations: u64,
     /// How often it has blocked.
     pub(crate) waits: u64,
 }
 
 /// Where a thread that is not running entered the kernel.
-pub(crate) struct Blocked {
+pub(crate) struct BlockedCall {
     pub(crate) sp: u64,
-    /// Within the instruction that it is at.
+    /// An address within the instruction that it is at.
     pub(crate) pc: u64,
-    /// Negative in a page fault, or when stopped.
+    /// The number of the system call. It is negative in a page fault, or when the thread is stopped.
     call: libc::c_long,
     arguments: [u64; 6],
 }
 
-impl Blocked {
+impl BlockedCall {
     /// Whether it waits for signals, or with a mask other than its own. Any signal of ours would then disturb it.
     pub(crate) fn waits_with_signal_mask(&self) -> bool {
         const IO_PGETEVENTS: libc::c_long = if cfg!(target_arch = "x86_64") { 333 } else { 292 };
         const IORING_ENTER_EXT_ARG: u64 = 8;
-        // A call that has run out of arguments takes a struct, which opens with the mask's address.
+        // Calls with too many arguments take a struct instead, whose first field is the mask's address.
         let names_a_mask = |address: u64| {
             let mut mask = [0xff; 8];
-            address != 0 && (Peeker::new(false).read(address, &mut mask) != 8 || mask != [0; 8])
+            address != 0 && (MemoryReader::new(false).read(address, &mut mask) != 8 || mask != [0; 8])
         };
         let [.., fourth, fifth, sixth] = self.arguments;
         match self.call {
@@ -207,7 +210,7 @@ impl TaskFile {
         Descriptor::open(PathBuffer::new(format_args!("/proc/self/task/{tid}/{name}")).get()).map(Self)
     }
 
-    /// Of the file `stat`.
+    /// Parses the file `stat`.
     pub(crate) fn stat(&self) -> io::Result<Stat> {
         const PF_EXITING: u32 = 4;
         read(&self.0, |text| {
@@ -221,7 +224,7 @@ impl TaskFile {
         })
     }
 
-    /// Of the file `schedstat`.
+    /// Parses the file `schedstat`.
     pub(crate) fn scheduling(&self) -> io::Result<Scheduling> {
         read(&self.0, |text| {
             let mut numbers = words(text).skip(1).map(|word| word.parse().ok());
@@ -229,19 +232,21 @@ impl TaskFile {
         })
     }
 
-    /// Of the file `sched`.
-    pub(crate) fn moves(&self) -> io::Result<Moves> {
+    /// Parses the file `sched`.
+    pub(crate) fn sched_counts(&self) -> io::Result<SchedCounts> {
         // With `sched_schedstats` on, some thirty more lines come before the last that we need.
         let mut bytes = [0; 4096];
         let len = self.0.read_at(&mut bytes, 0)?;
         // The first line has the thread's name, which may be any bytes.
         let text = bytes[..len].splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default();
         let numbers = number_after(text, "se.nr_migrations").zip(number_after(text, "nr_voluntary_switches"));
-        numbers.map(|(migrations, waits)| Moves { migrations, waits }).ok_or_else(|| io::ErrorKind::InvalidData.into())
+        numbers
+            .map(|(migrations, waits)| SchedCounts { migrations, waits })
+            .ok_or_else(|| io::ErrorKind::InvalidData.into())
     }
 
-    /// Of the file `syscall`; `None` if the thread is running, or about to.
-    pub(crate) fn blocked(&self) -> io::Result<Option<Blocked>> {
+    /// Parses the file `syscall`. Returns `None` if the thread is running, or about to.
+    pub(crate) fn blocked(&self) -> io::Result<Option<BlockedCall>> {
         read(&self.0, |text| {
             let mut words = words(text);
             let Ok(call) = words.next()?.parse::<libc::c_long>() else { return Some(None) };
@@ -250,7 +255,7 @@ impl TaskFile {
             let &[sp, pc] = numbers[..len].last_chunk()?;
             // The kernel gives the address after a system call, but that of an instruction that has faulted.
             let pc = pc.wrapping_sub((call >= 0).into());
-            Some(Some(Blocked { sp, pc, call, arguments: *numbers.first_chunk()? }))
+            Some(Some(BlockedCall { sp, pc, call, arguments: *numbers.first_chunk()? }))
         })
     }
 }

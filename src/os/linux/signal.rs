@@ -12,7 +12,7 @@ use super::interpose::__sigaction as sigaction;
 use super::process::timespec;
 use super::timers::TIMER_TAG;
 
-/// Ignored by default, and seldom used.
+/// The signals that the sampler may use. Both are ignored by default, and programs seldom use them.
 pub(crate) const FOR_SAMPLING: [c_int; 2] = [libc::SIGURG, libc::SIGWINCH];
 
 /// Called as our code is loaded.
@@ -21,9 +21,9 @@ pub(crate) fn load() {
     super::interpose::load();
 }
 
-/// The first few real-time signals, which the C library keeps: glibc two, and musl three. With one of them it makes
-/// every thread follow a call such as `setuid`.
-pub(crate) fn c_librarys() -> u64 {
+/// The mask of the first few real-time signals, which the C library reserves: glibc two, and musl three. It uses one of
+/// them to make every thread repeat a call such as `setuid`.
+pub(crate) fn reserved_by_libc() -> u64 {
     (32..libc::SIGRTMIN()).fold(0, |mask, signal| mask | bit(signal))
 }
 
@@ -31,17 +31,17 @@ pub(crate) fn c_librarys() -> u64 {
 pub(crate) struct Blocked(u64);
 
 impl Blocked {
-    /// Only for a moment: this includes the C library's own, which `setuid` waits for.
+    /// Blocks all signals. Keep this brief, as it includes the C library's own, which `setuid` waits for.
     pub(crate) fn all() -> Self {
         Self(set_mask(u64::MAX))
     }
 
-    /// Those that an application can use. A thread that is started meanwhile never gets one of the application's.
+    /// Blocks the signals that an application can use. A thread that is started meanwhile never gets one of them.
     pub(crate) fn applications() -> Self {
-        Self(set_mask(!c_librarys()))
+        Self(set_mask(!reserved_by_libc()))
     }
 
-    /// Those in `mask`, on top of those that are blocked already.
+    /// Blocks the signals in `mask`, on top of those that are blocked already.
     pub(crate) fn also(mask: u64) -> Self {
         Self(change_mask(libc::SIG_BLOCK, mask))
     }
@@ -58,7 +58,7 @@ pub(crate) const fn bit(signal: c_int) -> u64 {
     1 << (signal - 1)
 }
 
-/// Returns the old one.
+/// Sets this thread's signal mask, and returns the old one.
 pub(crate) fn set_mask(mask: u64) -> u64 {
     change_mask(libc::SIG_SETMASK, mask)
 }
@@ -101,7 +101,8 @@ pub(crate) type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void
 #[derive(Clone, Copy)]
 pub(crate) struct Action(pub(super) libc::sigaction);
 
-/// These flags mean something only for SIGCHLD, and the kernel keeps them for any signal.
+/// The flags that mark a handler as ours. They have an effect only for SIGCHLD, but the kernel stores them for any
+/// signal.
 const MARK: c_int = libc::SA_NOCLDSTOP | libc::SA_NOCLDWAIT;
 
 impl Default for Action {
@@ -146,10 +147,10 @@ impl Action {
     }
 
     pub(crate) fn is_marked(&self) -> bool {
-        self.0.sa_flags & MARK == MARK && self.mask() & c_librarys() != 0 && self.address() > libc::SIG_IGN
+        self.0.sa_flags & MARK == MARK && self.mask() & reserved_by_libc() != 0 && self.address() > libc::SIG_IGN
     }
 
-    /// That of its handler, or `SIG_DFL` or `SIG_IGN`.
+    /// The address of its handler, or `SIG_DFL` or `SIG_IGN`.
     pub(crate) fn address(&self) -> usize {
         self.0.sa_sigaction
     }
@@ -160,7 +161,7 @@ impl Action {
     }
 
     pub(super) fn with_mask(mut self, mask: u64) -> Self {
-        // SAFETY: the C library's mask opens with the kernel's.
+        // SAFETY: the C library's mask starts with the kernel's.
         unsafe { (&raw mut self.0.sa_mask).cast::<u64>().write(mask) };
         self
     }
@@ -188,14 +189,14 @@ impl Action {
         unsafe { sigaction(signal, &self.0, std::ptr::null_mut()) };
     }
 
-    /// Installs it if what is installed `is_replaceable`, and says whether it was. Nothing can compare and swap in one step,
-    /// so an action that the program has installed in between is put back.
+    /// Installs this action if `is_replaceable` accepts the current one, and returns whether it did. There is no atomic
+    /// compare-and-swap for actions, so one that the program has installed in between is put back.
     pub(crate) fn install_over(&self, signal: c_int, is_replaceable: impl Fn(&Self) -> bool) -> bool {
         let mut found = Self::of(signal);
         if !is_replaceable(&found) {
             return false;
         }
-        // SAFETY: as above, and `found` is writable.
+        // SAFETY: the action is one that we made or found, and `found` is writable.
         unsafe { sigaction(signal, &self.0, &mut found.0) };
         let is_replaced = is_replaceable(&found);
         if !is_replaced {
@@ -274,7 +275,7 @@ impl Delivery {
         set_mask(self.mask() | more);
     }
 
-    /// What the system call has returned that the interrupted code is just back from, if it is.
+    /// The result of the system call from which the interrupted code has just returned, if it has.
     fn call_result(&self) -> Option<i64> {
         // SAFETY: the kernel has filled the context in.
         cpu::result_of_last_call(unsafe { &(*self.context).uc_mcontext })
@@ -345,13 +346,13 @@ impl Delivery {
         if has(libc::SA_RESETHAND) {
             reset(self.signal);
         }
-        // As `shield` would have, had the action been the installed one.
-        let shielded = if super::shield::is_exposed(self.signal, action.0.sa_flags) {
+        // Block the sampling signals too, as `altstack_mask` would have done had this action been the installed one.
+        let sampling_signals = if super::altstack_mask::needs_patch(self.signal, action.0.sa_flags) {
             bit(FOR_SAMPLING[0]) | bit(FOR_SAMPLING[1])
         } else {
             0
         };
-        self.restore_mask(action.mask() | shielded | if has(libc::SA_NODEFER) { 0 } else { bit(self.signal) });
+        self.restore_mask(action.mask() | sampling_signals | if has(libc::SA_NODEFER) { 0 } else { bit(self.signal) });
         // SAFETY: the action was installed for this signal, and is neither `SIG_DFL` nor `SIG_IGN`. A handler that takes
         // only the number ignores the other registers.
         let handler = unsafe { std::mem::transmute::<usize, Handler>(action.0.sa_sigaction) };

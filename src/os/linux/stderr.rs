@@ -1,4 +1,5 @@
-//! Writes that the program must not notice: they meet no file of its own, raise no signal and do not hold it up.
+//! Writes to stderr that the program must not notice. They never go to a file that it has opened in stderr's place,
+//! raise no signal, and do not block it for long.
 
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,7 +16,7 @@ const STDERR: usize = 2;
 static ORIGINAL: [AtomicU64; 2] = [const { AtomicU64::new(0) }; _];
 
 /// A reader that lags gets this long to make room for a message.
-const PATIENCE: Duration = Duration::from_secs(1);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Called as our code is loaded, before the program can have closed the descriptor and opened a file in its place.
 pub(crate) fn load() {
@@ -33,7 +34,7 @@ pub(crate) fn say(text: &[u8]) {
     if identity() != Some(ORIGINAL.each_ref().map(|word| word.load(Relaxed))) {
         return;
     }
-    // A pipe that has any room has this much.
+    // A pipe that is writable at all has room for `PIPE_BUF` bytes, so such a write does not block.
     for piece in text.chunks(libc::PIPE_BUF) {
         // SAFETY: the bytes are readable.
         let write = || unsafe { syscall(libc::SYS_write, [STDERR, piece.as_ptr() as usize, piece.len()]) };
@@ -44,7 +45,7 @@ pub(crate) fn say(text: &[u8]) {
 }
 
 fn has_room() -> bool {
-    let (mut wanted, mut limit) = (libc::pollfd { fd: 2, events: libc::POLLOUT, revents: 0 }, timespec(PATIENCE));
+    let (mut wanted, mut limit) = (libc::pollfd { fd: 2, events: libc::POLLOUT, revents: 0 }, timespec(WRITE_TIMEOUT));
     loop {
         // SAFETY: both pointers are to live values, and there is no mask. The kernel leaves in `limit` what is left.
         match unsafe { syscall(libc::SYS_ppoll, [&raw mut wanted as usize, 1, &raw mut limit as usize]) } {
@@ -59,6 +60,6 @@ fn has_room() -> bool {
 pub(crate) fn without_write_signals<T>(write: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     const RAISED_BY_FAILURE: u64 = bit(libc::SIGPIPE) | bit(libc::SIGXFSZ);
     let _blocked = Blocked::also(RAISED_BY_FAILURE | bit(libc::SIGTTOU));
-    let programs = signal::pending();
-    write().inspect_err(|_| signal::discard(RAISED_BY_FAILURE & !programs))
+    let already_pending = signal::pending();
+    write().inspect_err(|_| signal::discard(RAISED_BY_FAILURE & !already_pending))
 }

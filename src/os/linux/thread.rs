@@ -64,7 +64,8 @@ pub(crate) fn set_word(word: usize) {
     }
 }
 
-/// Asks for `on_exit` to run when this thread ends; from `on_exit`, for another round.
+/// Asks for an *exit notice*: a call of `on_exit`, as a TLS destructor, when this thread ends. Called from `on_exit`,
+/// it asks for another in the next round of destructors.
 pub(crate) fn want_exit_notice() {
     let key = EXIT_KEY.load(Relaxed);
     if key != NO_KEY {
@@ -91,7 +92,7 @@ pub(crate) fn tid() -> u32 {
     unsafe { tid_of(libc::pthread_self()).unwrap_or_else(|| syscall(libc::SYS_gettid, []).unwrap_or(0) as u32) }
 }
 
-/// `None` if the thread has ended.
+/// The kernel's id for a thread, or `None` if it has ended.
 ///
 /// # Safety
 /// It must be alive, or joinable.
@@ -105,7 +106,7 @@ pub(super) unsafe fn tid_of(thread: libc::pthread_t) -> Option<u32> {
 }
 
 pub(crate) fn pid() -> u32 {
-    // SAFETY: takes no arguments.
+    // SAFETY: the call takes no arguments.
     unsafe { syscall(libc::SYS_getpid, []) }.unwrap_or(0) as u32
 }
 
@@ -149,6 +150,6 @@ pub(crate) fn main_stack_top() -> u64 {
 
 /// The CPU that this thread is running on.
 pub(crate) fn cpu() -> u32 {
-    // SAFETY: takes no arguments.
+    // SAFETY: the call takes no arguments.
     keeping_errno(|| unsafe { libc::sched_getcpu() as u32 })
 }

@@ -44,22 +44,22 @@ pub(super) fn has_no_clock(tid: u32) -> bool {
     read_clock(tid, Clock::User).is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
 }
 
-/// In nanoseconds, like all times here; `None` if the thread has ended.
+/// A thread's CPU time, in nanoseconds like all times here. `None` if the thread has ended.
 pub(crate) fn cpu_time(tid: u32) -> Option<u64> {
     read_clock(tid, Clock::Exact).ok()
 }
 
-/// That of all threads, also those that have ended.
+/// The CPU time of all threads, including those that have ended.
 pub(crate) fn process_cpu_time() -> Option<u64> {
     read_clock_by_id(libc::CLOCK_PROCESS_CPUTIME_ID as usize).ok()
 }
 
-/// A thread's as the ticks have counted it: a whole tick for each that has found the thread running.
+/// A thread's CPU time as the ticks have counted it: a whole tick for each that has found the thread running.
 pub(crate) fn ticked_time(tid: u32) -> Option<u64> {
     read_clock(tid, Clock::Ticked).ok()
 }
 
-/// The part of a thread's that was spent in the kernel, to within a tick.
+/// The part of a thread's CPU time that was spent in the kernel, to within a tick.
 pub(crate) fn system_time(tid: u32) -> Option<u64> {
     // In this order, a tick between the two cannot pass for system time.
     let all = ticked_time(tid)?;
@@ -84,7 +84,8 @@ impl CpuTimer {
         Self::CALLS.into_iter().all(sandbox::allows)
     }
 
-    /// The kernel's id for it. It goes on until it is given to [`from_id`](Self::from_id).
+    /// Returns the kernel's id for the timer, which keeps running until the result of [`from_id`](Self::from_id) is
+    /// dropped.
     pub(crate) fn into_id(self) -> u32 {
         std::mem::ManuallyDrop::new(self).0 as u32
     }
@@ -94,7 +95,7 @@ impl CpuTimer {
         Self(id as libc::c_int)
     }
 
-    /// It is due after `first`, and then after each `interval` unless that is 0.
+    /// Starts a timer that is due after `first`, and then after each `interval` unless that is 0.
     pub(crate) fn start(tid: u32, signal: libc::c_int, first: u64, interval: u64) -> io::Result<Self> {
         // SAFETY: zeros are a valid `sigevent`.
         let mut event: libc::sigevent = unsafe { std::mem::zeroed() };

@@ -17,7 +17,7 @@ pub(crate) fn now() -> u64 {
     let date = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() % (1 << 32) * 1_000_000_000;
     let (origin, offset) = ORIGIN.get_or_init(|| (Instant::now(), date() + u64::from(std::process::id()) * 1_000_000));
     let ns = offset + origin.elapsed().as_nanos() as u64;
-    // Linux stands in for the others, so it gets their steps.
+    // On Linux this back end only serves to test the other systems' code, so the clock is made as coarse as theirs.
     after(&LAST, if cfg!(target_os = "linux") { ns / 100 * 100 } else { ns })
 }
 
@@ -49,7 +49,8 @@ impl Reading {
     }
 }
 
-/// Reads another clock, and the ticks at that moment. The tightest of three tries, since any one may be preempted.
+/// Reads another clock, and returns the time in ticks at that moment too. It takes the quickest of three tries, since
+/// any one may be preempted.
 pub(crate) fn paired_with<T>(read: impl Fn() -> T) -> (u64, T) {
     let [first, rest @ ..] = [(); 3].map(|()| (now(), read(), now()));
     let (before, value, after) =

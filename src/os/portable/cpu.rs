@@ -30,7 +30,7 @@ pub extern "C" fn here() -> Registers {
 #[inline(always)]
 pub(crate) fn position() -> (u64, u64) {
     let (sp, pc);
-    // SAFETY: only copies registers. Without `nostack`, it comes after the function has made its frame.
+    // SAFETY: the assembly only copies registers. Without `nostack`, it comes after the function has made its frame.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         asm!("mov {}, rsp", "lea {}, [rip - 1]", out(reg) sp, out(reg) pc, options(preserves_flags));

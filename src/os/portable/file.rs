@@ -1,4 +1,4 @@
-//! What is done to files beyond reading and writing. Not for the recording path.
+//! File operations other than reading and writing. Not for the recording path.
 
 use std::fs::{File, Metadata, Permissions};
 use std::io;

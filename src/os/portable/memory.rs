@@ -15,7 +15,7 @@ pub(crate) struct Mapping {
 
 // SAFETY: a mapping belongs to no thread, and gives out raw pointers only.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives out only raw pointers, whose users synchronise their own accesses.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
@@ -38,7 +38,7 @@ impl Mapping {
         std::mem::ManuallyDrop::new(self).start()
     }
 
-    /// A hint that these systems do not take: pages fault in one by one.
+    /// Does nothing, as these systems cannot fault a range in at once.
     pub(crate) fn populate(&self, _range: Range<usize>) {}
 
     /// These systems cannot keep a mapping from a forked child, whose fork handler lets go of it instead.
@@ -72,7 +72,7 @@ pub(crate) unsafe fn discard(start: *mut u8, len: usize) {
     let page = system::page_size();
     let (first, end) = (start.addr().next_multiple_of(page), (start.addr() + len) / page * page);
     if first < end {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: these pages lie within the caller's range, whose contents are no longer needed.
         keeping_error(|| unsafe { system::discard(start.with_addr(first), end - first) });
     }
 }
@@ -89,13 +89,15 @@ pub(crate) unsafe fn wipe_on_fork(_page: *const u8) {}
 /// `from` must be readable for `to.len()` bytes.
 pub(crate) unsafe fn copy_racy(from: *const u8, to: &mut [u8]) {
     let (words, rest) = to.as_chunks_mut::<8>();
-    // SAFETY: the caller vouches for the range. Volatile, so that the compiler assumes nothing about the bytes.
+    // SAFETY: the caller guarantees that the range is readable. The reads are volatile, so that the compiler assumes
+    // nothing about the bytes.
     unsafe {
         let is_aligned = from.cast::<u64>().is_aligned();
         for (index, word) in words.iter_mut().enumerate() {
-            *word = match is_aligned {
-                true => from.cast::<u64>().add(index).read_volatile().to_ne_bytes(),
-                false => from.cast::<[u8; 8]>().add(index).read_volatile(),
+            *word = if is_aligned {
+                from.cast::<u64>().add(index).read_volatile().to_ne_bytes()
+            } else {
+                from.cast::<[u8; 8]>().add(index).read_volatile()
             };
         }
         for (index, byte) in (words.len() * 8..).zip(rest) {

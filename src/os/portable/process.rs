@@ -14,8 +14,9 @@ pub(crate) use super::system::{after_fork_in_child, is_privileged, pin_ourselves
 /// Where the file that holds `address` is loaded, and its path. Not for the recording path.
 pub(crate) fn file_at(address: u64) -> Option<(u64, PathBuf)> {
     let (start, path) = super::system::file_at(address)?;
-    // The loader knows the program only as it was typed.
-    Some((start, (start == program_start()).then(std::env::current_exe).and_then(Result::ok).unwrap_or(path)))
+    // The loader knows the main program only by the name that it was started with, which may be relative.
+    let path = if start == program_start() { std::env::current_exe().unwrap_or(path) } else { path };
+    Some((start, path))
 }
 
 /// Runs `handler` when `main` returns or C's `exit` is called. Not for the recording path.
@@ -40,5 +41,5 @@ pub(crate) fn wait(word: &AtomicU32, value: u32, limit: Duration) {
     }
 }
 
-/// Those who [`wait`] see the change for themselves.
+/// Does nothing, as [`wait`] polls.
 pub(crate) fn wake(_word: &AtomicU32) {}

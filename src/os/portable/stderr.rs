@@ -1,4 +1,4 @@
-//! Writes that the program must not notice: they meet no file of its own, and raise no signal.
+//! Writes that the program must not notice: they never go to one of its files, and raise no signal.
 
 #[cfg(unix)]
 pub(crate) use unix::*;
@@ -30,7 +30,9 @@ mod unix {
 
     /// Called as our code is loaded, before the program can have closed the descriptor and opened a file in its place.
     pub(crate) fn load() {
-        identity().map(|found| ORIGINAL.set(found));
+        if let Some(found) = identity() {
+            let _ = ORIGINAL.set(found);
+        }
     }
 
     fn identity() -> Option<(libc::dev_t, libc::ino_t)> {

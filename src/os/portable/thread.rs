@@ -67,8 +67,9 @@ pub(crate) fn with_unwinder<R>(walk: impl FnOnce() -> R) -> Option<R> {
     })
 }
 
-/// The engine knows the main thread by its having the process's id. So the two trade ids, in either direction.
-fn traded(id: u32) -> u32 {
+/// Converts between the system's thread ids and ours, in either direction. The rest of the crate recognises the main
+/// thread by its id being the pid, so those two values are swapped.
+fn swap_main_id(id: u32) -> u32 {
     match (pid(), MAIN.load(Relaxed)) {
         (pid, main) if id == main => pid,
         (pid, main) if id == pid => main,
@@ -77,7 +78,7 @@ fn traded(id: u32) -> u32 {
 }
 
 pub(crate) fn tid() -> u32 {
-    traded(system::thread_id())
+    swap_main_id(system::thread_id())
 }
 
 pub(crate) fn pid() -> u32 {
@@ -90,7 +91,7 @@ pub(crate) fn pid() -> u32 {
 
 /// Whether this process has no thread `tid` any more.
 pub(crate) fn is_gone(_pid: u32, tid: u32) -> bool {
-    keeping_error(|| system::is_gone(traded(tid)))
+    keeping_error(|| system::is_gone(swap_main_id(tid)))
 }
 
 /// The system's name for this thread, padded with zeros.
@@ -105,7 +106,7 @@ pub(crate) fn name_of(tid: u32) -> Option<Vec<u8>> {
 
 fn name_or_main(tid: u32) -> [u8; 64] {
     let mut name = [0; 64];
-    keeping_error(|| system::thread_name(traded(tid), &mut name));
+    keeping_error(|| system::thread_name(swap_main_id(tid), &mut name));
     if name[0] == 0 && tid == pid() {
         name[..4].copy_from_slice(b"main");
     }

@@ -33,25 +33,26 @@ pub(super) fn map(len: usize) -> Option<NonNull<u8>> {
 /// # Safety
 /// The range must be from [`map`], and no longer in use.
 pub(super) unsafe fn unmap(start: *mut u8, len: usize) {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that the range is from `map`, and no longer in use.
     unsafe { libc::munmap(start.cast(), len) };
 }
 
 /// # Safety
 /// The range must be whole pages from [`map`], whose users cope with zeros.
 pub(super) unsafe fn discard(start: *mut u8, len: usize) {
-    // SAFETY: the caller vouches for it. On macOS `MADV_DONTNEED` would free nothing.
+    // SAFETY: the caller guarantees that the range's users cope with zeros. It is mapped anew because on macOS
+    // `MADV_DONTNEED` would free nothing.
     unsafe { libc::mmap(start.cast(), len, READ_WRITE, ANONYMOUS | libc::MAP_FIXED, -1, 0) };
 }
 
 pub(super) fn page_size() -> usize {
-    // SAFETY: takes no pointers.
+    // SAFETY: the call takes no pointers.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 /// The machine's memory in bytes. Not for the recording path.
 pub(crate) fn installed() -> u64 {
-    // SAFETY: takes no pointers.
+    // SAFETY: the call takes no pointers.
     u64::try_from(unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) }).map_or(u64::MAX, |pages| pages * page_size() as u64)
 }
 
@@ -63,7 +64,7 @@ fn key() -> Option<libc::pthread_key_t> {
     Some(KEY.load(Relaxed)).filter(|&key| key != NO_KEY).map(|key| key as _)
 }
 
-/// `on_exit` runs as a thread ends whose word is not 0, and finds it 0.
+/// Registers `on_exit`, which is called when a thread ends whose word is not 0. The word is 0 during that call.
 pub(super) fn load(on_exit: unsafe extern "C" fn(*mut c_void)) {
     let mut key = 0;
     // SAFETY: `key` is writable, and `unload` deletes it before the destructor's code goes away.
@@ -89,18 +90,20 @@ pub(super) fn local() -> usize {
 }
 
 pub(super) fn set_local(word: usize) {
-    // SAFETY: the key is ours, and its destructor ignores the value.
-    key().map(|key| unsafe { libc::pthread_setspecific(key, word as *const c_void) });
+    if let Some(key) = key() {
+        // SAFETY: the key is ours, and its destructor ignores the value.
+        unsafe { libc::pthread_setspecific(key, word as *const c_void) };
+    }
 }
 
-/// Unique among live threads, and never 0.
+/// A number for the calling thread that is unique among live threads, and never 0.
 #[inline]
 pub(crate) fn pointer() -> usize {
-    // SAFETY: takes no arguments.
+    // SAFETY: the call takes no arguments.
     unsafe { libc::pthread_self() as usize }
 }
 
-/// Leaves `name` alone if there is none. Only for the calling thread is it safe anywhere.
+/// Writes a thread's name to `name`, if it has one. Only for the calling thread is this safe in a signal handler.
 pub(super) fn thread_name(id: u32, name: &mut [u8; 64]) {
     if id != thread_id() {
         return own::other_threads_name(id, name);
@@ -172,7 +175,9 @@ pub(super) fn file_at(address: u64) -> Option<(u64, PathBuf)> {
     // SAFETY: zeros are a valid `Dl_info`, and `dladdr` takes any address and fills in a C string.
     unsafe {
         let mut info: libc::Dl_info = mem::zeroed();
-        (libc::dladdr(address as *const c_void, &mut info) != 0 && !info.dli_fname.is_null()).then_some(())?;
+        if libc::dladdr(address as *const c_void, &mut info) == 0 || info.dli_fname.is_null() {
+            return None;
+        }
         Some((info.dli_fbase as u64, OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into()))
     }
 }
@@ -214,7 +219,7 @@ mod own {
 
     /// Whether the program runs with privileges that its caller lacks, as with setuid.
     pub(crate) fn is_privileged() -> bool {
-        // SAFETY: takes no arguments.
+        // SAFETY: the call takes no arguments.
         unsafe { libc::issetugid() != 0 }
     }
 
@@ -232,7 +237,7 @@ mod own {
     pub(super) use libc::__errno_location as errno;
 
     pub(crate) fn thread_id() -> u32 {
-        // SAFETY: takes no arguments.
+        // SAFETY: the call takes no arguments.
         unsafe { libc::gettid() as u32 }
     }
 
@@ -248,13 +253,13 @@ mod own {
 
     /// Whether the program runs with privileges that its caller lacks, as with setuid.
     pub(crate) fn is_privileged() -> bool {
-        // SAFETY: takes no pointers.
+        // SAFETY: the call takes no pointers.
         unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
     }
 
     /// Where the main program is loaded.
     pub(crate) fn program_start() -> u64 {
-        // SAFETY: takes no pointers.
+        // SAFETY: the call takes no pointers.
         super::file_at(unsafe { libc::getauxval(libc::AT_ENTRY) }).map_or(0, |(start, _)| start)
     }
 }

@@ -61,15 +61,15 @@ pub(super) fn map(len: usize) -> Option<NonNull<u8>> {
 /// # Safety
 /// The range must be from [`map`], and no longer in use.
 pub(super) unsafe fn unmap(start: *mut u8, _len: usize) {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that the range is from `map`, and no longer in use.
     unsafe { VirtualFree(start, 0, MEM_RELEASE) };
 }
 
 /// # Safety
 /// The range must be whole pages from [`map`], whose users cope with zeros.
 pub(super) unsafe fn discard(start: *mut u8, len: usize) {
-    // SAFETY: the caller vouches for it. The pages stay committed, or a late writer would fault. Unlocking pages that
-    // are not locked takes them out of the working set.
+    // SAFETY: the caller guarantees that the range's users cope with zeros. The pages stay committed, or a late writer
+    // would fault. Unlocking pages that are not locked takes them out of the working set.
     unsafe {
         VirtualAlloc(start, len, MEM_RESET, PAGE_READWRITE);
         VirtualUnlock(start, len);
@@ -100,14 +100,14 @@ static ON_EXIT: OnceLock<unsafe extern "C" fn(*mut c_void)> = OnceLock::new();
 static ON_THREAD_EVENT: extern "system" fn(Handle, u32, *mut c_void) = {
     extern "system" fn on_thread_event(_: Handle, reason: u32, _: *mut c_void) {
         if let Some(on_exit) = ON_EXIT.get().filter(|_| reason == DLL_THREAD_DETACH && WORD.replace(0) != 0) {
-            // SAFETY: it ignores its argument.
+            // SAFETY: `on_exit` ignores its argument.
             unsafe { on_exit(null_mut()) };
         }
     }
     on_thread_event
 };
 
-/// `on_exit` runs as a thread ends whose word is not 0, and finds it 0.
+/// Registers `on_exit`, which is called when a thread ends whose word is not 0. The word is 0 during that call.
 pub(super) fn load(on_exit: unsafe extern "C" fn(*mut c_void)) {
     unsafe extern "C" {
         static _tls_used: u8;
@@ -126,7 +126,7 @@ pub(super) fn set_local(word: usize) {
     WORD.set(word);
 }
 
-/// Unique among live threads, and never 0.
+/// A number for the calling thread that is unique among live threads, and never 0.
 #[inline]
 pub(crate) fn pointer() -> usize {
     WORD.with(|word| word.as_ptr().addr())
@@ -136,14 +136,14 @@ pub(super) fn thread_id() -> u32 {
     GetCurrentThreadId()
 }
 
-/// The error is the system's.
+/// Runs `work` with a handle of the thread. The error is that of `GetLastError`.
 fn with_thread<R>(id: u32, access: u32, work: impl FnOnce(Handle) -> R) -> Result<R, u32> {
     let thread = OpenThread(access, 0, id);
     if thread.is_null() {
         return Err(GetLastError());
     }
     let result = work(thread);
-    // SAFETY: we opened it.
+    // SAFETY: we opened the handle, and do not use it again.
     unsafe { CloseHandle(thread) };
     Ok(result)
 }
@@ -170,7 +170,7 @@ pub(super) fn thread_name(id: u32, name: &mut [u8; 64]) {
         let Some(place) = room.split_off_mut(..letter.len_utf8()) else { break };
         letter.encode_utf8(place);
     }
-    // SAFETY: it is ours to free.
+    // SAFETY: `GetThreadDescription` has allocated the text for us to free.
     unsafe { LocalFree(text.cast()) };
 }
 

@@ -6,7 +6,7 @@ use super::{MS, Moment, ThreadEnded, Watch};
 use crate::buffer::layout::Word;
 use crate::buffer::wire::Slice;
 use crate::os::cpu::Registers;
-use crate::os::procfs::{Blocked, TaskFile};
+use crate::os::procfs::{BlockedCall, TaskFile};
 use crate::os::timers;
 use crate::recording::Place;
 use crate::recording::entry::{Entry, Purpose};
@@ -84,7 +84,8 @@ impl<'a> Watch<'a> {
                 Place::Unknown
             }));
         };
-        Ok(blocked.map(|Blocked { sp, pc, .. }| entry.walk_other(self.slot, Registers::new(pc, sp, UNKNOWN_FP), stack)))
+        Ok(blocked
+            .map(|BlockedCall { sp, pc, .. }| entry.walk_other(self.slot, Registers::new(pc, sp, UNKNOWN_FP), stack)))
     }
 
     /// Records the slice that ends at the last look. `place` is the stack of the wait that the thread is in, if any.
@@ -132,8 +133,8 @@ impl<'a> Watch<'a> {
     /// Whether the thread has blocked more often lately than the looks have seen. This reads a file, so it is called
     /// only when the answer matters.
     fn has_unseen_waits(&mut self) -> bool {
-        let Ok(Some(moves)) = self.read("sched", TaskFile::moves) else { return true };
-        moves.waits > std::mem::replace(&mut self.known_waits, moves.waits)
+        let Ok(Some(sched_counts)) = self.read("sched", TaskFile::sched_counts) else { return true };
+        sched_counts.waits > std::mem::replace(&mut self.known_waits, sched_counts.waits)
     }
 
     /// Frees the stored wait, if there is one. Call it after writing the slice that ends that wait.

@@ -34,8 +34,8 @@ impl<'a> Watch<'a> {
             self.reviewed.time = self.looked.ns;
         } else {
             self.reviewed = self.totals(sources)?;
-            if let Some(moves) = self.read("sched", TaskFile::moves)? {
-                (self.reviewed.migrations, self.known_waits) = (moves.migrations, moves.waits);
+            if let Some(sched_counts) = self.read("sched", TaskFile::sched_counts)? {
+                (self.reviewed.migrations, self.known_waits) = (sched_counts.migrations, sched_counts.waits);
             }
             self.review_in = (self.review_in * 2).min(REVIEW);
         }

@@ -26,7 +26,7 @@ pub(super) fn run(shared: &Shared) {
     // In the program's table, a descriptor that we kept open could be closed and become another file's.
     let may_keep_files_open = descriptor::take_own_table();
     let mut setuid_blocked =
-        (shared.expects_setuid && may_keep_files_open).then(|| Blocked::also(signal::c_librarys()));
+        (shared.expects_setuid && may_keep_files_open).then(|| Blocked::also(signal::reserved_by_libc()));
     let first_folder = setuid_blocked.as_ref().and_then(|_| Folder::open(&shared.names.folder).ok());
     let mut writer = Writer::new(shared, first_folder);
     loop {
@@ -40,7 +40,7 @@ pub(super) fn run(shared: &Shared) {
         if order == Order::End {
             return;
         }
-        if setuid_blocked.is_some() && signal::pending() & signal::c_librarys() != 0 {
+        if setuid_blocked.is_some() && signal::pending() & signal::reserved_by_libc() != 0 {
             let _ = writer.in_folder(shared, RawFile::reserve);
             setuid_blocked = None;
         }

@@ -1,4 +1,4 @@
-//! aarch64.
+//! Registers, stack switching and raw system calls on aarch64.
 
 use std::arch::{asm, naked_asm};
 use std::mem::offset_of;
@@ -38,7 +38,7 @@ impl Registers {
         Self { pc: context.pc, sp: context.sp, fp: context.regs[29], lr: context.regs[30] }
     }
 
-    /// Those in the signal frame at `sp`, the stack pointer of a signal trampoline.
+    /// Reads the registers that are saved in the signal frame at `sp`, the stack pointer of a signal trampoline.
     pub(crate) fn in_signal_frame(sp: u64, mut read: impl FnMut(u64) -> Option<u64>) -> Option<Self> {
         const X0: usize = size_of::<libc::siginfo_t>() + offset_of!(libc::ucontext_t, uc_mcontext.regs);
         // `sp` and `pc` follow `x30`.
@@ -83,7 +83,7 @@ pub extern "C" fn here() -> Registers {
 #[inline(always)]
 pub(crate) fn position() -> (u64, u64) {
     let (sp, pc);
-    // SAFETY: only copies registers.
+    // SAFETY: the assembly only copies registers.
     unsafe { asm!("mov {}, sp", "adr {}, .", out(reg) sp, out(reg) pc, options(nomem, nostack, preserves_flags)) };
     (sp, pc)
 }
@@ -100,7 +100,7 @@ pub(crate) fn counter() -> u64 {
 #[inline(always)]
 pub(crate) fn thread_pointer() -> usize {
     let pointer;
-    // SAFETY: only copies a register. Not `pure`, as a coroutine may resume on another thread.
+    // SAFETY: the assembly only copies a register. It is not `pure`, as a coroutine may resume on another thread.
     unsafe { asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
     pointer
 }
@@ -111,18 +111,18 @@ pub(crate) fn thread_pointer() -> usize {
 /// `offset` must lie in the thread's control block or static TLS.
 #[inline(always)]
 pub(crate) unsafe fn thread_word(offset: isize) -> usize {
-    // SAFETY: the caller vouches for the address.
+    // SAFETY: the caller guarantees that the address is readable.
     unsafe { load(thread_pointer().wrapping_add_signed(offset) as u64) as usize }
 }
 
-/// Reads a word of some function's frame. Assembly, as Rust and its sanitizers allow no such read.
+/// Reads a word of some function's frame. It uses assembly, as Rust and its sanitizers allow no such read.
 ///
 /// # Safety
 /// The word must be readable.
 #[inline(always)]
 pub(crate) unsafe fn load(address: u64) -> u64 {
     let word;
-    // SAFETY: the caller vouches for the address.
+    // SAFETY: the caller guarantees that the address is readable.
     unsafe { asm!("ldr {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags)) };
     word
 }
@@ -180,7 +180,7 @@ pub(super) unsafe extern "C" fn call_on_stack(work: &mut &mut dyn FnMut(), top: 
 #[inline(always)]
 pub(super) unsafe fn syscall(number: libc::c_long, all: [usize; 6]) -> isize {
     let result;
-    // SAFETY: the kernel's convention; the caller vouches for the arguments.
+    // SAFETY: this is the kernel's calling convention, and the caller guarantees that the arguments are valid.
     unsafe {
         asm!(
             "svc #0",

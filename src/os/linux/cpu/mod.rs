@@ -34,11 +34,11 @@ pub(super) unsafe fn syscall<const N: usize>(number: libc::c_long, arguments: [u
     if !super::sandbox::allows(number) {
         return Err(io::Error::from_raw_os_error(libc::EPERM));
     }
-    // SAFETY: the caller vouches for the arguments.
+    // SAFETY: the caller guarantees that the arguments are valid for the call.
     unsafe { ungated_syscall(number, arguments) }
 }
 
-/// Like [`syscall`], for those who find out what the sandbox forbids.
+/// Like [`syscall`], but makes the call even if it is thought to be forbidden. This is for probing the sandbox.
 ///
 /// # Safety
 /// The arguments must be valid for the call.
@@ -46,7 +46,7 @@ pub(super) unsafe fn syscall<const N: usize>(number: libc::c_long, arguments: [u
 pub(super) unsafe fn ungated_syscall<const N: usize>(number: libc::c_long, arguments: [usize; N]) -> io::Result<usize> {
     let mut all = [0; 6];
     all[..N].copy_from_slice(&arguments);
-    // SAFETY: the caller vouches for the arguments.
+    // SAFETY: the caller guarantees that the arguments are valid for the call.
     outcome(unsafe { arch::syscall(number, all) })
 }
 
@@ -61,7 +61,7 @@ pub(super) unsafe fn in_child(
     arguments: [usize; 2],
     mut work: &mut dyn FnMut(),
 ) -> io::Result<usize> {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees the flags and the blocked signals that sharing this stack requires.
     outcome(unsafe { arch::call_in_child(number, arguments, &mut work) })
 }
 

@@ -1,4 +1,4 @@
-//! x86-64.
+//! Registers, stack switching and raw system calls on x86-64.
 
 use std::arch::{asm, naked_asm};
 use std::mem::offset_of;
@@ -34,7 +34,7 @@ impl Registers {
         Self { pc, sp, fp }
     }
 
-    /// Those in the signal frame at `sp`, the stack pointer of a signal trampoline.
+    /// Reads the registers that are saved in the signal frame at `sp`, the stack pointer of a signal trampoline.
     pub(crate) fn in_signal_frame(sp: u64, mut read: impl FnMut(u64) -> Option<u64>) -> Option<Self> {
         let all = sp.wrapping_add(offset_of!(libc::ucontext_t, uc_mcontext) as u64);
         let [pc, sp, fp] = SAVED.map(|index| read(all.wrapping_add(8 * index as u64)));
@@ -51,7 +51,7 @@ pub(crate) fn result_of_last_call(context: &libc::mcontext_t) -> Option<i64> {
     (register(libc::REG_RCX) == register(libc::REG_RIP)).then(|| register(libc::REG_RAX))
 }
 
-/// A saved return address, as an address.
+/// Returns a saved return address unchanged, as x86-64 does not sign them.
 #[inline(always)]
 pub(crate) fn without_signature(address: u64) -> u64 {
     address
@@ -78,7 +78,7 @@ pub extern "C" fn here() -> Registers {
 #[inline(always)]
 pub(crate) fn position() -> (u64, u64) {
     let (sp, pc);
-    // SAFETY: only copies registers.
+    // SAFETY: the assembly only copies registers.
     unsafe {
         asm!("mov {}, rsp", "lea {}, [rip - 1]", out(reg) sp, out(reg) pc, options(nomem, nostack, preserves_flags));
     }
@@ -93,7 +93,7 @@ pub(crate) fn counter() -> u64 {
 
 #[inline(always)]
 pub(crate) fn thread_pointer() -> usize {
-    // SAFETY: the ABI puts it at offset 0.
+    // SAFETY: the ABI keeps the thread pointer in the first word of the thread's control block.
     unsafe { thread_word(0) }
 }
 
@@ -104,19 +104,19 @@ pub(crate) fn thread_pointer() -> usize {
 #[inline(always)]
 pub(crate) unsafe fn thread_word(offset: isize) -> usize {
     let word;
-    // SAFETY: the caller vouches for the address.
+    // SAFETY: the caller guarantees that the address is readable.
     unsafe { asm!("mov {}, fs:[{}]", lateout(reg) word, in(reg) offset, options(nostack, readonly, preserves_flags)) };
     word
 }
 
-/// Reads a word of some function's frame. Assembly, as Rust and its sanitizers allow no such read.
+/// Reads a word of some function's frame. It uses assembly, as Rust and its sanitizers allow no such read.
 ///
 /// # Safety
 /// The word must be readable.
 #[inline(always)]
 pub(crate) unsafe fn load(address: u64) -> u64 {
     let word;
-    // SAFETY: the caller vouches for the address.
+    // SAFETY: the caller guarantees that the address is readable.
     unsafe { asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, readonly, preserves_flags)) };
     word
 }
@@ -157,7 +157,7 @@ pub(super) unsafe extern "C" fn call_on_stack(work: &mut &mut dyn FnMut(), top: 
 #[inline(always)]
 pub(super) unsafe fn syscall(number: libc::c_long, all: [usize; 6]) -> isize {
     let result;
-    // SAFETY: the kernel's convention; the caller vouches for the arguments.
+    // SAFETY: this is the kernel's calling convention, and the caller guarantees that the arguments are valid.
     unsafe {
         asm!(
             "syscall",

@@ -13,14 +13,14 @@ pub(super) fn only(number: c_long) -> CallSet {
     CALLS.iter().position(|call| call.number == number).map_or(0, |index| 1 << index)
 }
 
-/// Those that the sampler's thread makes.
+/// The calls that the sampler's thread makes.
 pub(super) fn for_sampling() -> CallSet {
     let timers = only(libc::SYS_timer_create) | only(libc::SYS_timer_settime) | only(libc::SYS_timer_delete);
     let own_table = only(libc::SYS_close_range) | only(libc::SYS_unshare);
     timers | own_table | only(libc::SYS_perf_event_open) | only(libc::SYS_process_vm_readv)
 }
 
-/// Those that the file writer makes.
+/// The calls that the file writer makes.
 pub(super) fn for_files() -> CallSet {
     let ownership = only(libc::SYS_fchmod) | only(libc::SYS_fchown);
     ownership | only(libc::SYS_fdatasync) | only(libc::SYS_flock) | only(libc::SYS_linkat)
@@ -44,7 +44,7 @@ macro_rules! call {
     };
 }
 
-/// As a descriptor, a timer or a set of flags, it is invalid.
+/// A value that is invalid as a descriptor, as a timer and as a set of flags.
 const BAD: usize = usize::MAX;
 
 pub(super) const CALLS: [Call; 19] = [
@@ -52,7 +52,7 @@ pub(super) const CALLS: [Call; 19] = [
         "wait4", "the child process that found this out is left as a zombie"),
     call!(SYS_prlimit64, [0, libc::RLIMIT_FSIZE]),
     call!(SYS_prctl, [libc::PR_GET_NAME], [libc::PR_SET_NAME]),
-    // With valid flags, registering would wait for milliseconds, as the memory has two users.
+    // The flags are invalid because registering would otherwise wait for milliseconds, as the child shares our memory.
     call!(
         SYS_membarrier,
         [libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, BAD],

@@ -5,15 +5,15 @@ use std::ffi::CStr;
 use super::super::cpu::syscall;
 use super::super::descriptor::status_at;
 use super::super::procfs::{self, PathBuffer};
-use super::probe::Way;
+use super::probe::CloneCall;
 
 #[derive(Default)]
 pub(super) struct Filters {
-    /// Before Linux 5.9, and without `/proc`, any number counts as one.
+    /// How many filters the thread has. Before Linux 5.9, and without `/proc`, any number counts as one.
     pub(super) count: u64,
-    /// 0 if it is outside our pid namespace.
+    /// The parent's pid, which is 0 if the parent is outside our pid namespace.
     parent: Option<u64>,
-    /// Without `no_new_privs`, it takes privileges to install a filter.
+    /// Whether `no_new_privs` is off, in which case it took privileges to install the filters.
     needed_privileges: bool,
     is_systemd: bool,
 }
@@ -23,9 +23,9 @@ impl Filters {
         Self::read(c"/proc/thread-self/status")
     }
 
-    /// The last resort, since a filter may kill for this call too.
+    /// Asks `prctl` whether there is a filter. This is the last resort, since a filter may kill for this call too.
     pub(super) fn from_prctl() -> Self {
-        // SAFETY: takes no pointers.
+        // SAFETY: the call takes no pointers.
         let has_filter = match unsafe { syscall(libc::SYS_prctl, [libc::PR_GET_SECCOMP as usize]) } {
             Ok(mode) => mode != 0,
             // That is the answer of a kernel without seccomp.
@@ -50,14 +50,14 @@ impl Filters {
         Some(filters)
     }
 
-    /// The calls that these filters are not expected to kill for, the safest first. `may_start_threads` says that they
-    /// must let us start a thread in any case.
-    pub(super) fn ways_to_make_a_child(&self, may_start_threads: bool) -> [Option<Way>; 2] {
+    /// The calls for making a child that these filters are not expected to kill for, the safest first.
+    /// `may_start_threads` says that the filters must let us start a thread in any case.
+    pub(super) fn ways_to_make_a_child(&self, may_start_threads: bool) -> [Option<CloneCall>; 2] {
         if children_get_a_namespace() {
             return [None, None];
         }
         let parent = self.parent.and_then(|pid| Self::read(PathBuffer::new(format_args!("/proc/{pid}/status")).get()));
-        // If they are the parent's, it has forked under them.
+        // If the parent has as many filters, ours are inherited, and it has forked under them.
         let is_inherited = parent.as_ref().is_some_and(|parent| parent.count >= self.count);
         // The filters of container runtimes and service managers let a process fork. With `ProtectProc=`, systemd hides
         // itself.
@@ -66,11 +66,12 @@ impl Filters {
         let is_imposed = is_container || is_service || self.needed_privileges;
         // A filter cannot see the flags of `clone3`, so it answers as it does for a thread.
         let allows_clone3 = may_start_threads && threads_start_with_clone3();
-        [allows_clone3.then_some(Way::Clone3), (is_inherited || is_imposed).then_some(Way::Clone)]
+        [allows_clone3.then_some(CloneCall::Clone3), (is_inherited || is_imposed).then_some(CloneCall::Clone)]
     }
 }
 
-/// After `unshare(CLONE_NEWPID)`, our child would be the first process of the new namespace, and end it.
+/// Whether the thread has called `unshare(CLONE_NEWPID)`. Our child would then be the first process of the new
+/// namespace, and its exit would end that namespace.
 fn children_get_a_namespace() -> bool {
     let identify = |link| status_at(libc::AT_FDCWD as usize, link, 0).ok().map(|namespace| namespace.st_ino);
     let link = c"/proc/thread-self/ns/pid_for_children";

@@ -3,12 +3,12 @@
 //!
 //! # Protocol
 //!
-//! A call is *found* forbidden if a child died at it or was refused. That is for good, as a filter cannot be lifted. It
-//! is *guessed* forbidden if there was no safe way to make a child ([`filters`]). Each `start` drops the guesses and
-//! looks again.
+//! A call is *found* forbidden if a child died at it or was refused. That is permanent, as a filter cannot be removed.
+//! It is *guessed* forbidden if there was no safe way to make a child ([`filters`]). Each `start` drops the guesses and
+//! checks again. Such a check for new filters is called a *survey*.
 //!
-//! Both close the gate that every `cpu::syscall` passes. Anyone may read the gate, and only the holder of [`Turn`]
-//! changes anything. A filter belongs to a thread, but the gate is the process's.
+//! Either sets the call's bit in [`FORBIDDEN`], which every `cpu::syscall` tests first. Any thread may read the bits, and
+//! only the holder of the [`ProbeLock`] changes anything. A filter belongs to one thread, but the bits apply to the process.
 
 mod calls;
 mod filters;
@@ -25,13 +25,14 @@ use calls::{CALLS, CallSet};
 use filters::Filters;
 
 /// One bit for each call that is found or guessed forbidden, by its number.
-static GATE: [AtomicU64; 8] = [const { AtomicU64::new(0) }; _];
-/// Both are a [`CallSet`].
+static FORBIDDEN: [AtomicU64; 8] = [const { AtomicU64::new(0) }; _];
+/// The calls that are found forbidden, as a [`CallSet`].
 static FOUND: AtomicU32 = AtomicU32::new(0);
+/// The calls that are guessed forbidden, as a [`CallSet`].
 static GUESSED: AtomicU32 = AtomicU32::new(0);
 /// How many filters were in force at the last probe.
 static PROBED: AtomicU64 = AtomicU64::new(0);
-/// The pid and the tid of the thread that made it.
+/// The pid and the tid of the thread that made the last probe.
 static PROBER: [AtomicU32; 2] = [const { AtomicU32::new(0) }; _];
 /// False in a process that only reads and writes files, as the command does.
 static HAS_RECORDED: AtomicBool = AtomicBool::new(false);
@@ -39,7 +40,7 @@ static HAS_RECORDED: AtomicBool = AtomicBool::new(false);
 /// False if the filter refuses the call or kills for it, or if it may and there is no telling.
 #[inline]
 pub(crate) fn allows(call: c_long) -> bool {
-    GATE[call as usize / 64].load(Relaxed) & 1 << (call % 64) == 0
+    FORBIDDEN[call as usize / 64].load(Relaxed) & 1 << (call % 64) == 0
 }
 
 /// Whether the call has been tried, and the filter refused it or killed for it.
@@ -74,14 +75,15 @@ pub(crate) fn survey_at_start(needs_threads: bool) -> Option<&'static str> {
     if filters.count == 0 && GUESSED.load(Relaxed) == 0 && PROBED.load(Relaxed) == 0 {
         return None;
     }
-    let turn = Turn::take();
-    // Another thread may have as many filters, and yet other ones. A forked child has its parent's.
+    let lock = ProbeLock::take();
+    // The last probe does not count for another thread, which may have as many filters and yet other ones. It does
+    // count for a forked child, which has its parent's.
     let [pid, tid] = PROBER.each_ref().map(|id| id.load(Relaxed));
     if filters.count != PROBED.load(Relaxed) || (pid == thread::pid() && tid != thread::tid()) {
         PROBED.store(0, Relaxed);
     }
-    let is_known = filters.count == PROBED.load(Relaxed) || turn.probe(&filters, needs_threads);
-    turn.guess(if is_known { 0 } else { calls::ALL });
+    let is_known = filters.count == PROBED.load(Relaxed) || lock.probe(&filters, needs_threads);
+    lock.guess(if is_known { 0 } else { calls::ALL });
     (!is_known).then_some(calls::UNTRIED)
 }
 
@@ -108,30 +110,32 @@ fn survey_again(wanted: CallSet) -> bool {
     // `prctl` cannot tell one filter from several.
     let filters = Filters::from_proc().or_else(|| (PROBED.load(Relaxed) == 0).then(Filters::from_prctl));
     let Some(filters) = filters.filter(|filters| filters.count > PROBED.load(Relaxed)) else { return false };
-    let turn = Turn::take();
-    // A program that locks itself in once it is running may well forbid new threads and processes.
-    let is_known = !HAS_RECORDED.load(Relaxed) && turn.probe(&filters, false);
-    turn.guess(GUESSED.load(Relaxed) | if is_known { 0 } else { wanted });
+    let lock = ProbeLock::take();
+    // A program that installs a filter while it is running may well forbid new threads and processes, so no child is
+    // made once it has recorded.
+    let is_known = !HAS_RECORDED.load(Relaxed) && lock.probe(&filters, false);
+    lock.guess(GUESSED.load(Relaxed) | if is_known { 0 } else { wanted });
     !is_known
 }
 
-/// The right to probe and to change the gate. Its holder's signals are blocked, so no handler waits for its own thread.
-struct Turn {
+/// The lock for probing and for changing [`FORBIDDEN`]. Its holder's signals are blocked, so that no handler can wait for
+/// its own thread.
+struct ProbeLock {
     _blocked: Blocked,
 }
 
-/// The thread that has the turn, or 0.
+/// The thread that holds the lock, or 0.
 static HOLDER: AtomicU32 = AtomicU32::new(0);
 
-impl Turn {
+impl ProbeLock {
     fn take() -> Self {
-        let turn = Self { _blocked: Blocked::all() };
+        let lock = Self { _blocked: Blocked::all() };
         loop {
             let holder = HOLDER.load(Relaxed);
             // A filter may have killed the holder, or a fork left it behind.
             let is_free = holder == 0 || thread::is_gone(thread::pid(), holder);
             if is_free && HOLDER.compare_exchange(holder, thread::tid(), Acquire, Relaxed).is_ok() {
-                return turn;
+                return lock;
             }
             process::wait(&HOLDER, holder, Duration::from_millis(1));
         }
@@ -151,13 +155,13 @@ impl Turn {
         is_complete
     }
 
-    /// Replaces the guesses, and brings the gate up to date.
+    /// Replaces the guesses, and brings [`FORBIDDEN`] up to date.
     fn guess(&self, guessed: CallSet) {
         GUESSED.store(guessed, Relaxed);
-        let closed = guessed | FOUND.load(Relaxed);
+        let forbidden = guessed | FOUND.load(Relaxed);
         for call in CALLS.iter().map(|call| call.number) {
-            let (word, bit) = (&GATE[call as usize / 64], 1 << (call % 64));
-            if closed & calls::only(call) == 0 {
+            let (word, bit) = (&FORBIDDEN[call as usize / 64], 1 << (call % 64));
+            if forbidden & calls::only(call) == 0 {
                 word.fetch_and(!bit, Relaxed);
             } else {
                 word.fetch_or(bit, Relaxed);
@@ -166,7 +170,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for ProbeLock {
     fn drop(&mut self) {
         HOLDER.store(0, Release);
     }

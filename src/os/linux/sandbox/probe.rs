@@ -3,7 +3,7 @@
 //! # Protocol
 //!
 //! The child shares our memory, so nothing is copied, and this thread sleeps until the child has ended. The child notes
-//! each call in [`Notes`] before it makes it. If it dies, the call that is noted is forbidden, and the next child leaves
+//! each call in [`Progress`] before it makes it. If it dies, the call that is noted is forbidden, and the next child leaves
 //! that one out. A child has no exit signal, so the program hears nothing of it, and a plain `wait` does not see it.
 //!
 //! Death by a filter dumps core, and before Linux 5.16 a dump kills all who share the memory. So a child's first calls
@@ -20,15 +20,16 @@ use super::calls::{self, CALLS, CallSet};
 
 /// The call that makes the child.
 #[derive(Clone, Copy)]
-pub(super) enum Way {
+pub(super) enum CloneCall {
     Clone,
     Clone3,
 }
 
-/// Atomic, so that each store is made before the call that may be the child's last.
+/// What the children have found so far. The fields are atomic so that each store is made before the next system call,
+/// which may be the child's last.
 #[derive(Default)]
-struct Notes {
-    /// Both are a [`CallSet`]. The first is empty between calls.
+struct Progress {
+    /// The call in progress, as a [`CallSet`] that is empty between calls.
     trying: AtomicU32,
     forbidden: AtomicU32,
     has_cleared_dumpable: AtomicBool,
@@ -37,24 +38,24 @@ struct Notes {
 
 /// Adds the calls that the filter forbids to `forbidden`, and returns whether all have been tried. All of this thread's
 /// signals must be blocked.
-pub(super) fn try_calls(way: Way, forbidden: &mut CallSet) -> bool {
-    let notes = Notes { forbidden: AtomicU32::new(*forbidden), ..Notes::default() };
-    let remedy = Remedy::for_this_machine();
+pub(super) fn try_calls(way: CloneCall, forbidden: &mut CallSet) -> bool {
+    let progress = Progress { forbidden: AtomicU32::new(*forbidden), ..Progress::default() };
+    let prevention = DumpPrevention::for_this_machine();
     // Each child but the last has died at another call.
     let mut children = [None; CALLS.len() + 1];
     for child in &mut children {
-        *child = run_child(way, &mut || notes.try_all(remedy)).ok();
-        match notes.trying.swap(0, SeqCst) {
+        *child = run_child(way, &mut || progress.try_all(prevention)).ok();
+        match progress.trying.swap(0, SeqCst) {
             0 => break,
-            fatal => notes.forbidden.fetch_or(fatal, SeqCst),
+            fatal => progress.forbidden.fetch_or(fatal, SeqCst),
         };
     }
-    if notes.has_cleared_dumpable.load(SeqCst) {
-        // SAFETY: takes no pointers.
+    if progress.has_cleared_dumpable.load(SeqCst) {
+        // SAFETY: the call takes no pointers.
         let _ = unsafe { ungated_syscall(libc::SYS_prctl, [libc::PR_SET_DUMPABLE as usize, 1]) };
     }
-    *forbidden = notes.forbidden.load(SeqCst);
-    let is_complete = notes.is_complete.load(SeqCst);
+    *forbidden = progress.forbidden.load(SeqCst);
+    let is_complete = progress.is_complete.load(SeqCst);
     if is_complete && *forbidden & calls::only(libc::SYS_wait4) == 0 {
         for child in children.into_iter().flatten() {
             // SAFETY: the pointers may be null.
@@ -65,32 +66,32 @@ pub(super) fn try_calls(way: Way, forbidden: &mut CallSet) -> bool {
 }
 
 /// Returns the child's pid, once it has ended.
-fn run_child(way: Way, work: &mut dyn FnMut()) -> io::Result<usize> {
+fn run_child(way: CloneCall, work: &mut dyn FnMut()) -> io::Result<usize> {
     const FLAGS: usize = (libc::CLONE_VM | libc::CLONE_VFORK) as usize;
     // The first version of `clone_args`.
     let arguments = [FLAGS, 0, 0, 0, 0, 0, 0, 0];
     // SAFETY: both calls have those flags and name no stack. Signals are blocked, and `work` makes only system calls.
     unsafe {
         match way {
-            Way::Clone => cpu::in_child(libc::SYS_clone, [FLAGS, 0], work),
-            Way::Clone3 => {
+            CloneCall::Clone => cpu::in_child(libc::SYS_clone, [FLAGS, 0], work),
+            CloneCall::Clone3 => {
                 cpu::in_child(libc::SYS_clone3, [arguments.as_ptr() as usize, size_of_val(&arguments)], work)
             }
         }
     }
 }
 
-/// The least that keeps a dying child from dumping core.
+/// The least intrusive way to keep a dying child from dumping core.
 #[derive(Clone, Copy)]
-enum Remedy {
+enum DumpPrevention {
     NotNeeded,
-    /// A limit of one byte, which the kernel honours for a pipe too. It is the child's alone.
+    /// Limit dumps to one byte, which the kernel honours for a pipe too. The limit applies only to the child.
     LimitSize,
-    /// The flag belongs to the memory, so the program has it too, for the moment.
+    /// Clear the dumpable flag. It belongs to the shared memory, so the program loses it too until the probe is over.
     ClearDumpable,
 }
 
-impl Remedy {
+impl DumpPrevention {
     fn for_this_machine() -> Self {
         if procfs::kernel_version().is_none_or(|version| version < [5, 16]) {
             return Self::ClearDumpable;
@@ -105,12 +106,12 @@ impl Remedy {
 }
 
 /// These run in the child.
-impl Notes {
-    fn try_all(&self, remedy: Remedy) {
-        let may_die = match remedy {
-            Remedy::NotNeeded => true,
-            Remedy::LimitSize => self.limit_dump_size() || self.clear_dumpable(),
-            Remedy::ClearDumpable => self.clear_dumpable(),
+impl Progress {
+    fn try_all(&self, prevention: DumpPrevention) {
+        let may_die = match prevention {
+            DumpPrevention::NotNeeded => true,
+            DumpPrevention::LimitSize => self.limit_dump_size() || self.clear_dumpable(),
+            DumpPrevention::ClearDumpable => self.clear_dumpable(),
         };
         if !may_die {
             return;
@@ -120,7 +121,7 @@ impl Notes {
                 // SAFETY: a trial's pointers are null, and it changes nothing outside the child.
                 let error =
                     unsafe { self.attempt(call.number, arguments) }.err().and_then(|error| error.raw_os_error());
-                // That is also the answer of `perf_event_paranoid`, which the sampler reports.
+                // `perf_event_paranoid` gives that error too, and the sampler reports that case itself.
                 let may_be_policy = (call.number, error) == (libc::SYS_perf_event_open, Some(libc::EACCES));
                 if matches!(error, Some(libc::EPERM | libc::ENOSYS | libc::EACCES)) && !may_be_policy {
                     self.forbidden.fetch_or(calls::only(call.number), SeqCst);
@@ -162,7 +163,7 @@ impl Notes {
         }
         let all: [usize; 6] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
         self.trying.store(calls::only(call), SeqCst);
-        // SAFETY: the caller vouches for the arguments.
+        // SAFETY: the caller guarantees that the arguments are valid for the call.
         let result = unsafe { ungated_syscall(call, all) };
         self.trying.store(0, SeqCst);
         result

@@ -1,7 +1,7 @@
 //! SIGTERM, SIGINT and SIGHUP, where they would have killed the process.
 //!
 //! A program that handles one itself ends by exiting, which saves the profile. So our handler only
-//! [stands in](stand_in) for the default action, and does nothing if a later one merely passes the signal on.
+//! [stands in](default_proxy) for the default action, and does nothing if a later one merely passes the signal on.
 //!
 //! # Protocol
 //!
@@ -18,8 +18,8 @@ use std::time::Duration;
 
 use super::raw;
 use super::service::{self, Request};
+use crate::os::default_proxy::{self, SIGNALS};
 use crate::os::signal::{Action, Delivery};
-use crate::os::stand_in::{self, SIGNALS};
 use crate::os::{clock, process, sandbox, thread};
 use copies::{Member, directory};
 
@@ -47,10 +47,10 @@ pub(super) fn install() {
     if thread::pid() == 1 {
         return;
     }
-    let found = SIGNALS.into_iter().find_map(stand_in::of);
+    let found = SIGNALS.into_iter().find_map(default_proxy::of);
     copies::join(&THIS_COPY, found);
     THIS_COPY.unsaved_in.store(thread::pid(), SeqCst);
-    SIGNALS.into_iter().for_each(|signal| stand_in::set(signal, found.or(Some(on_signal))));
+    SIGNALS.into_iter().for_each(|signal| default_proxy::set(signal, found.or(Some(on_signal))));
     if first_signal().is_some() {
         (THIS_COPY.save)();
     }
@@ -58,7 +58,7 @@ pub(super) fn install() {
 
 pub(super) fn uninstall() {
     if THIS_COPY.unsaved_in.swap(0, SeqCst) != 0 && directory().unsaved().next().is_none() {
-        SIGNALS.into_iter().for_each(|signal| stand_in::set(signal, None));
+        SIGNALS.into_iter().for_each(|signal| default_proxy::set(signal, None));
     }
 }
 

@@ -1,7 +1,7 @@
-//! Tells the libraries that came with the program, which are never unloaded, from those that `dlopen` has brought.
+//! Tells the libraries that were loaded at start-up, which are never unloaded, from those that `dlopen` has loaded.
 //!
-//! The loader lists the first kind first, but does not say where they end. They end with the last one that an earlier
-//! one needs.
+//! The loader lists the start-up libraries first, but does not say where they end. They end with the last one that an
+//! earlier one names in `DT_NEEDED`.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::hash::BuildHasher;
@@ -11,36 +11,37 @@ use rustc_hash::FxBuildHasher;
 use super::elf::Headers;
 use super::loader::Object;
 
-/// Filled under the loader's lock, so it never grows, and holds hashes in place of names.
-struct Survey {
-    /// With the name of its file, and its `DT_SONAME`.
+/// The loaded objects and their dependencies. It is filled under the loader's lock, where nothing may allocate. So its
+/// vectors never grow, and it holds hashes in place of names.
+struct Listing {
+    /// Each object, with the hashes of its file name and of its `DT_SONAME`.
     objects: Vec<(Object, [u64; 2])>,
     /// An object's index, and a name that it needs.
     needs: Vec<(usize, u64)>,
 }
 
-/// All that is loaded, and how many of them came with the program. Takes the loader's lock, and allocates only
-/// outside it.
-pub(super) fn survey() -> (Vec<Object>, usize) {
-    let mut survey = Survey { objects: Vec::with_capacity(2048), needs: Vec::with_capacity(32 << 10) };
-    // SAFETY: `note` expects a survey.
-    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut survey).cast()) };
+/// Returns all loaded objects, and how many of the first were loaded at start-up. Takes the loader's lock, and
+/// allocates only outside it.
+pub(super) fn list_loaded() -> (Vec<Object>, usize) {
+    let mut listing = Listing { objects: Vec::with_capacity(2048), needs: Vec::with_capacity(32 << 10) };
+    // SAFETY: `visit` casts its last argument back to a `Listing`, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut listing).cast()) };
     let mut count = 1;
-    for (needer, name) in survey.needs {
-        if needer < count {
-            let found = survey.objects.iter().position(|(_, names)| names.contains(&name));
+    for (dependent, name) in listing.needs {
+        if dependent < count {
+            let found = listing.objects.iter().position(|(_, names)| names.contains(&name));
             count = count.max(found.map_or(0, |index| index + 1));
         }
     }
-    (survey.objects.into_iter().map(|(object, _)| object).collect(), count)
+    (listing.objects.into_iter().map(|(object, _)| object).collect(), count)
 }
 
-unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, survey: *mut c_void) -> c_int {
+unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, listing: *mut c_void) -> c_int {
     const NEEDED: u64 = 1;
     const STRTAB: u64 = 5;
     const SONAME: u64 = 14;
-    // SAFETY: the loader passes a valid `info`, and `survey` is the one above.
-    let (info, Survey { objects, needs }) = unsafe { (&*info, &mut *survey.cast::<Survey>()) };
+    // SAFETY: the loader passes a valid `info`, and `listing` is the one above.
+    let (info, Listing { objects, needs }) = unsafe { (&*info, &mut *listing.cast::<Listing>()) };
     if objects.len() == objects.capacity() {
         return 1;
     }
@@ -50,7 +51,7 @@ unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, survey: *mut 
         FxBuildHasher.hash_one(path.rsplit(|&byte| byte == b'/').next())
     };
     let mut names = [hash(info.dlpi_name as u64); 2];
-    // SAFETY: as above.
+    // SAFETY: `info` is the loader's, and the object stays loaded during this callback.
     let entries = unsafe { dynamic_section(info) };
     if let Some(&[_, strings]) = entries.iter().find(|[tag, _]| *tag == STRTAB) {
         // glibc adds the bias to this entry if it can write there; musl never does.
@@ -68,7 +69,7 @@ unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, survey: *mut 
     0
 }
 
-/// Its tags and values.
+/// The tags and values of an object's dynamic section.
 ///
 /// # Safety
 /// `info` must be the loader's, and the object stay loaded.
