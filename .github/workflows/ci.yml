@@ -19,8 +19,16 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
-      - run: rustup target add aarch64-apple-darwin x86_64-pc-windows-msvc
       - run: .ci/run
+
+  release:
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy
+      - run: rustup target add aarch64-apple-darwin x86_64-pc-windows-msvc
+      - run: .ci/release
 
   aarch64:
     runs-on: ubuntu-latest
