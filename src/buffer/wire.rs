@@ -92,19 +92,19 @@ pub(crate) struct Balance {
     pub(crate) unseen_before: u64,
     pub(crate) unseen: u64,
     /// The CPU time that the profiler's own threads have used.
-    pub(crate) ours: u64,
+    pub(crate) profiler_cpu: u64,
     /// The share of recent short threads that block the sampler's signal, in thousandths.
-    pub(crate) deaf: u64,
+    pub(crate) signal_blocking_share: u64,
 }
 
 impl Balance {
     #[cfg(not(portable))]
     pub(crate) fn numbers(self) -> [u64; 5] {
-        [self.wall, self.unseen_before, self.unseen, self.ours, self.deaf]
+        [self.wall, self.unseen_before, self.unseen, self.profiler_cpu, self.signal_blocking_share]
     }
 
-    pub(crate) fn from_numbers([wall, unseen_before, unseen, ours, deaf]: [u64; 5]) -> Self {
-        Self { wall, unseen_before, unseen, ours, deaf }
+    pub(crate) fn from_numbers([wall, unseen_before, unseen, profiler_cpu, signal_blocking_share]: [u64; 5]) -> Self {
+        Self { wall, unseen_before, unseen, profiler_cpu, signal_blocking_share }
     }
 }
 

@@ -5,6 +5,7 @@
 //! copied too: the beginning of a short wait, and the last `frame!` before the stretch.
 
 use std::fs::File;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::catalog::Catalog;
@@ -35,7 +36,7 @@ impl Profile {
         until: u64,
         spill_to: Option<&File>,
     ) -> Result<Self, OutOfMemory> {
-        let max_age = pool.header(Word::MaxAgeNs).load(crate::sync::atomic::Ordering::Relaxed);
+        let max_age = pool.header(Word::MaxAgeNs).load(Relaxed);
         let by_age = (max_age != 0).then(|| WindowStart { before: Duration::from_nanos(max_age), tick: until });
         let contents = match start.or(by_age) {
             Some(start) => copy_from(pool, start, spill_to)?,

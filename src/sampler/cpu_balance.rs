@@ -12,7 +12,7 @@ use crate::recording::entry::{Entry, Purpose};
 pub(super) struct Clocks {
     pub(super) all: u64,
     /// The part of `all` that the profiler's other threads have used.
-    pub(super) ours: u64,
+    pub(super) profiler_cpu: u64,
 }
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub(super) struct CpuBalance {
 struct Reading {
     time: u64,
     left_over: i64,
-    ours: u64,
+    profiler_cpu: u64,
 }
 
 impl CpuBalance {
@@ -39,7 +39,7 @@ impl CpuBalance {
         }
         let Some((own, process)) = timers::cpu_time(thread::tid()).zip(timers::process_cpu_time()) else { return };
         let left_over = process.wrapping_sub(threads.all + own) as i64;
-        let reading = Reading { time: now, left_over, ours: threads.ours + own };
+        let reading = Reading { time: now, left_over, profiler_cpu: threads.profiler_cpu + own };
         let Some(last) = self.last.replace(reading) else { return };
         let before = self.unseen;
         self.unseen += left_over - last.left_over;
@@ -47,8 +47,8 @@ impl CpuBalance {
             wall: now.saturating_sub(last.time),
             unseen_before: before.max(0) as u64,
             unseen: self.unseen.max(0) as u64,
-            ours: reading.ours.saturating_sub(last.ours),
-            deaf: signal_blocking_share,
+            profiler_cpu: reading.profiler_cpu.saturating_sub(last.profiler_cpu),
+            signal_blocking_share,
         };
         if let Ok(entry) = Entry::enter(Purpose::Upkeep) {
             entry.write_numbers(note::BALANCE, None, balance.numbers());

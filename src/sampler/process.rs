@@ -17,7 +17,7 @@ const AT_LEAST_EVERY: u64 = 1_000_000_000;
 pub(super) struct Gauges<'a> {
     /// Each source is paired with its last value.
     resident: (Resident, u64),
-    ours: (OurMemory<'a>, u64),
+    our_memory: (OurMemory<'a>, u64),
     throttling: Option<(Throttling<'a>, u64)>,
     /// When the values were last read, and when all were last recorded.
     read: u64,
@@ -30,8 +30,8 @@ impl<'a> Gauges<'a> {
             let total = files.total();
             (files, total)
         });
-        let (resident, ours) = ((Resident::new(has_own_table), 0), (OurMemory::new(pool, has_own_table), 0));
-        Self { resident, ours, throttling, read: 0, recorded: 0 }
+        let (resident, our_memory) = ((Resident::new(has_own_table), 0), (OurMemory::new(pool, has_own_table), 0));
+        Self { resident, our_memory, throttling, read: 0, recorded: 0 }
     }
 
     pub(super) fn tick(&mut self, now: u64) {
@@ -44,9 +44,11 @@ impl<'a> Gauges<'a> {
         if is_due {
             self.recorded = now;
         }
-        if let Some((all, ours)) = self.ours.0.measure(|| self.resident.0.bytes()) {
-            let graphs =
-                [(note::RESIDENT, all - ours, &mut self.resident.1), (note::OUR_MEMORY, ours, &mut self.ours.1)];
+        if let Some((all, profiler)) = self.our_memory.0.measure(|| self.resident.0.bytes()) {
+            let graphs = [
+                (note::RESIDENT, all - profiler, &mut self.resident.1),
+                (note::OUR_MEMORY, profiler, &mut self.our_memory.1),
+            ];
             for (note, bytes, last) in graphs {
                 if std::mem::replace(last, bytes) != bytes || is_due {
                     entry.write_point(note, bytes);

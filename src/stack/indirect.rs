@@ -59,7 +59,9 @@ impl Indirect {
     pub(super) fn pack(self) -> Option<Rule> {
         let mut rule = Kind::Indirect as u32 | if self.is_from_fp { FROM_FP } else { 0 };
         for (bytes, (lowest, width)) in [self.slot, self.addend, self.saved_ra, self.saved_fp].into_iter().zip(FIELDS) {
-            (bytes.is_multiple_of(8) && bytes / 8 < 1 << width).then_some(())?;
+            if !bytes.is_multiple_of(8) || bytes / 8 >= 1 << width {
+                return None;
+            }
             rule |= (bytes as u32 / 8) << lowest;
         }
         Some(Rule(rule))

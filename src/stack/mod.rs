@@ -90,7 +90,7 @@ pub(crate) trait Memory {
     const IS_OWN: bool = false;
 
     /// Steps from a frame whose rule needs a register that is not known.
-    fn step_blind(&mut self, _at: Registers, _rule: rule::Rule) -> Result<Option<Registers>, Cut> {
+    fn step_with_lost_registers(&mut self, _at: Registers, _rule: rule::Rule) -> Result<Option<Registers>, Cut> {
         Err(Cut::NoFramePointer)
     }
 

@@ -73,9 +73,9 @@ impl RemoteStack {
 impl Memory for RemoteStack {
     const KNOWS_REGISTERS: bool = false;
 
-    fn step_blind(&mut self, at: Registers, rule: Rule) -> Result<Option<Registers>, Cut> {
+    fn step_with_lost_registers(&mut self, at: Registers, rule: Rule) -> Result<Option<Registers>, Cut> {
         let mut findings = std::mem::take(&mut self.findings);
-        let caller = arch::step_blind(at, rule, &mut findings, self);
+        let caller = arch::step_with_lost_registers(at, rule, &mut findings, self);
         self.findings = findings;
         caller
     }

@@ -113,8 +113,8 @@ impl Walker {
             };
             self.frames[half + fresh] = Frame { code, sp: at.sp, fp: at.fp, rule, needs_fp: false, check_fp: 0 };
             fresh += 1;
-            let is_blind = !M::KNOWS_REGISTERS && lacks_register(at, rule);
-            match if is_blind { memory.step_blind(at, rule) } else { step(at, rule, memory) } {
+            let is_incomplete = !M::KNOWS_REGISTERS && lacks_register(at, rule);
+            match if is_incomplete { memory.step_with_lost_registers(at, rule) } else { step(at, rule, memory) } {
                 Ok(Some(caller)) => at = caller,
                 Ok(None) => break (0, None),
                 Err(cut) => break (0, Some(cut)),

@@ -1,6 +1,7 @@
 //! `trigger`: the moments around an event, saved in the background.
 
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
@@ -132,26 +133,27 @@ fn a_pending_trigger_is_saved_at_stop_exit_and_sigterm() {
 
 const LARGE_WINDOW: usize = 32 << 20;
 
-/// Returns the most memory that the save took.
-fn save_large_window() -> usize {
-    profiler::start(crate::tools::defaults().trigger_folder(FOLDER).trigger_before(NEVER)).unwrap();
+fn save_large_window() {
+    profiler::start(
+        crate::tools::defaults().trigger_folder(FOLDER).trigger_before(NEVER).trigger_after(Duration::ZERO),
+    )
+    .unwrap();
     let (text, count) = ("x".repeat(4096), LARGE_WINDOW as u64 / 4096);
     (0..count).for_each(|n| marker!("long", n, text));
-    let (name, peak) = allocator::peak_of(|| {
-        trigger("large");
-        wait_for("large")
-    });
+    trigger("large");
+    let name = wait_for("large");
     let file = open(&name);
     let markers = file.markers("long");
     assert!(crate::tools::numbers(&markers).into_iter().eq(0..count));
     assert!(markers.iter().all(|marker| marker.data["text"] == text));
     assert_eq!(files(FOLDER), [name]);
-    peak
 }
 
 fn a_large_window_is_not_held_in_memory_twice() {
-    let peak = save_large_window();
-    assert!(peak < LARGE_WINDOW, "{peak} bytes");
+    static HELD: OnceLock<usize> = OnceLock::new();
+    allocator::in_next_export(|| HELD.set(allocator::held()).unwrap());
+    save_large_window();
+    assert!(*HELD.get().unwrap() < LARGE_WINDOW / 2, "{HELD:?} bytes");
 }
 
 fn a_large_window_is_saved_on_a_disk_that_has_room_only_for_the_file() {

@@ -162,7 +162,7 @@ fn a_snapshot_and_a_recovery_report_a_lack_of_room() {
 fn an_exit_keeps_its_status_and_leaves_the_raw_recording() {
     let ending = Child::scenario(|| {
         record_long_names(config().output("p.json.gz"));
-        Limit::Allocator.set(Some(28 * MIB));
+        Limit::Allocator.set(Some(10 * MIB));
         std::process::exit(3);
     })
     .run();

@@ -25,6 +25,7 @@ const WORDS: &[&str] = &[
     "", "[blocked]", "[waiting for a CPU]", "[stack cut: no room]", "0x10", "On CPU", "Scheduling", "Profiler", "cpu",
     "query", "Query", "Query-2", "dyn#1", "gauge#0", "type", "cause", "stack", "time", "timeDeltas", "tid", "pid",
     "unique-string", "flow-id", "samples", "tracing-ms", "bytes", "nativeAllocations", "Warnings", "Events dropped",
+    "blocked", "cut", "crash", "on-cpu", "gauge", "lost", "warning", "git:a:b:c", "cargo:a:b-1.0.0:../c",
     "7", "7.2", "a::outer", "# a;b 1.5", "a\n\tb\r\n\x1b[2J\u{9b}\u{202e}", "1\n2\n3\n4\n5\n6\n7\n8\n9",
 ];
 

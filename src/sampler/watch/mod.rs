@@ -150,7 +150,7 @@ impl<'a> Watch<'a> {
     }
 
     pub(super) fn add_clock_to(&self, sum: Clocks) -> Clocks {
-        Clocks { all: sum.all + self.cpu, ours: sum.ours + if self.is_ours { self.cpu } else { 0 } }
+        Clocks { all: sum.all + self.cpu, profiler_cpu: sum.profiler_cpu + if self.is_ours { self.cpu } else { 0 } }
     }
 
     pub(super) fn is_short(&self) -> bool {

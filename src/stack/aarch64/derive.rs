@@ -14,7 +14,9 @@ impl Function<'_> {
     }
 
     pub(super) fn layout(&self, address: u64) -> Option<Layout> {
-        (self.entry.cie().return_address_register() == AArch64::X30).then_some(())?;
+        if self.entry.cie().return_address_register() != AArch64::X30 {
+            return None;
+        }
         let mut context = Context::new_in();
         let row = self.row(address, &mut context)?;
         if row.register(AArch64::X30) == Some(RegisterRule::Undefined) {

@@ -1,16 +1,16 @@
 //! Unwinding on aarch64, where a function keeps its return address in the link register until it makes a call, and
 //! then saves it anywhere in its frame, perhaps signed.
 
-mod blind;
 mod calls;
 mod derive;
 mod instruction;
+mod lost_registers;
 mod memo;
 mod packing;
 mod prologue;
 mod untabled;
 
-pub(super) use blind::{Findings, step_blind};
+pub(super) use lost_registers::{Findings, step_with_lost_registers};
 pub(super) use untabled::{recognise, returns_from_signal};
 
 use super::Memory;

@@ -50,7 +50,9 @@ fn stub(address: u64, code: Code) -> Option<Layout> {
             other => Some(other),
         })
     };
-    matches!(scan(address, 4)?, JumpIndirect(16 | 17)).then_some(())?;
+    if !matches!(scan(address, 4)?, JumpIndirect(16 | 17)) {
+        return None;
+    }
     Some(Layout::leaf(if scan(address - 4, -4) == Some(PUSH) { 16 } else { 0 }))
 }
 

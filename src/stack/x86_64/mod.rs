@@ -36,11 +36,11 @@ pub(super) fn unusual_step(at: Registers, rule: Rule, memory: &mut impl Memory) 
     caller.filter(|caller| caller.sp > at.sp)
 }
 
-/// What [`step_blind`] keeps between walks.
+/// What [`step_with_lost_registers`] keeps between walks.
 #[derive(Default)]
 pub(super) struct Findings {}
 
-pub(super) fn step_blind(
+pub(super) fn step_with_lost_registers(
     at: Registers,
     rule: Rule,
     _: &mut Findings,

@@ -23,8 +23,10 @@ pub(super) fn recover_fp(at: Registers, memory: &mut impl Memory) -> Option<u64>
     let (function, set_up) = derive::frame_set_up(&memory.tables(&module)?, at.pc)?;
     let mut code = [0; 3 + 160];
     let code = &mut code[..3 + at.pc.checked_sub(set_up)?.min(160) as usize];
-    memory.copy(set_up - 3, code).then_some(())?;
-    let Frame { size, alignment } = decode(code.strip_prefix(b"\x48\x89\xe5")?)?;
+    if !memory.copy(set_up - 3, code) {
+        return None;
+    }
+    let FrameLayout { size, alignment } = decode(code.strip_prefix(b"\x48\x89\xe5")?)?;
 
     let (mut sure, mut possible) = (Zero, Zero);
     let lowest = at.sp.checked_add(size)?;
@@ -61,7 +63,9 @@ pub(super) fn recover_link(at: Registers, frame: Indirect, memory: &mut impl Mem
 fn callee_before(address: u64, memory: &mut impl Memory) -> Option<u64> {
     Placed::at(address, memory)?;
     let mut code = [0; 7];
-    memory.copy(address - 7, &mut code).then_some(())?;
+    if !memory.copy(address - 7, &mut code) {
+        return None;
+    }
     let [.., a, b, c, d] = code;
     let relative = address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
     match code {
@@ -78,16 +82,16 @@ fn callee_before(address: u64, memory: &mut impl Memory) -> Option<u64> {
 }
 
 #[derive(Debug, PartialEq)]
-struct Frame {
-    /// What the prologue takes from `rsp` after `mov rbp, rsp`,
+struct FrameLayout {
+    /// What the prologue takes from `rsp` after `mov rbp, rsp`.
     size: u64,
-    /// and what it rounds `rsp` down to.
+    /// What it then rounds `rsp` down to.
     alignment: u64,
 }
 
 /// Reads until the first instruction that a prologue would not have. `None` if the function moves to another stack.
-fn decode(mut code: &[u8]) -> Option<Frame> {
-    let mut frame = Frame { size: 0, alignment: 1 };
+fn decode(mut code: &[u8]) -> Option<FrameLayout> {
+    let mut frame = FrameLayout { size: 0, alignment: 1 };
     let number = |bytes: [u8; 4]| u64::from(u32::from_le_bytes(bytes));
     loop {
         let (taken, len) = match *code {
@@ -161,7 +165,7 @@ mod tests {
             ),
         ];
         for (code, size, alignment) in cases {
-            assert_eq!(decode(code), Some(Frame { size, alignment }));
+            assert_eq!(decode(code), Some(FrameLayout { size, alignment }));
         }
         // mov rsp, rcx; call rdx
         assert_eq!(decode(b"\x48\x89\xcc\xff\xd2"), None);

@@ -18,6 +18,10 @@ static COUNTED_CALLS: AtomicUsize = AtomicUsize::new(0);
 static IN_NEXT_EXPORT: Mutex<Option<fn()>> = Mutex::new(None);
 static UNDER_LOCK: OnceLock<fn()> = OnceLock::new();
 
+pub fn held() -> usize {
+    HELD.load(Relaxed)
+}
+
 /// The most bytes that `body` held at once.
 pub fn peak_of<R>(body: impl FnOnce() -> R) -> (R, usize) {
     let before = HELD.load(Relaxed);

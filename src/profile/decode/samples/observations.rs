@@ -102,6 +102,6 @@ impl Observations {
 
     /// The CPU time of the profiler's own threads, if the recording tells.
     pub(crate) fn our_cpu(&self) -> Option<f64> {
-        self.balances.iter().map(|(_, balance)| balance.ours as f64).reduce(|sum, more| sum + more)
+        self.balances.iter().map(|(_, balance)| balance.profiler_cpu as f64).reduce(|sum, more| sum + more)
     }
 }

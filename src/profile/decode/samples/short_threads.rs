@@ -60,7 +60,7 @@ pub(super) fn pool(
         let on_cpu = due.fold(account.slice.on_cpu as Ns + owed, |sum, change| sum.saturating_add(change.1));
         let on_cpu = on_cpu.clamp(-MAX_NS, MAX_NS);
         (account.slice.on_cpu, owed) = (on_cpu.max(0) as u64, on_cpu.min(0));
-        account.unreachable = account.slice.on_cpu / 1000 * balance.deaf.min(1000);
+        account.unreachable = account.slice.on_cpu / 1000 * balance.signal_blocking_share.min(1000);
     }
     (are_many || !pool.running.is_empty() || pool.on_cpu() >= LEAST).then_some(pool)
 }

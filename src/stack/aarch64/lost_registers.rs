@@ -50,7 +50,7 @@ struct Site {
     slots: RangeInclusive<u64>,
 }
 
-pub(in super::super) fn step_blind(
+pub(in super::super) fn step_with_lost_registers(
     at: Registers,
     rule: Rule,
     findings: &mut Findings,
