@@ -105,8 +105,9 @@ impl Schedule {
         if now < tick.time {
             self.lead -= self.lead / 64;
         } else if now - tick.time < 2 * NEAR {
-            // Any later, and the sampler has waited for a CPU, which no lead would help.
-            self.lead += self.lead / 8;
+            // Any later, and the sampler has waited for a CPU, which no lead would help. Rounds that arm threads can be
+            // rare, so a lead that is far too short must grow in few steps.
+            self.lead += (self.lead / 8).max((now - tick.time) / 2);
         }
         self.lead = self.lead.clamp(20 * MICROSECOND, 600 * MICROSECOND);
     }

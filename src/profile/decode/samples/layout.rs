@@ -52,6 +52,19 @@ impl Grain {
 /// Time that is still to be laid out.
 type Piece = (State, Option<StackId>, Ns);
 
+/// The factors by which samples' weights are multiplied, so that they add up to the CPU time.
+#[derive(Clone, Copy)]
+struct Scale {
+    early: f64,
+    other: f64,
+}
+
+impl Scale {
+    fn weight_of(self, sample: &Running) -> f64 {
+        sample.weight as f64 * if sample.is_early { self.early } else { self.other }
+    }
+}
+
 impl Observed {
     pub(crate) fn rows(&self, grain: Grain, budget: &Budget) -> Vec<Row> {
         let (rows, last_blocked, blocked_in) = Default::default();
@@ -70,7 +83,7 @@ impl Observed {
             accounts = rest;
             layout.add_group(group, take_until(&mut running, group[group.len() - 1].end));
         }
-        running.iter().for_each(|sample| layout.add_running(sample, 1.0));
+        running.iter().for_each(|sample| layout.add_running(sample, Scale { early: 1.0, other: 1.0 }));
         interruptions::place(&mut layout.rows, grain);
         layout.rows.retain(|row| row.weight != 0);
         layout.rows
@@ -111,24 +124,42 @@ struct Layout<'a> {
 
 impl Layout<'_> {
     fn add_group(&mut self, accounts: &[Account], mut samples: &[Running]) {
-        let weight = |samples: &[Running]| samples.iter().map(|sample| sample.weight as f64).sum::<f64>();
-        let (on_cpu, sampled) =
-            (accounts.iter().map(|account| account.slice.on_cpu as f64).sum::<f64>(), weight(samples));
+        let on_cpu = accounts.iter().map(|account| account.slice.on_cpu as f64).sum::<f64>();
         let reachable = on_cpu - accounts.iter().map(|account| account.unreachable as f64).sum::<f64>();
-        let scale = if sampled > 0.0 { (reachable / sampled).min(self.most_scale(samples.len())) } else { 0.0 };
+        let early = accounts.iter().map(|account| account.early as f64).sum::<f64>();
+        let scale = self.scale(samples, reachable, early.min(reachable));
+        let weight = |samples: &[Running]| samples.iter().map(|sample| scale.weight_of(sample)).sum::<f64>();
+        let sampled = weight(samples);
         // What the samples leave over goes to the accounts that are short of them.
         let shortfall =
-            |account: &Account, samples: &[Running]| (account.slice.on_cpu as f64 - weight(samples) * scale).max(0.0);
+            |account: &Account, samples: &[Running]| (account.slice.on_cpu as f64 - weight(samples)).max(0.0);
         let mut rest = samples;
         let all_shortfalls: f64 =
             accounts.iter().map(|account| shortfall(account, take_until(&mut rest, account.end))).sum();
         let is_any_left = !self.thread.is_pooled && all_shortfalls > 0.0;
-        let unsampled_share = if is_any_left { (on_cpu - sampled * scale) / all_shortfalls } else { 0.0 };
+        let unsampled_share = if is_any_left { (on_cpu - sampled) / all_shortfalls } else { 0.0 };
         for account in accounts {
             let own = take_until(&mut samples, account.end);
             let pieces = self.pieces(account, (shortfall(account, own) * unsampled_share) as Ns);
             self.add_account(account, own, scale, pieces);
         }
+    }
+
+    /// Has `samples` stand for `time`, and the early ones among them for at least `early_time` of it.
+    fn scale(&self, samples: &[Running], time: f64, early_time: f64) -> Scale {
+        let early = || samples.iter().filter(|sample| sample.is_early);
+        let common = self.factor(samples.iter(), time);
+        if early().map(|sample| sample.weight as f64).sum::<f64>() * common >= early_time {
+            return Scale { early: common, other: common };
+        }
+        let others = samples.iter().filter(|sample| !sample.is_early);
+        Scale { early: self.factor(early(), early_time), other: self.factor(others, time - early_time) }
+    }
+
+    /// The factor that brings the weights of `samples` as near to `time` as their number allows.
+    fn factor<'a>(&self, samples: impl Iterator<Item = &'a Running>, time: f64) -> f64 {
+        let (count, sampled) = samples.fold((0, 0.0), |(count, sum), sample| (count + 1, sum + sample.weight as f64));
+        if sampled > 0.0 { (time / sampled).min(self.most_scale(count)) } else { 0.0 }
     }
 
     /// A thread's samples fall short of its time by chance alone, and any more was not really sampled. Short threads on
@@ -199,7 +230,7 @@ impl Layout<'_> {
         std::iter::once((State::Blocked, stack, known + joined)).chain(others)
     }
 
-    fn add_account(&mut self, account: &Account, samples: &[Running], scale: f64, mut pieces: Vec<Piece>) {
+    fn add_account(&mut self, account: &Account, samples: &[Running], scale: Scale, mut pieces: Vec<Piece>) {
         let mut time = account.start();
         for sample in samples {
             let gap = sample.time - sample.weight - time;
@@ -227,8 +258,8 @@ impl Layout<'_> {
         }
     }
 
-    fn add_running(&mut self, sample: &Running, scale: f64) {
-        let weight = (sample.weight as f64 * scale) as Ns;
+    fn add_running(&mut self, sample: &Running, scale: Scale) {
+        let weight = scale.weight_of(sample) as Ns;
         let doubted = weight / 1000 * Ns::from(sample.doubt);
         let row = Row { end: sample.time, weight, state: State::Running, stack: sample.stack, is_tick: sample.is_tick };
         self.push(Row { weight: weight - doubted, ..row });

@@ -15,6 +15,8 @@ pub(crate) struct Running {
     pub(crate) short_weight: Ns,
     pub(crate) cpu: u32,
     pub(crate) is_tick: bool,
+    /// It is one of the pool's [early](super::short_threads) samples.
+    pub(crate) is_early: bool,
     /// The thousandths of its weight that may have been spent elsewhere.
     pub(crate) doubt: u16,
     pub(crate) stack: Option<StackId>,
@@ -24,7 +26,7 @@ impl Running {
     pub(crate) fn new(time: Ns, sample: Sample, stack: Option<StackId>) -> Self {
         let Sample { cpu, weight, short_weight, is_tick } = sample;
         let (weight, short_weight, cpu) = (weight as Ns, short_weight as Ns, cpu as u32);
-        Self { time, weight, short_weight, cpu, is_tick, doubt: 0, stack }
+        Self { time, weight, short_weight, cpu, is_tick, is_early: false, doubt: 0, stack }
     }
 }
 
@@ -37,11 +39,13 @@ pub(crate) struct Account {
     pub(crate) blocked_in: Option<StackId>,
     /// The part of its CPU time that no sample can stand for.
     pub(crate) unreachable: u64,
+    /// The part of its CPU time that only early samples can stand for.
+    pub(crate) early: u64,
 }
 
 impl Account {
     pub(crate) fn new(end: Ns, slice: Slice, blocked_in: Option<StackId>) -> Self {
-        Self { end, slice, blocked_in, unreachable: 0 }
+        Self { end, slice, blocked_in, unreachable: 0, early: 0 }
     }
 
     pub(crate) fn start(&self) -> Ns {

@@ -2,6 +2,9 @@
 //!
 //! A thread that runs for less than a tick has one sample or none, which says nothing about that thread. Many such
 //! samples do say how all those threads together spent their time, and the process's clock says how much that was.
+//!
+//! Ticks are often missed while a thread is new, and not once the sampler watches it. So the samples up to the end of a
+//! thread's first account, which are called *early*, stand for at least the CPU time of those accounts.
 
 use rustc_hash::FxHashMap;
 
@@ -41,9 +44,7 @@ pub(super) fn pool(
         if is_short(thread) && (are_many || (is_much_unseen && thread.accounts.is_empty())) {
             thread.is_pooled = true;
             thread.accounts.iter().for_each(|one| budget.push(&mut changes, (one.end, one.slice.on_cpu as Ns)));
-            for sample in std::mem::take(&mut thread.running).into_iter().filter(|sample| sample.short_weight != 0) {
-                budget.push(&mut pool.running, Running { weight: sample.short_weight, ..sample });
-            }
+            move_samples(thread, &mut pool, budget);
         } else {
             // No slice covers the time of these samples, but their own track shows it, so the pool must not.
             let booked = thread.accounts.last().map_or(Ns::MIN, |last| last.end);
@@ -65,6 +66,20 @@ pub(super) fn pool(
     (are_many || !pool.running.is_empty() || pool.on_cpu() >= LEAST).then_some(pool)
 }
 
+/// Moves the thread's samples to the pool, and notes there how much of its time was early.
+fn move_samples(thread: &mut Observed, pool: &mut Observed, budget: &Budget) {
+    let first = thread.accounts.first();
+    for sample in std::mem::take(&mut thread.running).into_iter().filter(|sample| sample.short_weight != 0) {
+        let is_early = first.is_none_or(|first| sample.time <= first.end);
+        budget.push(&mut pool.running, Running { weight: sample.short_weight, is_early, ..sample });
+    }
+    let Some(first) = first else { return };
+    let covering = pool.accounts.partition_point(|account| account.end < first.end);
+    if let Some(account) = pool.accounts.get_mut(covering) {
+        account.early = account.early.saturating_add(first.slice.on_cpu);
+    }
+}
+
 /// A total that a later one falls below was too high by that much, so each counts as the least from it on.
 fn add_unseen_time(accounts: &mut Vec<Account>, balances: &[(Ns, Balance)], start: Ns, budget: &Budget) {
     let mut least = u64::MAX;
@@ -76,4 +91,52 @@ fn add_unseen_time(accounts: &mut Vec<Account>, balances: &[(Ns, Balance)], star
         budget.push(accounts, Account::new(end, Slice { wall, on_cpu, ..Slice::default() }, None));
     }
     accounts.reverse();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::layout::Grain;
+    use super::*;
+    use crate::buffer::wire::Sample;
+    use crate::profile::timeline::State;
+
+    const MS: u64 = 1_000_000;
+
+    /// Forty threads each work for a millisecond, wait, and work for another. Ticks are 4 ms apart, so ten would find
+    /// each part, but only `early_samples` find the first. Returns the milliseconds shown for each part, and for neither.
+    fn shown(early_samples: u32) -> [Ns; 3] {
+        let (budget, mut threads) = (Budget::new(), FxHashMap::default());
+        let at = |thread: u32, ms: u64| ((u64::from(thread) * 20 + ms) * MS) as Ns;
+        // The two parts are told apart by their times.
+        let tick = |time| Running::new(time, Sample { short_weight: 4 * MS, is_tick: true, ..Sample::default() }, None);
+        for number in 0..40 {
+            let account =
+                |ms| Account::new(at(number, ms), Slice { wall: 10 * MS, on_cpu: MS, ..Slice::default() }, None);
+            let mut thread =
+                Observed { accounts: vec![account(10), account(20)], is_short: true, ..Observed::default() };
+            if number < early_samples {
+                thread.running.push(tick(at(number, 1)));
+            }
+            if number % 4 == 0 {
+                thread.running.push(tick(at(number, 19)));
+            }
+            threads.insert(number, Box::new(thread));
+        }
+        let balances = [(at(40, 0), Balance { wall: 800 * MS, ..Balance::default() })];
+        let pool = pool(&mut threads, &balances, 0, &budget).unwrap();
+        let mut parts = [0; 3];
+        for row in pool.rows(Grain { is_wall: true, row_length: MS as Ns }, &budget) {
+            let part = if row.state == State::Running { usize::from(row.end % at(1, 0) > at(0, 10)) } else { 2 };
+            parts[part] += row.weight;
+        }
+        parts.map(|time| (time as f64 / MS as f64).round() as Ns)
+    }
+
+    #[test]
+    fn time_that_new_threads_ran_unsampled_does_not_go_to_their_later_work() {
+        assert_eq!(shown(10), [40, 40, 0]);
+        assert_eq!(shown(3), [40, 40, 0]);
+        assert_eq!(shown(1), [12, 40, 28]);
+        assert_eq!(shown(0), [0, 40, 40]);
+    }
 }
