@@ -10,7 +10,10 @@ use support::{Ending, ProfileFile};
 use crate::tools::{OUTPUT, assert_work, case, defaults, files, recover, scenario, start_and_work, system};
 
 pub fn tests() -> Vec<support::Test> {
-    support::tests![both_save_however_the_process_ends: SECONDS, both_save_when_they_are_given_the_same_paths: SECONDS]
+    support::tests![
+        both_save_however_the_process_ends: SECONDS => mostly_waits,
+        both_save_when_they_are_given_the_same_paths: SECONDS => mostly_waits,
+    ]
 }
 
 fn call(library: &Library, name: &CStr) {

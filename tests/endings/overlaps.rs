@@ -27,7 +27,7 @@ pub fn tests() -> Vec<support::Test> {
         a_signal_to_the_saving_thread_lets_it_finish,
         a_recording_without_hooks_is_not_saved_by_those_of_a_save,
         a_pending_trigger_is_saved_outside_the_control_lock,
-        an_exit_waits_while_another_thread_makes_progress,
+        an_exit_waits_while_another_thread_makes_progress => mostly_waits,
         // These need raw recordings or a recording file.
         #[cfg(not(portable))]
         the_end_of_a_save_leaves_the_next_recordings_hooks,
@@ -40,7 +40,7 @@ pub fn tests() -> Vec<support::Test> {
         #[cfg(not(portable))]
         without_flock_the_end_of_a_save_leaves_the_next_recording_file,
         #[cfg(not(portable))]
-        an_overdue_signal_leaves_both_raw_recordings,
+        an_overdue_signal_leaves_both_raw_recordings => mostly_waits,
         // This needs the files of unloaded libraries to be kept.
         #[cfg(not(portable))]
         the_next_recordings_stop_leaves_the_libraries_of_a_save,

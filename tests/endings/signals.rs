@@ -19,7 +19,7 @@ pub fn tests() -> Vec<support::Test> {
         a_signal_after_stop_just_kills,
         a_signal_during_the_save_at_exit_loses_nothing,
         a_signal_does_not_interrupt_a_system_call,
-        a_signal_with_a_jammed_allocator_leaves_the_raw_recording,
+        a_signal_with_a_jammed_allocator_leaves_the_raw_recording => mostly_waits,
         signal_hook_shuts_down_gracefully_before_or_after_start,
         signal_hook_can_still_emulate_the_default,
         tokio_shuts_down_gracefully_before_or_after_start,

@@ -9,14 +9,14 @@ use crate::tools::{names, native};
 
 pub fn tests() -> Vec<support::Test> {
     support::tests![
-        stacks_equal_backtrace_in_debug: SECONDS,
-        stacks_equal_backtrace_in_debug_with_frame_pointers: SECONDS,
-        stacks_equal_backtrace_in_release: SECONDS,
-        stacks_equal_backtrace_in_release_with_frame_pointers: SECONDS,
-        every_macro_records_in_release: SECONDS,
-        without_record_the_macros_leave_no_trace: SECONDS,
+        stacks_equal_backtrace_in_debug: SECONDS => mostly_waits,
+        stacks_equal_backtrace_in_debug_with_frame_pointers: SECONDS => mostly_waits,
+        stacks_equal_backtrace_in_release: SECONDS => mostly_waits,
+        stacks_equal_backtrace_in_release_with_frame_pointers: SECONDS => mostly_waits,
+        every_macro_records_in_release: SECONDS => mostly_waits,
+        without_record_the_macros_leave_no_trace: SECONDS => mostly_waits,
         without_record_there_is_no_run_time_dependency,
-        the_reentrant_example_records_under_each_lock: SECONDS,
+        the_reentrant_example_records_under_each_lock: SECONDS => mostly_waits,
     ]
 }
 

@@ -43,14 +43,14 @@ impl Build {
     /// As `cargo build --release` does.
     pub const RELEASE: Self = Self { release: true, ..Self::DEBUG };
 
-    /// Builds the fixture, and links the file `name` from it into the working directory.
+    /// Builds the fixture's program or library `name`, and links that file into the working directory.
     pub fn artifact(self, name: &str) -> PathBuf {
         let target = target_dir("fixture");
         // All variants write to the same path, so no other may be built before ours is linked.
         let lock = File::create(target.join("lock")).unwrap();
         lock.lock().unwrap();
 
-        let mut settings = vec![r#"profile.dev.package."*".debug=false"#.to_owned()];
+        let mut settings = Vec::new();
         if !self.release && !self.frame_pointers && !self.panic_abort {
             // Full debug info, as users get it, whatever the tests were built with.
             settings.push("profile.dev.package.test-fixture.debug=true".to_owned());
@@ -65,6 +65,7 @@ impl Build {
         let mut build = cargo("build").args(settings.iter().flat_map(|setting| ["--config", setting]));
         // The compiler is the one that built the tests, whatever its version.
         build = build.args(["--ignore-rust-version"]);
+        build = if name.ends_with(".so") { build.args(["--lib"]) } else { build.args(["--bin", name]) };
         if self.frame_pointers {
             build = build.env("RUSTC_WORKSPACE_WRAPPER", dir().join("with-frame-pointers"));
         } else if self.panic_abort {

@@ -4,6 +4,7 @@ use std::env;
 use std::path::PathBuf;
 use std::process::{self, ExitCode};
 use std::sync::RwLock;
+use std::thread;
 use std::time::Duration;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -21,15 +22,17 @@ pub struct Test {
     body: fn(),
     limit: Duration,
     is_alone: bool,
+    is_mostly_waiting: bool,
 }
 
-/// Lists test functions, named after their module. `name: 300` gives one a limit of 300 seconds instead of 120.
+/// Lists test functions, named after their module. `name: 300` gives one a limit of 300 seconds instead of 120,
+/// and `name => mostly_waits` calls that method of [`Test`].
 ///
 /// A function that is left out of the list is dead code, which CI refuses.
 #[macro_export]
 macro_rules! tests {
-    ($($(#[$condition:meta])* $body:ident $(: $seconds:expr)?),* $(,)?) => {
-        vec![$($(#[$condition])* $crate::Test::new(module_path!(), stringify!($body), $body)$(.limit_seconds($seconds))?),*]
+    ($($(#[$condition:meta])* $body:ident $(: $seconds:expr)? $(=> $method:ident)?),* $(,)?) => {
+        vec![$($(#[$condition])* $crate::Test::new(module_path!(), stringify!($body), $body)$(.limit_seconds($seconds))?$(.$method())?),*]
     };
 }
 
@@ -38,7 +41,7 @@ impl Test {
     pub fn new(module: &str, name: &str, body: fn()) -> Self {
         let name = module.split("::").skip(1).chain([name]).collect::<Vec<_>>().join("::");
         // Longer than the limit of the test's own children, so that the innermost hang is the one reported.
-        Self { name, body, limit: 2 * child::DEFAULT_LIMIT, is_alone: false }
+        Self { name, body, limit: 2 * child::DEFAULT_LIMIT, is_alone: false, is_mostly_waiting: false }
     }
 
     /// Sets the time after which the test counts as hung.
@@ -49,6 +52,23 @@ impl Test {
     /// Keeps the other tests of its binary from running beside it.
     pub fn alone(self) -> Self {
         Self { is_alone: true, ..self }
+    }
+
+    /// Starts it before the others, on a thread of its own, as it spends its time waiting for a time-out or for Cargo.
+    pub fn mostly_waits(self) -> Self {
+        Self { is_mostly_waiting: true, ..self }
+    }
+
+    fn into_trial(self, arguments: &Arguments) -> Trial {
+        let (name, is_mostly_waiting, shows_output) = (self.name.clone(), self.is_mostly_waiting, arguments.nocapture);
+        let run = move || self.run_in_child(shows_output);
+        let trial = Trial::ignorable_test(&name, run.clone());
+        let will_run = !arguments.list && !arguments.is_filtered_out(&trial) && !arguments.is_ignored(&trial);
+        if !is_mostly_waiting || !will_run || arguments.test_threads == Some(1) {
+            return trial;
+        }
+        let running = thread::spawn(run);
+        Trial::ignorable_test(name, || running.join().unwrap())
     }
 
     fn run_in_child(&self, shows_output: bool) -> Result<Completion, Failed> {
@@ -82,8 +102,10 @@ pub fn main(groups: impl IntoIterator<Item = Vec<Test>>) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let arguments = Arguments::from_args();
-    let shows_output = arguments.nocapture;
-    let trials = tests.map(|test| Trial::ignorable_test(test.name.clone(), move || test.run_in_child(shows_output)));
+    // The results of those that mostly wait are collected last, so that no worker waits with them.
+    let mut tests = Vec::from_iter(tests);
+    tests.sort_by_key(|test| test.is_mostly_waiting);
+    let trials = tests.into_iter().map(|test| test.into_trial(&arguments));
     libtest_mimic::run(&arguments, trials.collect()).exit_code()
 }
 
