@@ -86,7 +86,7 @@ impl Fingerprint {
         self.sections != 0
     }
 
-    #[cfg(not(portable))]
+    #[cfg(any(test, not(portable)))]
     pub(crate) fn to_bytes(self) -> [u8; 16] {
         let last = u32::from(self.sections) | u32::from(u16::from_le_bytes(MAGIC)) << 16;
         let words = [self.code, self.constants, self.tail, last].map(u32::to_le_bytes);
