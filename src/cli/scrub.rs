@@ -11,7 +11,7 @@ use crate::analysis::scrub::scrub;
 
 /// Remove run-time strings, paths and sources, for sharing
 ///
-/// Times, numbers, function names, and names that are literals in the program stay.
+/// Times, numbers, function names, and marker names that are literals in the program stay.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  profiler scrub profile.json.gz -o public.json.gz")]
 pub struct Scrub {

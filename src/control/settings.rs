@@ -20,7 +20,7 @@ impl Config {
     }
 
     /// Returns why the settings cannot be used, if they cannot.
-    pub(super) fn problem(&self) -> Option<String> {
+    pub(crate) fn problem(&self) -> Option<String> {
         let most = crate::os::memory::installed().min(MAX_CAPACITY as u64);
         let Self { capacity, stack_depth, .. } = *self;
         Some(if capacity < MIN_CAPACITY {

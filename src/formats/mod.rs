@@ -16,6 +16,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 pub use pprof_kind::PprofKind;
 
+use crate::buffer::layout::Word;
 use crate::os::heap;
 use crate::profile::timeline::Timeline;
 use crate::{Error, Profile};
@@ -28,6 +29,8 @@ impl Profile {
 
     /// Writes one kind of samples as gzipped pprof, for `go tool pprof`, Pyroscope or Parca. It holds no markers.
     ///
+    /// It fails if the recording's [`Sampling`](crate::Sampling) did not measure that kind of time.
+    ///
     /// ```no_run
     /// use profiler::PprofKind;
     ///
@@ -38,6 +41,19 @@ impl Profile {
     /// # Ok(()) }
     /// ```
     pub fn write_pprof(&self, out: impl Write, kind: PprofKind) -> Result<(), Error> {
+        let missing = match kind {
+            PprofKind::Cpu if self.contents.header(Word::IntervalNs) == 0 => {
+                Some("`Sampling::Cpu` or `Sampling::Wall`")
+            }
+            PprofKind::Wall | PprofKind::Waits if self.contents.header(Word::IsWallClock) == 0 => {
+                Some("`Sampling::Wall`")
+            }
+            _ => None,
+        };
+        if let Some(setting) = missing {
+            let reason = format!("`PprofKind::{kind:?}` needs a recording that was sampled with {setting}");
+            return Err(Error::InvalidConfig { reason });
+        }
         let write = |timeline: &Timeline| {
             let mut gzip = GzEncoder::new(out, Compression::fast());
             pprof::write(timeline, kind, &mut gzip)?;

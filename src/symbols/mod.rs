@@ -272,7 +272,7 @@ impl Symbols {
         if !names::is_rust(mangled) || symbol.name.starts_with("__rustc::") {
             return symbol.name.clone();
         }
-        if dwarf.is_empty() && !self.gaps.has_damage.get() {
+        if dwarf.is_empty() && !self.gaps.has_damage.get() && warnings::could_have_lines(&symbol.name) {
             self.gaps.without_lines.get_or_init(|| symbol.name.clone());
         }
         if dwarf.len() > 1 {

@@ -21,6 +21,27 @@ pub(super) struct Gaps {
     pub without_paths: OnceCell<String>,
 }
 
+/// Whether a setting in the user's Cargo.toml could give this Rust function lines. The standard library comes without
+/// them for the code that prints its backtraces, and our own functions in assembly have none.
+pub(super) fn could_have_lines(function: &str) -> bool {
+    const NOT_THE_USERS: [&str; 11] = [
+        "addr2line",
+        "adler2",
+        "alloc",
+        "core",
+        "gimli",
+        "memchr",
+        "miniz_oxide",
+        "object",
+        "profiler",
+        "rustc_demangle",
+        "std",
+    ];
+    let paths = function.split(|letter: char| !letter.is_alphanumeric() && letter != '_' && letter != ':');
+    let mut crates = paths.filter_map(|path| Some(path.split_once("::")?.0));
+    crates.any(|name| !name.is_empty() && !NOT_THE_USERS.contains(&name))
+}
+
 /// What the headers of a binary's files show to be missing.
 pub(super) fn about_files(path: &Path, files: &Files, is_main_program: bool) -> Option<String> {
     let Some(elf) = files.with_symbols() else {

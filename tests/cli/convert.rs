@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::time::Duration;
 use std::{env, thread};
 
-use profiler::{Config, PprofKind};
+use profiler::{Config, PprofKind, Sampling};
 use serde_json::json;
 use support::target_dir;
 
@@ -14,7 +14,14 @@ use crate::fixture::{Fixture, server};
 use crate::{fails, here, json, need, text};
 
 pub fn tests() -> Vec<support::Test> {
-    support::tests![folded_stacks, names_cannot_break_a_folded_line, go_tool_pprof_reads_it: 400, the_library_writes_each_kind_of_pprof: 400, the_program_is_the_first_mapping: 400]
+    support::tests![
+        folded_stacks,
+        names_cannot_break_a_folded_line,
+        go_tool_pprof_reads_it: 400,
+        the_library_writes_each_kind_of_pprof: 400,
+        the_library_refuses_time_that_was_not_sampled,
+        the_program_is_the_first_mapping: 400,
+    ]
 }
 
 fn folded_stacks() {
@@ -107,6 +114,18 @@ fn the_library_writes_each_kind_of_pprof() {
             expected,
             "{options}"
         );
+    }
+}
+
+fn the_library_refuses_time_that_was_not_sampled() {
+    for (sampling, kind) in
+        [(Sampling::Off, PprofKind::Cpu), (Sampling::Cpu, PprofKind::Wall), (Sampling::Cpu, PprofKind::Waits)]
+    {
+        profiler::start(Config::default().sampling(sampling)).unwrap();
+        let (profile, mut written) = (profiler::stop().unwrap(), Vec::new());
+        let error = profile.write_pprof(&mut written, kind).unwrap_err().to_string();
+        assert!(error.contains("`Sampling::Wall`") && written.is_empty(), "{kind:?}: {error}");
+        profile.write_pprof(&mut written, PprofKind::Heap).unwrap();
     }
 }
 

@@ -82,7 +82,7 @@ fn other_formats_are_named() {
     refused(older, "format version 48, and this command reads 49 to 75; load it at https://profiler.firefox.com");
     let mut newer = server().json;
     newer["meta"]["preprocessedProfileVersion"] = 76.into();
-    refused(newer.to_string(), "format version 76, and this command reads 49 to 75; install a newer one");
+    refused(newer.to_string(), "format version 76, and this command reads 49 to 75; install a newer release");
     fails("report .", 1, "Is a directory");
 }
 

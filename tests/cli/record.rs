@@ -24,6 +24,7 @@ pub fn tests() -> Vec<support::Test> {
         a_crash_or_sigkill_still_gives_a_profile,
         a_process_that_stays_is_saved_as_it_stands,
         an_overwritten_start_is_reported,
+        a_setting_that_cannot_work_is_refused_before_the_run,
         nothing_recorded_says_what_to_add,
         a_program_that_calls_start_is_told_apart,
         a_report_begins_with_the_crash_or_panic,
@@ -208,6 +209,14 @@ fn a_process_that_stays_is_saved_as_it_stands() {
     recording.wait_until("the profile", || fs::metadata("profile.json.gz").ok());
     assert!(recording.wait().assert_success().stderr.contains("is still running"));
     assert_eq!(ProfileFile::read("profile.json.gz").markers("step").len(), 2500);
+}
+
+fn a_setting_that_cannot_work_is_refused_before_the_run() {
+    for (option, problem) in [("--capacity 64", "64 bytes is too small"), ("--interval 0", "the interval is zero")] {
+        let ending = profiler(&format!("record {option} -- echo ran")).run();
+        assert!(ending.status.code() == Some(2) && ending.stderr.contains(problem), "{ending}");
+        assert_eq!(ending.stdout, "");
+    }
 }
 
 fn an_overwritten_start_is_reported() {

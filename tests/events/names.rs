@@ -1,11 +1,12 @@
 //! The names of generic functions, closures and code without symbols, and the warnings about what they lack.
 
+use std::backtrace::Backtrace;
 use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
 use std::path::{self, Path, PathBuf};
 use std::rc::Rc;
-use std::{env, fs};
+use std::{env, fmt, fs};
 
 use profiler::Config;
 use support::{Child, Frame, ProfileFile};
@@ -21,6 +22,7 @@ pub fn tests() -> Vec<support::Test> {
         with_less_debug_information_hashes_tell_them_apart,
         split_debug_information_is_used_or_asked_for,
         a_crate_without_debug_information_gets_a_warning,
+        code_that_no_setting_gives_lines_gets_no_warning,
         the_manuals_flag_keeps_identical_functions_apart,
         code_without_symbols_is_grouped_by_function,
         the_c_library_gets_advice_only_if_time_is_spent_in_unnamed_code,
@@ -141,6 +143,22 @@ fn a_crate_without_debug_information_gets_a_warning() {
     let file = profile_of(&build(&format!("-Clink-arg={}", object.display())));
     let warnings = warnings_about(&file, "libapp");
     assert!(warnings.len() == 1 && warnings[0].contains("app::") && warnings[0].contains("Cargo.toml"), "{warnings:?}");
+}
+
+fn code_that_no_setting_gives_lines_gets_no_warning() {
+    struct Marking;
+    impl fmt::Write for Marking {
+        fn write_str(&mut self, _: &str) -> fmt::Result {
+            leaf("printing", 0);
+            Ok(())
+        }
+    }
+    profiler::start(Config::default()).unwrap();
+    fmt::write(&mut Marking, format_args!("{}", Backtrace::force_capture())).unwrap();
+    let file = finish();
+    let mut frames = file.markers("printing").into_iter().flat_map(|marker| &marker.stack[..]);
+    assert!(frames.any(|frame| frame.function.contains("rustc_demangle::") && frame.file.is_none()));
+    assert_eq!(warnings_about(&file, "for some crates"), [""; 0]);
 }
 
 fn the_manuals_flag_keeps_identical_functions_apart() {

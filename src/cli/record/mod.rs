@@ -12,11 +12,10 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, SystemTime};
 use std::{env, thread};
 
-use crate::sinks::files::{Destination, KEEP_ALL};
-use crate::viewer::HOSTED_VIEWER;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
+use crate::Config;
 use crate::analysis::merge::merge;
 use crate::analysis::notices::notices;
 use crate::cli::input::Reader;
@@ -25,6 +24,8 @@ use crate::cli::report::notice_lines;
 use crate::cli::terminal::{complain, note, with_progress};
 use crate::cli::{WrongCall, open};
 use crate::control::units::{parse_duration, parse_size};
+use crate::sinks::files::{Destination, KEEP_ALL};
+use crate::viewer::HOSTED_VIEWER;
 use signals::Signals;
 
 /// The limit is for other people's files.
@@ -64,6 +65,12 @@ impl Record {
         let output = Output::new(self.output.clone(), &self.command[..1])?;
         ensure!(!output.is_stdout(), WrongCall("standard output is the command's; name a file with -o".into()));
         let name = output.path.display();
+        // The program would only warn of a setting that it cannot use, and record without it.
+        let mut settings = Config::default().capacity(usize::try_from(self.capacity).unwrap_or(usize::MAX));
+        settings.interval = self.interval.unwrap_or(settings.interval);
+        if let Some(problem) = settings.problem() {
+            bail!(WrongCall(problem));
+        }
 
         let mut signals = Signals::hold();
         let mut scratch = scratch_folder(&output.path).with_context(|| format!("cannot write {name}"))?;

@@ -50,7 +50,7 @@ impl Build {
         let lock = File::create(target.join("lock")).unwrap();
         lock.lock().unwrap();
 
-        let mut settings = Vec::new();
+        let mut settings = vec![r#"profile.dev.package."*".debug=false"#.to_owned()];
         if !self.release && !self.frame_pointers && !self.panic_abort {
             // Full debug info, as users get it, whatever the tests were built with.
             settings.push("profile.dev.package.test-fixture.debug=true".to_owned());

@@ -59,8 +59,8 @@ fn meta_of_known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<O
     match meta["preprocessedProfileVersion"].as_u64() {
         Some(version) if version < *first => refuse::<D, _>(format!("{}; {CONVERT_IN_VIEWER}", unknown(version))),
         Some(version) if version > *last => refuse::<D, _>(format!(
-            "{}; install a newer one, or use the file as it was before the viewer saved it. `profiler open` shows any \
-             version",
+            "{}; install a newer release of the command or, if the viewer saved this file, use the original. \
+             `profiler open` shows any version",
             unknown(version)
         )),
         None if meta["version"].is_u64() && meta["preprocessedProfileVersion"].is_null() => {
