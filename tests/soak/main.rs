@@ -33,7 +33,9 @@ fn everything_at_once() {
         let now = Resources::now();
         let settled = *settled.get_or_insert(now);
         assert_eq!((now.descriptors, now.timers), (settled.descriptors, 0), "round {rounds}");
-        assert!(now.resident < settled.resident + (24 << 20), "round {rounds}: from {settled:?} to {now:?}");
+        // A sanitizer holds on to what is freed.
+        let is_flat = cfg!(sanitized) || now.resident < settled.resident + (24 << 20);
+        assert!(is_flat, "round {rounds}: from {settled:?} to {now:?}");
     }
     let summary =
         format!("{rounds} rounds, {events} events accounted for; from {settled:?} to {:?}\n", Resources::now());
