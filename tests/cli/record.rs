@@ -213,9 +213,7 @@ fn a_process_that_stays_is_saved_as_it_stands() {
 
 fn a_setting_that_cannot_work_is_refused_before_the_run() {
     for (option, problem) in [("--capacity 64", "64 bytes is too small"), ("--interval 0", "the interval is zero")] {
-        let ending = profiler(&format!("record {option} -- echo ran")).run();
-        assert!(ending.status.code() == Some(2) && ending.stderr.contains(problem), "{ending}");
-        assert_eq!(ending.stdout, "");
+        assert_eq!(fails(&format!("record {option} -- echo ran"), 2, problem).stdout, "");
     }
 }
 

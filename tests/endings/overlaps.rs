@@ -219,8 +219,12 @@ fn two_recordings_write_one_output_in_turn() {
     assert_eq!(files("."), [PIPE]);
 }
 
-fn the_end_of_a_save_leaves_the_next_recording_file() {
-    let (mut child, pipe) = held_back("", || {
+/// Starts a second recording with the same recording file during the first one's save, and is killed after that save.
+fn die_after_a_save_that_overlaps_a_recording_file(case: &str) {
+    let (mut child, pipe) = held_back(case, || {
+        if self::case() == "without flock" {
+            support::process::refuse(&[libc::SYS_flock]);
+        }
         let saver = begin_saving(defaults().recording_file(RECORDING));
         start_next(defaults().recording_file(RECORDING));
         println!("started");
@@ -230,23 +234,17 @@ fn the_end_of_a_save_leaves_the_next_recording_file() {
     child.wait_for_line("started");
     read_first(pipe);
     child.wait().assert_signal(libc::SIGKILL);
+}
+
+fn the_end_of_a_save_leaves_the_next_recording_file() {
+    die_after_a_save_that_overlaps_a_recording_file("");
     assert_eq!(files("."), [PIPE, "live.copy-2.rec"]);
     assert_is_next(&recover("live.copy-2.rec"));
 }
 
 /// There, the next `start` takes the first recording's file for a dead process's, and moves it aside.
 fn without_flock_the_end_of_a_save_leaves_the_next_recording_file() {
-    let (mut child, pipe) = held_back("", || {
-        support::process::refuse(&[libc::SYS_flock]);
-        let saver = begin_saving(defaults().recording_file(RECORDING));
-        start_next(defaults().recording_file(RECORDING));
-        println!("started");
-        saver.join().unwrap();
-        system::die()
-    });
-    child.wait_for_line("started");
-    read_first(pipe);
-    child.wait().assert_signal(libc::SIGKILL);
+    die_after_a_save_that_overlaps_a_recording_file("without flock");
     assert_is_next(&recover(RECORDING));
 }
 
