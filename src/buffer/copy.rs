@@ -109,6 +109,14 @@ pub(crate) struct Older<'a> {
     pub(crate) except: Option<ChunkFilter<'a>>,
 }
 
+impl Older<'_> {
+    /// Whether a block is left out, given its state and, read after that, its newest time.
+    fn covers(self, state: State, newest: u64) -> bool {
+        // Once a block has no pins, each writer has released its chunk and has noted its last time.
+        state.pins == 0 && state.class.holds_chunks() && newest < self.than
+    }
+}
+
 type ChunkFilter<'a> = &'a dyn Fn(&[u8]) -> bool;
 
 /// What keeps a pool's mapping alive.
@@ -254,10 +262,15 @@ impl Contents {
         let is_state = |kind: u8| matches!(kind, blob::SPAN | blob::WAIT) || blob::has_amount(kind);
         self.copy_blobs(source, geometry, budget, is_state)?;
         let used_blocks = (self.header(Word::RingPosition) as usize).saturating_add(16).min(geometry.blocks);
-        let used = (used_blocks * geometry.block_size).min(source.len());
-        // If that much cannot be had at once, less may do, as chunks need not be full.
-        if self.in_place.is_none() && older.is_none() && spill_to.is_none() && budget.has_room_for(used) {
-            let _ = self.bytes.try_reserve_exact(used);
+        let is_wanted = |&block: &usize| {
+            let word = |word: usize| source.word(geometry.entry(block, word)).unwrap_or(0);
+            older.is_none_or(|older| !older.covers(State::unpack(word(entry::STATE)), word(entry::NEWEST)))
+        };
+        let wanted = ((0..used_blocks).filter(is_wanted).count() * geometry.block_size).min(source.len());
+        // A copy that grows is moved, and leaves its earlier places resident in the program's heap. But if this much
+        // cannot be had at once, less may do, as chunks need not be full.
+        if self.in_place.is_none() && spill_to.is_none() && budget.has_room_for(wanted) {
+            let _ = self.bytes.try_reserve_exact(wanted);
         }
         let oldest = (self.header(Word::RingPosition) % geometry.blocks as u64) as usize;
         let mut spilling = spill_to.map(Spilling::new);
@@ -299,9 +312,8 @@ impl Contents {
         for _ in 0..100 {
             let state = State::unpack(word(entry::STATE)?);
             let [events, samples, newest_lost] = entry::losses(state.generation).map(word);
-            // Once a block has no pins, each writer has released its chunk and has noted its last time.
             let newest = word(entry::NEWEST)?;
-            let older = older.filter(|older| state.pins == 0 && state.class.holds_chunks() && newest < older.than);
+            let older = older.filter(|older| older.covers(state, newest));
             let (mut events_left_out, mut samples_left_out) = (0, 0);
             if state.class.holds_chunks() {
                 let size = geometry.piece_size(state.class);

@@ -25,6 +25,7 @@ pub fn tests() -> Vec<support::Test> {
         a_string_for_each_event_takes_little_memory,
         a_point_for_each_event_takes_little_memory,
         a_window_copies_only_its_own_chunks,
+        the_copy_of_a_window_is_never_moved,
     ]
 }
 
@@ -237,4 +238,14 @@ fn a_window_copies_only_its_own_chunks() {
     assert!(file.markers("old").is_empty() && profile.stats().overwritten() >= 8002, "{profile:?}");
     assert!(file.markers("render")[0].end - file.markers("render")[0].start >= AGE.as_secs_f64() * 1e3);
     assert_eq!((file.counter("sent").total(), file.markers("still open").len()), (5.0, 1));
+}
+
+/// Each move would leave the old copy behind, resident, in the program's heap.
+fn the_copy_of_a_window_is_never_moved() {
+    let text = "x".repeat(4000);
+    profiler::start(Config::default().max_age(Duration::from_secs(3600))).unwrap();
+    (0..8000).for_each(|_| marker!("kept", text));
+    // The copy takes 31 MiB, and a move needs room for two.
+    let profile = Limit::Allocator.with_spare(44 * MIB, profiler::snapshot).unwrap();
+    assert_eq!(profile.stats().kept(), 8000);
 }
