@@ -33,6 +33,7 @@ pub struct Config {
     pub(crate) categories: Option<Vec<String>>,
     pub(crate) exclude_categories: Vec<String>,
     pub(crate) stack_depth: usize,
+    pub(crate) awaits: bool,
     pub(crate) max_age: Option<Duration>,
     pub(crate) embed_sources: bool,
     pub(crate) output: Option<PathBuf>,
@@ -57,6 +58,7 @@ impl Default for Config {
             categories: None,
             exclude_categories: Vec::new(),
             stack_depth: 512,
+            awaits: true,
             max_age: None,
             embed_sources: false,
             output: None,
@@ -115,6 +117,12 @@ impl Config {
     /// The most frames in a stack, up to 4,096. A deeper one keeps its innermost, and says so. Default: 512.
     pub fn stack_depth(self, frames: usize) -> Self {
         Self { stack_depth: frames, ..self }
+    }
+
+    /// Records where each [task](crate::task!) waits, what wakes it, and how long it is then queued. With `false`, a task
+    /// has only its interval and its label, and is polled with the runtime's own waker. Default: on.
+    pub fn awaits(self, record: bool) -> Self {
+        Self { awaits: record, ..self }
     }
 
     /// Leaves out of a profile what is older than this, even if the buffer still holds it.

@@ -112,5 +112,7 @@ pub use integrations::criterion::CriterionProfiler;
 pub use integrations::locks;
 #[cfg(feature = "log")]
 pub use integrations::log::Logger;
+#[cfg(feature = "tower")]
+pub use integrations::tower::{TowerFuture, TowerLayer, TowerService};
 #[cfg(feature = "tracing")]
 pub use integrations::tracing::TracingLayer;

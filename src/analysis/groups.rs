@@ -8,7 +8,7 @@ use crate::profile::timeline::{Marker, Role, Time, Timeline, Value, Weights};
 
 /// The busiest comes first.
 pub(crate) fn by_thread(timeline: &Timeline, time: Time) -> Vec<(String, Weights)> {
-    let tracks = timeline.tracks.iter();
+    let tracks = timeline.tracks.iter().filter(|track| track.is_of_threads());
     let mut groups: Vec<(_, Weights)> = tracks.map(|track| (track.label(), track.samples.of(time).collect())).collect();
     groups.sort_by(|(_, a), (_, b)| b.total_ms().total_cmp(&a.total_ms()));
     groups

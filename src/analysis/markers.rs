@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::profile::Ns;
-use crate::profile::timeline::{Marker, Role, Timeline, Track, When, milliseconds};
+use crate::profile::timeline::{Marker, Timeline, Track, When, milliseconds};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Extent {
@@ -76,12 +76,12 @@ struct Tally {
     durations: Vec<Ns>,
 }
 
-/// By falling total duration, then count. The sampler's markers are left out, as they say nothing about the program.
+/// By falling total duration, then count. Only the program's own markers count.
 pub(crate) fn statistics(timeline: &Timeline) -> io::Result<Vec<Statistics>> {
     let (mut numbers, mut tallies) = (FxHashMap::<String, usize>::default(), Vec::<Tally>::new());
     for track in &timeline.tracks {
         let number_of_name = |marker: &Marker| {
-            if matches!(marker.marker_type.role, Role::OnCpu | Role::Scheduling) {
+            if !marker.marker_type.role.is_programs() {
                 return None;
             }
             let next = numbers.len();

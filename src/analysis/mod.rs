@@ -5,6 +5,7 @@
 
 pub(crate) mod call_tree;
 pub(crate) mod compare;
+pub(crate) mod explain;
 pub(crate) mod failures;
 pub(crate) mod function_costs;
 pub(crate) mod graphs;
@@ -13,9 +14,12 @@ pub(crate) mod markers;
 pub(crate) mod merge;
 pub(crate) mod names;
 pub(crate) mod notices;
+pub(crate) mod places;
 mod rewrite;
 pub(crate) mod scrub;
 pub(crate) mod slowest;
 pub(crate) mod symbolicate;
+pub(crate) mod task_summary;
+pub(crate) mod tasks;
 pub(crate) mod totals;
 pub(crate) mod waits;

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::Value as JsonValue;
 
 use super::markers::{Extent, Occurrence, for_each_occurrence};
+use crate::profile::timeline::tasks::key;
 use crate::profile::timeline::{JsonObject, Marker, Timeline, Value, milliseconds};
 
 #[derive(Serialize)]
@@ -64,7 +65,7 @@ pub(crate) fn list<'a>(timeline: &'a Timeline, name: &'a str, limit: usize) -> i
         let mut rows = 0..;
         timeline.for_each_marker(&timeline.tracks[track], |marker| {
             let Some(&place) = rows.next().and_then(|row| places.get(&row)) else { return };
-            markers[place].fields = marker.fields().map(|(field, value)| (field.key.clone(), to_json(value))).collect();
+            markers[place].fields = fields_of(marker);
             let frames = marker.cause.into_iter().flat_map(|cause| timeline.stacks.walk(cause.stack));
             markers[place].stack = frames.map(|frame| frame.function).collect();
         })?;
@@ -72,7 +73,14 @@ pub(crate) fn list<'a>(timeline: &'a Timeline, name: &'a str, limit: usize) -> i
     Ok(Slowest { name, count, markers })
 }
 
-fn to_json(value: &Value) -> JsonValue {
+/// Without the ids that tie markers together, which mean nothing to a reader.
+pub(super) fn fields_of(marker: &Marker) -> JsonObject {
+    let fields =
+        marker.fields().filter(|(field, _)| ![key::ID, key::PARENT, key::TASK, key::WAKER].contains(&&*field.key));
+    fields.map(|(field, value)| (field.key.clone(), to_json(value))).collect()
+}
+
+pub(super) fn to_json(value: &Value) -> JsonValue {
     match value {
         Value::Null => JsonValue::Null,
         Value::Bool(flag) => (*flag).into(),

@@ -22,6 +22,7 @@ pub(crate) fn totals(timeline: &Timeline) -> Totals {
             State::Blocked => &mut blocked,
             State::WaitingForCpu => &mut waiting,
             State::Stopped => &mut stopped,
+            State::Awaiting | State::Queued => continue,
         };
         *sum += i128::from(sample.weight);
         rows += 1;

@@ -40,6 +40,12 @@ pub(crate) mod blob {
     /// One lane's share of the current value of a call site's graph. Its bytes are its key, and the items of its first
     /// point.
     pub(crate) const LEVEL: u8 = 8;
+    /// A `SPAN` of a task whose waits are recorded. Its cell also holds the task's [state](super::super::tasks::State).
+    pub(crate) const TASK: u8 = 9;
+    /// Only the id and the state of such a task, which has no interval in this recording.
+    pub(crate) const LATE_TASK: u8 = 10;
+    /// The items of a [known stack](super::super::tasks), whose number is the blob's index.
+    pub(crate) const KNOWN_STACK: u8 = 11;
     /// From its stamp on, some points have counted towards no level.
     pub(crate) const LEVELS_MISSING: u8 = 13;
     /// Like `LEVEL`, for the graph of a note.
@@ -52,6 +58,11 @@ pub(crate) mod blob {
     /// Whether its cell has an [amount](super::Cell::amount).
     pub(crate) fn has_amount(kind: u8) -> bool {
         matches!(kind, ALLOCATION | LEVEL | NOTE_LEVEL)
+    }
+
+    /// Whether its cell has a [task's state](super::Cell::task_state).
+    pub(crate) fn has_task_state(kind: u8) -> bool {
+        matches!(kind, TASK | LATE_TASK)
     }
 }
 
@@ -96,6 +107,7 @@ pub(crate) struct Cell {
     /// | anchored label | `label_anchor` | `label_opening_sp` | the same | the same |
     /// | allocation | `amount` | unused | on sampling and merging | merges, and readers |
     /// | level | `amount` | `changed` | by its lane, at each point | that lane, and readers |
+    /// | task | `task_state` | `changed` | by whoever polls or wakes it | wakers, and readers |
     pub(super) sp_or_amount: AtomicU64,
     pub(super) pc_or_changed: AtomicU64,
     /// Low 20 bits: the [home](Self::home), which is the number of the lane that owns the cell. A thread that closes
@@ -147,7 +159,7 @@ impl Cell {
         &self.pc_or_changed
     }
 
-    /// An address in the frame that owns an anchored label; see `recording::label::Anchored`.
+    /// An address in the frame that owns an anchored label; see `recording::anchored`.
     #[inline(always)]
     pub(crate) fn label_anchor(&self) -> &AtomicU64 {
         &self.sp_or_amount
@@ -165,7 +177,13 @@ impl Cell {
         &self.sp_or_amount
     }
 
-    /// When a level last changed; 0 before its first point.
+    /// What a task has been doing since it last [changed](Self::changed).
+    #[inline(always)]
+    pub(crate) fn task_state(&self) -> &AtomicU64 {
+        &self.sp_or_amount
+    }
+
+    /// When a level or a task's state last changed; 0 before a level's first point.
     #[inline(always)]
     pub(crate) fn changed(&self) -> &AtomicU64 {
         &self.pc_or_changed
@@ -186,6 +204,21 @@ impl Cell {
     pub(crate) fn data(&self) -> [u8; DATA] {
         // SAFETY: the pointer is to this cell's data, for which any bytes are valid.
         unsafe { self.data.get().read() }
+    }
+
+    /// Fills the data of a label's cell, which is the caller's and has no stamp. The words are no part of its blob.
+    #[cfg(feature = "tracing")]
+    #[inline(always)]
+    pub(crate) fn set_words(&self, fill: impl FnOnce(&mut [u64; DATA / 8])) {
+        // SAFETY: nobody else writes the data, which is aligned. Any bytes are valid words.
+        fill(unsafe { &mut *self.data.get().cast() });
+    }
+
+    /// What [`set_words`](Self::set_words) has written.
+    #[inline(always)]
+    pub(crate) fn words(&self) -> [u64; DATA / 8] {
+        // SAFETY: the pointer is to this cell's data, which is aligned. Any bytes are valid words.
+        unsafe { self.data.get().cast::<[u64; DATA / 8]>().read() }
     }
 
     /// Empties a cell that has no stamp.

@@ -5,7 +5,7 @@
 //! The reader writes nothing. For each block it reads the state, then the commit words and the bytes that they cover,
 //! then the state again, and starts over if the generation has changed. It goes in this order:
 //!
-//! 1. open spans, live allocations and levels, so that whatever ends or changes meanwhile is found among the records;
+//! 1. open spans, tasks, live allocations and levels, so that what ends or changes meanwhile is found among the records;
 //! 2. chunks, oldest first, to stay ahead of the writers;
 //! 3. the other blobs, so that every site and module that a record names is there.
 
@@ -240,7 +240,7 @@ impl Contents {
         if word(Word::Magic) != Ok(MAGIC) {
             return Err(Unreadable::Foreign);
         }
-        // Version 2 has only added to what a recording may hold.
+        // Later versions have only added to what a recording may hold.
         if !(1..=VERSION).contains(&word(Word::Version)?) {
             return Err(Unreadable::Version(word(Word::Version)?));
         }
@@ -259,7 +259,8 @@ impl Contents {
         budget: &Budget,
     ) -> Result<Self, OutOfMemory> {
         self.copy_header(source);
-        let is_state = |kind: u8| matches!(kind, blob::SPAN | blob::WAIT) || blob::has_amount(kind);
+        let is_state =
+            |kind: u8| matches!(kind, blob::SPAN | blob::WAIT) || blob::has_amount(kind) || blob::has_task_state(kind);
         self.copy_blobs(source, geometry, budget, is_state)?;
         let used_blocks = (self.header(Word::RingPosition) as usize).saturating_add(16).min(geometry.blocks);
         let is_wanted = |&block: &usize| {
@@ -421,8 +422,7 @@ impl Contents {
         let what = field(offset_of!(Cell, kind_and_index)).filter(|&what| wanted(what as u8))?;
         let thread = field(offset_of!(Cell, thread))?;
         let (edits, len) = (field(offset_of!(Cell, edits))?, field(offset_of!(Cell, len))?);
-        let word = |at: usize| if blob::has_amount(what as u8) { source.word(first + at) } else { Some(0) };
-        let (amount, changed) = (word(offset_of!(Cell, sp_or_amount))?, word(offset_of!(Cell, pc_or_changed))?);
+        let (amount, changed) = amount_and_change(source, first, what as u8)?;
         let chain = Chain { first, stamp: began, reuses };
         let bytes = cells.take_chain(chain, len as usize);
         let len = Cell::steady_len(len, edits, field(offset_of!(Cell, edits))?);
@@ -438,6 +438,18 @@ impl Contents {
         cells.budget.push(&mut self.blobs, blob);
         Some(())
     }
+}
+
+/// The words `amount` and `changed` of the cell at `first`, or zeros if its kind has none.
+fn amount_and_change(source: &dyn Source, first: usize, kind: u8) -> Option<(u64, u64)> {
+    let amount = || source.word(first + offset_of!(Cell, sp_or_amount));
+    let both = || Some((amount()?, source.word(first + offset_of!(Cell, pc_or_changed))?));
+    if blob::has_task_state(kind) {
+        // A state and its time belong together if the state is the same afterwards. A task that keeps changing it
+        // writes records too, which will be found instead.
+        return (0..3).find_map(|_| both().filter(|&(state, _)| amount() == Some(state))).or(Some((0, 0)));
+    }
+    if blob::has_amount(kind) { both() } else { Some((0, 0)) }
 }
 
 /// One use of a chain of cells.

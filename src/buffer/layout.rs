@@ -8,7 +8,7 @@
 //! holds one writer's records, or [cells](super::cells).
 
 pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"MRKRPROF");
-pub(crate) const VERSION: u64 = 2;
+pub(crate) const VERSION: u64 = 3;
 
 const PAGE: usize = 4096;
 pub(crate) const MIN_CAPACITY: usize = 64 << 10;

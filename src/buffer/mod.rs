@@ -14,6 +14,7 @@ mod levels;
 pub(crate) mod limits;
 mod pool;
 mod spill;
+pub(crate) mod tasks;
 #[cfg(test)]
 mod tests;
 pub(crate) mod wire;

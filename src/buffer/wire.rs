@@ -58,6 +58,12 @@ pub(crate) mod note {
     pub(crate) const IN_STEP: u32 = 11;
     /// Bytes of resident memory that the profiler itself holds.
     pub(crate) const OUR_MEMORY: u32 = 12;
+    /// The numbers of a [`Poll`](crate::buffer::tasks::Poll) by the writer, which ends now.
+    pub(crate) const POLL: u32 = 13;
+    /// The numbers of a [`Suspension`](crate::buffer::tasks::Suspension), which the writer ends now.
+    pub(crate) const SUSPENSION: u32 = 14;
+    /// The items of a [known stack](crate::buffer::tasks) for which there was no blob, after its number.
+    pub(crate) const KNOWN_STACK: u32 = 15;
 }
 
 /// What a sample of a running thread stands for. Times are nanoseconds.
@@ -201,6 +207,11 @@ pub(crate) mod tag {
     pub(crate) const ACTIVITY: u8 = 0x41;
     /// The serial number of the thread that held a lock.
     pub(crate) const HOLDER: u8 = 0x42;
+    /// These three are varints: the id of a task or a `tracing` span, that of its parent, and that of the task whose
+    /// polls and suspensions it shares. A later one replaces an earlier one.
+    pub(crate) const ID: u8 = 0x43;
+    pub(crate) const PARENT: u8 = 0x44;
+    pub(crate) const TASK: u8 = 0x45;
 }
 
 /// How much of its interval a future or a `tracing` span was at work: `busy:varint count:varint ending:u8`.

@@ -2,6 +2,7 @@
 
 mod convert;
 mod diff;
+mod explain;
 mod input;
 mod merge;
 mod open;
@@ -27,6 +28,7 @@ use wrong_call::WrongCall;
   profiler record -- target/release/server --port 8080
   profiler open profile.json.gz
   profiler report profile.json.gz --annotate parse
+  profiler explain profile.json.gz request
   profiler diff before.json.gz after.json.gz --fail-above 5%
 
 Exit status: 0, 1 for a failure, 2 for a wrong call; `record` returns that of its command.")]
@@ -40,6 +42,7 @@ enum Command {
     Record(record::Record),
     Open(open::Open),
     Report(report::Report),
+    Explain(explain::Explain),
     Diff(diff::Diff),
     Recover(recover::Recover),
     Merge(merge::Merge),
@@ -55,6 +58,7 @@ impl Arguments {
             Command::Record(command) => return command.run(),
             Command::Open(command) => command.run()?,
             Command::Report(command) => command.run()?,
+            Command::Explain(command) => command.run()?,
             Command::Diff(command) => command.run()?,
             Command::Recover(command) => command.run()?,
             Command::Merge(command) => command.run()?,

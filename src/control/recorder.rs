@@ -141,7 +141,11 @@ fn new_session(config: &Config, file: Option<&Path>) -> Result<(Session, Option<
     pool.header(Word::EmbedSources).store(config.embed_sources.into(), Relaxed);
     let threads = Filter::new(config.threads.as_deref(), &config.exclude_threads);
     let categories = Filter::new(config.categories.as_deref(), &config.exclude_categories);
-    Ok((Session::new(pool, config.stack_depth, threads, categories), file))
+    let mut session = Session::new(pool, config.stack_depth, threads, categories);
+    if config.awaits {
+        session.record_awaits();
+    }
+    Ok((session, file))
 }
 
 /// Ends the recording and gives its buffer back. It waits for no other thread's event.

@@ -4,7 +4,7 @@
 mod marker;
 mod point;
 mod span;
-mod task;
+pub(crate) mod task;
 mod trigger;
 
 pub use marker::{bare_marker, marker};

@@ -8,6 +8,8 @@ pub mod criterion;
 pub mod locks;
 #[cfg(feature = "log")]
 pub mod log;
+#[cfg(feature = "tower")]
+pub mod tower;
 #[cfg(feature = "tracing")]
 pub mod tracing;
 #[cfg(feature = "usdt")]

@@ -41,6 +41,11 @@ impl Site {
     pub(crate) fn name_if_profilers(&self) -> Option<&str> {
         self.name.as_deref().filter(|_| self.category.is_empty())
     }
+
+    /// Its name or, if each event brings its own, its file and line.
+    pub(crate) fn name_or_place(&self) -> Cow<'_, str> {
+        self.name.as_deref().map_or_else(|| format!("{}:{}", self.file, self.line).into(), Cow::Borrowed)
+    }
 }
 
 /// Where one lane had brought one graph when the recording was copied.
@@ -66,6 +71,8 @@ pub(crate) struct Catalog {
     /// With the time at which each had that name.
     pub(crate) threads: Vec<(u64, Identity)>,
     pub(crate) open_spans: Vec<BlobCopy>,
+    pub(crate) late_tasks: Vec<BlobCopy>,
+    pub(crate) known_stacks: Vec<BlobCopy>,
     pub(crate) waits: Vec<BlobCopy>,
     pub(crate) live_allocations: Vec<BlobCopy>,
     pub(crate) levels: Vec<Level>,
@@ -110,7 +117,9 @@ impl Catalog {
                 budget.push(&mut self.modules, read_module(from, blob.index == 0, pid)?);
             }
             blob::THREAD => budget.push(&mut self.threads, (blob.stamp, Identity::read(from)?)),
-            blob::SPAN => budget.push(&mut self.open_spans, blob),
+            blob::SPAN | blob::TASK => budget.push(&mut self.open_spans, blob),
+            blob::LATE_TASK => budget.push(&mut self.late_tasks, blob),
+            blob::KNOWN_STACK => budget.push(&mut self.known_stacks, blob),
             blob::WAIT => budget.push(&mut self.waits, blob),
             blob::ALLOCATION => budget.push(&mut self.live_allocations, blob),
             blob::LEVEL | blob::NOTE_LEVEL => budget.push(&mut self.levels, Level { key: from.u64()?, blob }),

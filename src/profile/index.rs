@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::graphs::GraphNames;
 use super::records::{Chunk, Item, Items, Record};
+use super::task_records::Unfinished;
 use super::threads::{SHORT_THREADS, Threads};
 use super::{Clock, Ns, Profile, Stats};
 use crate::buffer::budget::Budget;
@@ -38,6 +39,8 @@ pub(crate) struct ChunkEntry {
     /// Whether it has records that are not in the profile.
     pub(crate) has_records_outside: bool,
     pub(crate) has_stacks: bool,
+    /// Whether it has polls or suspensions that reach into the profile.
+    pub(crate) has_task_notes: bool,
 }
 
 #[derive(Default)]
@@ -48,6 +51,8 @@ pub(crate) struct Index {
     pub(crate) chunks: Vec<ChunkEntry>,
     /// Of the catalog's, those that had not ended.
     pub(crate) open_spans: Vec<usize>,
+    /// The polls and suspensions that had not ended. The polls come first, by their threads.
+    pub(super) unfinished_tasks: Vec<Unfinished>,
     /// Of the catalog's waits, those that began before the stretch of time.
     pub(crate) earlier_waits: Vec<usize>,
     pub(crate) pauses: Vec<(Ns, Ns)>,
@@ -106,6 +111,7 @@ impl Index {
             index.add_chunk(profile, number, &mut open, budget);
         }
         index.add_open_spans(profile, &open, budget);
+        index.add_unfinished_tasks(profile, budget);
         index.add_earlier_waits(profile, budget);
         index.graphs.add_earlier(profile, index.start, budget);
         index.finish(profile, budget)
@@ -216,7 +222,8 @@ impl Index {
             if record.kind == kind::NOTE {
                 is_involved |= is_held && record.site == note::RUNNING;
                 entry.is_mixed |= record.site >= note::RUNNING;
-                entry.has_stacks |= is_sample || record.site == note::WAS_BLOCKED;
+                entry.has_stacks |= is_sample || matches!(record.site, note::WAS_BLOCKED | note::KNOWN_STACK);
+                entry.has_task_notes = entry.has_task_notes || self.task_note(&record, clock).is_some();
                 self.add_note(profile, &record, is_held, budget);
             } else if is_held && let Some(site) = sites(record.site) {
                 self.earliest = self.earliest.min(clock.ns(record.began().min(record.time)));
@@ -232,8 +239,8 @@ impl Index {
             }
         }
         let Some(thread) = self.threads.add(&writer, opened, budget) else { return };
-        thread.is_involved |= is_involved;
-        thread.has_own_events |= entry.has_own_markers;
+        thread.is_involved |= is_involved || entry.has_task_notes;
+        thread.has_own_events |= entry.has_own_markers || entry.has_task_notes;
         budget.push(&mut self.chunks, entry);
     }
 

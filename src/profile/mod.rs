@@ -10,6 +10,7 @@ pub(crate) mod graphs;
 pub(crate) mod index;
 pub(crate) mod records;
 mod stats;
+mod task_records;
 mod threads;
 pub(crate) mod timeline;
 pub(crate) mod window;

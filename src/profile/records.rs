@@ -176,6 +176,9 @@ pub(crate) enum Item<'a> {
     Opener { serial: u32, tid: u32 },
     Activity(Activity),
     Holder(u32),
+    Id(u64),
+    Parent(u64),
+    Task(u64),
     Stack(Stack<'a>),
 }
 
@@ -268,6 +271,9 @@ fn read_rarer<'a>(tag: u8, from: &mut Reader<'a>) -> Option<Item<'a>> {
                 tag::OPENER => Item::Opener { serial: from.u32()?, tid: from.u32()? },
                 tag::ACTIVITY => Item::Activity(Activity::read(from)?),
                 tag::HOLDER => Item::Holder(from.u32()?),
+                tag::ID => Item::Id(from.varint()?),
+                tag::PARENT => Item::Parent(from.varint()?),
+                tag::TASK => Item::Task(from.varint()?),
                 _ => return None,
             });
         }

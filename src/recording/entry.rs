@@ -117,6 +117,12 @@ impl Entry {
         DEFERRED_LANES.contains(&self.index)
     }
 
+    /// Whether the thread filter lets this thread's events through.
+    #[inline(always)]
+    pub(super) fn is_admitted(&self) -> bool {
+        self.lane.refusals.get() == 0
+    }
+
     #[inline(always)]
     pub(crate) fn spans(&self) -> OpenSpans<'_> {
         OpenSpans { pool: &self.session().pool, slot: self.slot, lane: self.lane }
@@ -137,6 +143,8 @@ impl Entry {
             lane.owner.set(0);
             lane.cursor.forget();
             lane.walker.set(Walker::at(std::ptr::null_mut(), 0));
+            #[cfg(not(portable))]
+            lane.recall.set(std::ptr::null_mut());
             self.spans().forget(self.index);
         }
         let old =

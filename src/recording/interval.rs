@@ -11,17 +11,19 @@
 use super::entry::record_event;
 use super::entry::{Entry, Purpose, Refusal};
 use super::field_writer::FieldWriter;
+use super::links::Links;
 use super::record::{Record, SPAN_HEAD};
 use crate::buffer::Counts;
-use crate::buffer::cells::Cell;
+use crate::buffer::cells::{Cell, blob};
 use crate::buffer::layout::Word;
 use crate::buffer::wire::{Activity, Writer, kind, tag};
 use crate::os::clock;
 use crate::site::Site;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// What the record needs beyond the fields: its head, and the items `OPENER`, `BEGAN` and `ACTIVITY`.
-const OVERHEAD: usize = SPAN_HEAD + 9 + 9 + 1 + Activity::MAX_LEN;
+/// What the record needs beyond the fields: its head, the items `OPENER`, `BEGAN` and `ACTIVITY`, its links, and the few
+/// fields that its end may add.
+const OVERHEAD: usize = SPAN_HEAD + 9 + 9 + 1 + Activity::MAX_LEN + Links::MAX_LEN + 64;
 
 /// An open interval. It must be [ended](Self::end) once, or it shows as unfinished.
 #[derive(Clone, Copy)]
@@ -82,13 +84,17 @@ impl Interval {
     }
 
     /// Begins an interval that did not begin when it was made. Returns whether that has succeeded.
-    pub(crate) fn begin(self) -> bool {
+    pub(crate) fn begin(self, links: impl FnOnce(&Entry) -> Links) -> bool {
         let mut has_begun = false;
         self.with_cell(drop, |entry, cell| {
-            let mut item = [tag::OPENER; 9];
-            item[1..].copy_from_slice(&opener(entry));
+            let mut items = [0; 9 + Links::MAX_LEN];
+            let mut out = Writer::new(&mut items);
+            out.byte(tag::OPENER);
+            out.bytes(&opener(entry));
+            links(entry).write(&mut out);
+            let len = out.len();
             entry.spans().introduce_thread();
-            has_begun = entry.spans().append(cell, &item).is_some();
+            has_begun = entry.spans().append(cell, &items[..len]).is_some();
             if has_begun { stamp(entry, cell) } else { entry.session().pool.count(Word::DroppedBufferFull) }
         });
         has_begun
@@ -118,6 +124,12 @@ impl Interval {
     /// Writes its record, if it has begun, and frees its cell.
     #[inline]
     pub(crate) fn end(self, activity: Option<Activity>) {
+        self.end_with(activity, |_| ());
+    }
+
+    /// The same, with a few more keyed fields or links from `fill`.
+    #[inline]
+    pub(crate) fn end_with(self, activity: Option<Activity>, fill: impl FnOnce(&mut FieldWriter)) {
         if !self.is_recorded() {
             return;
         }
@@ -135,19 +147,18 @@ impl Interval {
         };
         let pool = &entry.session().pool;
         let Some(cell) = pool.cell(self.cell).filter(|_| entry.session().id == self.id) else { return };
-        if cell.stamp.load(Acquire) != 0 && write_end(&entry, cell, activity).is_none() {
+        let has_record = cell.stamp.load(Acquire) != 0 && cell.kind_and_index.load(Relaxed) as u8 != blob::LATE_TASK;
+        if has_record && write_end(&entry, cell, activity, fill).is_none() {
             pool.count(Word::DroppedBufferFull);
         }
         entry.spans().take_back(self.cell, cell);
     }
 
     /// Packs it into a word, so that it can be kept in an atomic.
-    #[cfg(feature = "tracing")]
     pub(crate) fn to_bits(self) -> u64 {
         u64::from(self.id) << 32 | u64::from(self.cell)
     }
 
-    #[cfg(feature = "tracing")]
     pub(crate) fn from_bits(bits: u64) -> Self {
         Self { id: (bits >> 32) as u32, cell: bits as u32 }
     }
@@ -177,11 +188,17 @@ fn stamp(entry: &Entry, cell: &Cell) {
 }
 
 #[inline(always)]
-fn write_end(entry: &Entry, cell: &Cell, activity: Option<Activity>) -> Option<()> {
+fn write_end(
+    entry: &Entry,
+    cell: &Cell,
+    activity: Option<Activity>,
+    fill: impl FnOnce(&mut FieldWriter),
+) -> Option<()> {
     let began = cell.stamp.load(Relaxed);
     let now = clock::now();
     let mut record = Record::begin(entry, now, SPAN_HEAD)?;
     record.load_from(cell)?;
+    FieldWriter::fill(&mut record, fill)?;
     if let Some(activity) = activity {
         let mut out = Writer::new(record.reserve(1 + Activity::MAX_LEN)?);
         out.byte(tag::ACTIVITY);

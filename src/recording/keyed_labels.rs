@@ -1,7 +1,8 @@
 //! Labels that are closed by a key, for `tracing`, whose spans are entered and left by their id.
 
+use super::anchored::Anchored;
 use super::entry::{Entry, Purpose, in_main_lane};
-use super::label::{Anchored, with_spans};
+use super::label::with_spans;
 use super::open_spans::{self, OpenSpans, main_spans};
 use crate::buffer::cells::blob;
 use crate::os::{clock, cpu};
@@ -9,22 +10,22 @@ use crate::site::Site;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Opens a label that [`close_label`] finds by `key`, which must not be 0. Returns its place, for
-/// [`close_stray_label`].
+/// [`close_stray_label`], and the id of the root task that the thread is polling, or 0.
 ///
-/// The label belongs to a function further out, as the frames that have called us are about to return. So it goes
-/// before the frame that holds `anchor` or, if that is not on the stack, right inside the enclosing span.
-#[inline]
-pub(crate) fn open_label(site: &Site, key: u32, anchor: u64) -> Option<u64> {
-    let (sp, _) = cpu::position();
+/// The label belongs to a function further out, as the frames that have called us are about to return. `object` is an
+/// address in the span, and `id` the span's [id](super::links) or 0.
+#[inline(always)]
+pub(crate) fn open_label(site: &Site, key: u32, object: u64, id: u64) -> Option<(u64, u64)> {
+    let here = cpu::here();
     with_spans(
         site,
         #[inline(always)]
-        move |spans, id, index| {
+        move |spans, recording, index| {
             let cell = spans.take_cell()?;
-            let place = Anchored::new(anchor, sp, spans.all().next().map(|(_, enclosing)| enclosing));
+            let place = Anchored::write(spans, cell.1, object, &here, id);
             cell.1.label_key().store(key, Relaxed);
             spans.open_as(blob::LABEL, cell, index, place.position(), clock::now);
-            Some(u64::from(id) << 32 | u64::from(cell.0))
+            Some((u64::from(recording) << 32 | u64::from(cell.0), spans.slot.tasks.root.load(Relaxed)))
         },
     )
 }

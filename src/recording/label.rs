@@ -23,48 +23,6 @@ pub(crate) struct Label {
     pub(crate) since: u64,
 }
 
-/// The place of a label that is opened by a call which returns at once. The stack pointer does not tell which frame
-/// owns such a label, so the address of one of the owner's objects does.
-#[derive(Clone, Copy)]
-pub(super) struct Anchored {
-    /// The label goes before the frame that holds this address.
-    pub(super) anchor: u64,
-    /// The stack pointer at its opening, which tells whose stack it belongs to.
-    pub(super) opened_at: u64,
-}
-
-impl Anchored {
-    /// Marks a cell whose `pc` holds `opened_at` and not code. No stack or code has so high an address.
-    const MARK: u64 = 1 << 63;
-
-    /// Anchors a label at `object`. If that lies in the heap, or further out than `enclosing`, the thread's newest
-    /// span, the label goes right inside that span instead.
-    #[cfg(feature = "tracing")]
-    #[inline(always)]
-    pub(super) fn new(object: u64, opened_at: u64, enclosing: Option<&Cell>) -> Self {
-        use crate::stack::NEAR;
-
-        let own = if object > opened_at { object } else { u64::MAX };
-        let limit = enclosing.map_or(u64::MAX, |cell| cell.span_sp().load(Relaxed));
-        // A span that lies far below is on another stack, and says nothing about an object on this one.
-        let is_elsewhere = limit < opened_at - NEAR && own - opened_at < 16 * NEAR;
-        Self { anchor: if is_elsewhere { own } else { own.min(limit) }, opened_at }
-    }
-
-    /// What a cell keeps in place of a span's `sp` and `pc`.
-    #[cfg(feature = "tracing")]
-    #[inline(always)]
-    pub(super) fn position(self) -> (u64, u64) {
-        (self.anchor, self.opened_at | Self::MARK)
-    }
-
-    #[inline(always)]
-    pub(super) fn in_cell(cell: &Cell) -> Option<Self> {
-        let pc = cell.label_opening_sp().load(Relaxed);
-        (pc & Self::MARK != 0).then(|| Self { anchor: cell.label_anchor().load(Relaxed), opened_at: pc & !Self::MARK })
-    }
-}
-
 /// Runs `work` on this thread's open spans, with the recording's id and the index of `site`.
 #[inline(always)]
 pub(super) fn with_spans<R>(site: &Site, work: impl Fn(OpenSpans, u32, u32) -> Option<R> + Copy) -> Option<R> {
@@ -88,6 +46,12 @@ impl Label {
     #[inline(always)]
     pub(crate) fn none() -> Self {
         Self { id: 0, cell: 0, since: clock::now() }
+    }
+
+    /// The id of the recording that it is open in, if it is open.
+    #[inline(always)]
+    pub(crate) fn recording(self) -> Option<u32> {
+        (self.id != 0).then_some(self.id)
     }
 
     /// Opens a label for `site`. If the site has no name, the label takes that of `interval`.

@@ -15,6 +15,7 @@
 //! Unless its comment says otherwise, a function here may run in a signal handler or an allocator: it neither
 //! allocates nor waits.
 
+mod anchored;
 #[cfg_attr(not(portable), path = "linux/mod.rs")]
 #[cfg_attr(portable, path = "portable.rs")]
 mod back_end;
@@ -33,8 +34,10 @@ mod interval;
 mod items;
 #[cfg(feature = "tracing")]
 pub(crate) mod keyed_labels;
+mod known_stacks;
 pub(crate) mod label;
 pub(crate) mod lifecycle;
+pub(crate) mod links;
 #[cfg(feature = "locks")]
 pub(crate) mod lock_holders;
 mod notes;
@@ -43,13 +46,14 @@ pub(crate) mod own_markers;
 pub(crate) mod points;
 pub(crate) mod record;
 pub(crate) mod session;
+mod slabs;
 pub(crate) mod span_items;
 mod spare_cells;
 mod stacks;
+pub(crate) mod suspensions;
 mod thread_handle;
 mod time;
 mod trigger;
-mod walkers;
 
 #[cfg(not(portable))]
 pub(crate) use back_end::{Place, StoredWait, Wakeup, in_sample_lane, record_crash, withdraw_crashes};

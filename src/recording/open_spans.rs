@@ -129,9 +129,8 @@ impl<'a> OpenSpans<'a> {
     }
 
     /// The list of open spans, newest first, with those that are only marked as closed.
-    #[cfg(feature = "tracing")]
     #[inline(always)]
-    pub(super) fn all(&self) -> impl Iterator<Item = (u32, &'a Cell)> {
+    pub(super) fn all(&self) -> impl Iterator<Item = (u32, &'a Cell)> + use<'a> {
         self.pool.list(self.lists().top.load(Relaxed))
     }
 

@@ -31,6 +31,16 @@ impl Entry {
         work()
     }
 
+    pub(super) fn recall_stack(&self, _leaf: Registers, _labels: u64) -> Option<u32> {
+        None
+    }
+
+    pub(super) fn remember_stack(&self, _: &Walker, _leaf: Registers, _labels: u64, _number: u32) {}
+
+    pub(super) fn calling_function(&self, _leaf: Registers, _depth: usize) -> Option<u64> {
+        None
+    }
+
     pub(super) fn forget_stack(&self) {}
 
     pub(super) fn end_doze(&self) {}
@@ -38,4 +48,15 @@ impl Entry {
 
 pub(super) fn depth_of(sp: u64, _: &Slot, walker: &Walker) -> Option<usize> {
     walker.depth_of(sp)
+}
+
+/// Unwinding is too slow here to do it whenever a span is entered, so this visits no frame.
+#[cfg(feature = "tracing")]
+pub(super) fn holds_or_visit_callers(
+    _: super::open_spans::OpenSpans,
+    object: u64,
+    leaf: Registers,
+    _visit: impl FnMut(u64, u64) -> bool,
+) -> bool {
+    object.wrapping_sub(leaf.sp) < 16 * crate::stack::NEAR
 }

@@ -16,8 +16,9 @@ use std::time::SystemTime;
 
 use super::Filter;
 use super::instants::Instants;
+use super::known_stacks::KnownStacks;
+use super::slabs::Slabs;
 use super::trigger::Trigger;
-use super::walkers::Walkers;
 use crate::buffer::Pool;
 use crate::buffer::budget::OutOfMemory;
 use crate::buffer::cells::blob;
@@ -25,6 +26,7 @@ use crate::buffer::copy::Contents;
 use crate::buffer::layout::Word;
 use crate::os::clock::{self, Reading};
 use crate::os::{self, barrier};
+use crate::stack::Walker;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, fence};
 use crate::thread::{Slot, lease, registry};
@@ -45,6 +47,9 @@ static SWITCH: Switch = Switch { active: AtomicU32::new(0), session: AtomicPtr::
 /// A flag in `active` that lets only the holder of the control lock record. No lease has this bit, so every event goes
 /// the slow way, which checks for that.
 const CALLBACKS_ONLY: u32 = 1 << 31;
+
+/// What stacks of ordinary depth touch of a walker: a page at the start of each of its halves.
+const RESIDENT_WALKER: usize = 8 << 10;
 
 /// Events that were dropped because their thread could get no slot, and so had no way to a recording.
 static DROPPED_WITHOUT_SLOT: AtomicU64 = AtomicU64::new(0);
@@ -104,7 +109,9 @@ pub(crate) struct Session {
     pub(crate) pool: Pool,
     pub(crate) id: u32,
     pub(crate) stack_depth: usize,
-    pub(super) walkers: Walkers,
+    pub(super) walkers: Slabs,
+    /// The stacks of awaits and wakes. It is `None` if those are not recorded.
+    pub(super) known_stacks: Option<KnownStacks>,
     pub(crate) threads: Filter,
     pub(crate) categories: Filter,
     /// Whether writers fence for themselves.
@@ -138,7 +145,8 @@ impl Session {
             pool,
             id: (STARTED.fetch_add(1, Relaxed) % (CALLBACKS_ONLY / STEP - 1) + 1) * STEP,
             stack_depth,
-            walkers: Walkers::new(stack_depth),
+            walkers: Slabs::new(Walker::size(stack_depth), RESIDENT_WALKER),
+            known_stacks: None,
             threads,
             categories,
             is_fenced,
@@ -153,6 +161,16 @@ impl Session {
         };
         session.publish_permanent_modules();
         session
+    }
+
+    /// Has the session record where tasks wait, and what wakes them.
+    pub(crate) fn record_awaits(&mut self) {
+        self.known_stacks = Some(KnownStacks::new(&self.pool));
+    }
+
+    #[inline(always)]
+    pub(crate) fn records_awaits(&self) -> bool {
+        self.known_stacks.is_some()
     }
 
     /// Makes it the running session. Only the holder of the control lock may.

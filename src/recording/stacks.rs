@@ -1,9 +1,9 @@
 //! Encodes a stack, with a label for each of its thread's open spans. The spans of a suspended coroutine are left out.
 
+use super::anchored::Anchored;
 use super::back_end::depth_of;
 use super::entry::Entry;
 use super::items::cut_to;
-use super::label::Anchored;
 use super::open_spans;
 use super::record::Record;
 use super::session::Session;
@@ -26,7 +26,7 @@ impl Entry {
     #[inline(always)]
     pub(super) fn walker(&self) -> Option<*mut Walker> {
         if self.lane.walker.get().is_null() {
-            self.lane.walker.set(self.session().walkers.take()?);
+            self.lane.walker.set(Walker::at(self.session().walkers.take()?, self.session().stack_depth));
         }
         Some(self.lane.walker.get())
     }
@@ -41,22 +41,29 @@ pub(crate) struct Walked<'a> {
     pub(super) labels: u64,
     /// The most bytes that the labels take.
     labels_len: usize,
+    /// Whether labels show the names that spans were given at run time.
+    has_names: bool,
 }
 
 impl<'a> Walked<'a> {
     #[inline]
     pub(crate) fn new(session: &'a Session, thread: &'a Slot, walker: &'a Walker) -> Self {
+        Self::with_names(session, thread, walker, true)
+    }
+
+    #[inline]
+    pub(super) fn with_names(session: &'a Session, thread: &'a Slot, walker: &'a Walker, has_names: bool) -> Self {
         let (mut labels, mut labels_len) = (0u64, 0);
         open_spans::of_thread(thread, &session.pool, session.id, |cell| {
-            let Some(depth) = depth_of_span(cell, thread, walker) else { return };
-            let has_name = has_name(session, cell);
+            let Some((depth, opening)) = place_of_span(cell, thread, walker) else { return };
+            let has_name = has_names && has_name(session, cell);
             let place = (depth as u64) << 32 | u64::from(cell.index());
-            for word in [place, if has_name { cell.stamp.load(Relaxed) } else { cell.span_pc().load(Relaxed) }] {
+            for word in [place, if has_name { cell.stamp.load(Relaxed) } else { opening }] {
                 labels = mix(labels, word);
             }
             labels_len += LABEL + if has_name { LABEL_NAME_LIMIT } else { 0 };
         });
-        Self { session, thread, walker, labels, labels_len }
+        Self { session, thread, walker, labels, labels_len, has_names }
     }
 
     /// The most that the stack takes if `shared` frames are left out.
@@ -100,12 +107,14 @@ impl<'a> Walked<'a> {
 
     fn write_labels(&self, out: &mut Writer, skipped: usize) {
         open_spans::of_thread(self.thread, &self.session.pool, self.session.id, |cell| {
-            let Some(depth) = depth_of_span(cell, self.thread, self.walker) else { return };
+            let Some((depth, opening)) = place_of_span(cell, self.thread, self.walker) else { return };
             let mut start = [0; 3 + LABEL_NAME_LIMIT + 1];
             let len = self.session.pool.read_blob(cell, &mut start);
             let mut items = Reader(&start[..len]);
             let name = match (items.byte(), items.u16()) {
-                (Some(tag::NAME), Some(len)) => cut_to(items.0, usize::from(len).min(LABEL_NAME_LIMIT)),
+                (Some(tag::NAME), Some(len)) if self.has_names => {
+                    cut_to(items.0, usize::from(len).min(LABEL_NAME_LIMIT))
+                }
                 _ => &[],
             };
             if out.room() <= LABEL + name.len() {
@@ -113,7 +122,7 @@ impl<'a> Walked<'a> {
             }
             // Where in its frame's function the span was opened, which places the label among inlined functions.
             let frame = depth.checked_sub(1).map_or(0, |last| self.walker.frames()[last].code);
-            let distance = cell.span_pc().load(Relaxed).wrapping_sub(frame) as i64;
+            let distance = opening.wrapping_sub(frame) as i64;
             out.varint(depth.saturating_sub(skipped) as u64 + 1);
             out.varint(cell.index().into());
             let is_near = distance.unsigned_abs() < stack::ELSEWHERE as u64;
@@ -131,18 +140,13 @@ impl<'a> Walked<'a> {
     }
 }
 
-/// How many frames lie outside an open span. `None` if its stack is not running.
+/// How many frames lie outside an open span, and the code address at which it was opened. `None` if its stack is not
+/// running.
 #[inline(never)]
-fn depth_of_span(cell: &Cell, thread: &Slot, walker: &Walker) -> Option<usize> {
-    #[inline(never)]
-    fn anchored_depth(label: Anchored, thread: &Slot, walker: &Walker) -> Option<usize> {
-        depth_of(label.opened_at, thread, walker)?;
-        // An anchor that is on no stack puts the label at the root.
-        Some(depth_of(label.anchor, thread, walker).unwrap_or(walker.cut().is_none().into()))
-    }
+fn place_of_span(cell: &Cell, thread: &Slot, walker: &Walker) -> Option<(usize, u64)> {
     match Anchored::in_cell(cell) {
-        Some(label) => anchored_depth(label, thread, walker),
-        None => depth_of(cell.span_sp().load(Relaxed), thread, walker),
+        Some(label) => label.place(cell, thread, walker),
+        None => Some((depth_of(cell.span_sp().load(Relaxed), thread, walker)?, cell.span_pc().load(Relaxed))),
     }
 }
 
@@ -195,7 +199,7 @@ impl Record<'_> {
         Some(())
     }
 
-    fn stack_alone(&mut self, walked: &Walked, flags: u8) -> Option<()> {
+    pub(super) fn stack_alone(&mut self, walked: &Walked, flags: u8) -> Option<()> {
         let room = (1 + walked.max_len(0) + walked.labels_len * 2 + Writer::MAX_FRAME).min(self.budget());
         if room <= 1 + FIXED + Writer::MAX_FRAME {
             return None;

@@ -8,6 +8,7 @@ mod anchors;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod arch;
+mod callers;
 mod candidates;
 mod cfi;
 mod depth;
@@ -15,6 +16,7 @@ mod extent;
 mod indirect;
 pub(crate) mod modules;
 mod own;
+mod recall;
 mod remote;
 mod rule;
 mod side_stack;
@@ -23,10 +25,12 @@ mod walker;
 
 use std::sync::OnceLock;
 
+pub(crate) use callers::{for_each_caller, start_of_function};
 #[cfg(feature = "tracing")]
 pub(crate) use depth::NEAR;
 pub(crate) use extent::Extent;
 pub(crate) use own::{Bounds, OwnStack};
+pub(crate) use recall::Recall;
 pub(crate) use remote::RemoteStack;
 pub(crate) use side_stack::SideStack;
 pub(crate) use walker::{Frame, Walker};

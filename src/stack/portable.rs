@@ -17,7 +17,7 @@ use crate::os::thread::with_unwinder;
 pub(crate) struct Frame {
     /// An address within the instruction that the frame is at.
     pub(crate) code: u64,
-    sp: u64,
+    pub(crate) sp: u64,
 }
 
 /// All zeros is a valid walker. Its frames cost only the pages that get used.

@@ -124,6 +124,24 @@ impl Walker {
         self.graft(kept, fresh, memory)
     }
 
+    /// The address and value of each word that the last walk depends on, from the leaf. `None` unless they alone decide
+    /// its frames, and all lie on the thread's own stack.
+    pub(super) fn words_read(&self) -> Option<impl Iterator<Item = (u64, u64)>> {
+        let frames = self.frames();
+        let words = frames.windows(2).rev().flat_map(|pair| {
+            let (caller, callee) = (&pair[0], &pair[1]);
+            let saved_at = caller.sp - callee.rule.saved_ra();
+            let fp = (callee.check_fp != 0).then(|| (saved_at - u64::from(callee.check_fp), caller.fp));
+            [(saved_at, caller.code + 1)].into_iter().chain(fp)
+        });
+        (self.reusable == self.len && !frames.is_empty()).then_some(words)
+    }
+
+    /// Whether the last walk also depends on the frame pointer that it began with.
+    pub(super) fn needs_leafs_fp(&self) -> bool {
+        self.frames().last().is_some_and(|leaf| leaf.needs_fp)
+    }
+
     /// How many of the first `count` remembered frames are still on the stack.
     #[inline]
     fn intact(&self, count: usize, memory: &impl Memory) -> usize {

@@ -14,7 +14,7 @@ use crate::buffer::wire::Identity;
 use crate::os;
 use crate::stack::Walker;
 #[cfg(not(portable))]
-use crate::stack::{Bounds, Extent};
+use crate::stack::{Bounds, Extent, Recall};
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use crate::sync::{Held, LANES};
@@ -35,6 +35,9 @@ pub(crate) struct Lane {
     pub(crate) walker: Cell<*mut Walker>,
     #[cfg(not(portable))]
     pub(crate) bounds: std::cell::UnsafeCell<Bounds>,
+    /// One of that recording's, or null before the lane's first await or wake in it.
+    #[cfg(not(portable))]
+    pub(crate) recall: Cell<*mut Recall>,
     /// How many events the thread filter has refused.
     pub(crate) refusals: Cell<u32>,
 }
@@ -146,6 +149,18 @@ pub(crate) struct IntegrationState {
     pub(crate) named_in_recording: AtomicU64,
 }
 
+/// The tasks that a thread is polling; see `recording::links`. Only that thread uses it.
+pub(crate) struct Tasks {
+    /// The next id to give out. A multiple of the block size means that the thread has none left.
+    pub(crate) next_id: AtomicU64,
+    /// The id of the innermost task, or 0.
+    pub(crate) innermost: AtomicU64,
+    /// The id of the task whose waker is on offer, or 0; its site; and the address in the runtime's waker for it.
+    pub(crate) root: AtomicU64,
+    pub(crate) root_site: AtomicU32,
+    pub(crate) runtime_task: AtomicUsize,
+}
+
 pub(super) mod state {
     /// The bits that hold the state. The others hold the thread's serial number, so that a late CAS fails once the slot
     /// has passed to another thread.
@@ -177,6 +192,7 @@ pub(crate) struct Slot {
     pub(crate) name: GivenName,
     pub(crate) sampling: Sampling,
     pub(crate) integrations: IntegrationState,
+    pub(crate) tasks: Tasks,
     #[cfg(not(portable))]
     stack: Extent,
 }

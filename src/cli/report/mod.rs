@@ -7,6 +7,7 @@ mod groups;
 mod losses;
 mod slowest;
 mod summary;
+mod tasks;
 mod waits;
 
 use std::path::PathBuf;
@@ -19,9 +20,10 @@ use super::diff::parse_percent;
 use super::input::Reader;
 use super::terminal::{Page, Show, Style, cut_to, duration, percent, with_progress};
 use crate::analysis::call_tree::FunctionTime;
+use crate::analysis::explain::Explainer;
 use crate::profile::timeline::Time;
 
-/// Print crashes, hot functions, a call tree, waits, markers, graphs and losses
+/// Print crashes, hot functions, a call tree, waits, tasks, markers, graphs and losses
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   profiler report profile.json.gz
@@ -86,7 +88,8 @@ impl Report {
         } else if let Some(function) = &self.annotate {
             with_progress(WORKING, || annotate::annotate(&timeline, function, self.time))?.print(&self.style)
         } else {
-            with_progress(WORKING, || summary::summarize(&timeline, &self))?.print(&self.style)
+            let explainer = with_progress(WORKING, || Explainer::if_there_are_tasks(&timeline))?;
+            with_progress(WORKING, || summary::summarize(&timeline, explainer.as_ref(), &self))?.print(&self.style)
         }
     }
 
@@ -108,7 +111,7 @@ fn function_table(page: &mut Page, functions: &[FunctionTime], whole_ms: f64) {
 }
 
 /// The end of a message about a name that matched nothing, or too much.
-fn some_of(names: &[&str]) -> String {
+pub fn some_of(names: &[&str]) -> String {
     let more = if names.len() > 8 { format!(", and {} more", names.len() - 8) } else { String::new() };
     names[..names.len().min(8)].join(", ") + &more
 }

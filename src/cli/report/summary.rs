@@ -4,8 +4,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::graphs::{self, Graphs};
+use super::tasks::{self, Tasks};
 use super::{Report, function_table, show_notices};
 use crate::analysis::call_tree::{CallTree, FunctionTime};
+use crate::analysis::explain::Explainer;
 use crate::analysis::failures::{self, Failure};
 use crate::analysis::markers::{self, Statistics};
 use crate::analysis::names::is_standard;
@@ -36,6 +38,8 @@ pub struct Summary<'a> {
     omitted_functions: usize,
     tree: Vec<TreeRow<'a>>,
     waits: Vec<Wait<'a>>,
+    #[serde(flatten)]
+    tasks: Tasks<'a>,
     markers: Vec<Statistics>,
     omitted_markers: usize,
     #[serde(flatten)]
@@ -58,7 +62,11 @@ struct TreeRow<'a> {
     starts_branch: bool,
 }
 
-pub fn summarize<'a>(timeline: &'a Timeline, options: &Report) -> Result<Summary<'a>> {
+pub fn summarize<'a>(
+    timeline: &'a Timeline,
+    explainer: Option<&'a Explainer<'a>>,
+    options: &Report,
+) -> Result<Summary<'a>> {
     let (stacks, weights) = (&timeline.stacks, Weights::of(timeline, options.time));
     let mut functions = CallTree::new(stacks, &weights).functions();
     // Threads, closures and iterators bury a program's own calls in the standard library's.
@@ -71,7 +79,7 @@ pub fn summarize<'a>(timeline: &'a Timeline, options: &Report) -> Result<Summary
         duration_ms: milliseconds(timeline.range.1 - timeline.range.0),
         failures,
         omitted_failures,
-        threads: timeline.tracks.len(),
+        threads: timeline.tracks.iter().filter(|track| track.is_of_threads()).count(),
         totals: totals(timeline),
         time: options.time,
         total_ms: weights.total_ms(),
@@ -79,6 +87,7 @@ pub fn summarize<'a>(timeline: &'a Timeline, options: &Report) -> Result<Summary
         functions,
         tree: tree_rows(&tree, weights.total_ms() * options.min_percent / 100.0),
         waits: waits::longest(timeline, options.limit.min(MOST_WAITS)),
+        tasks: explainer.map(|explainer| tasks::summarize(timeline, explainer, options.limit)).unwrap_or_default(),
         omitted_markers: cut_to(&mut markers, options.limit),
         markers,
         graphs: graphs::summarize(timeline, options.limit),
@@ -139,6 +148,7 @@ impl Show for Summary<'_> {
             page.function_table(["total", "", "self", "function"], rows);
         }
         super::waits::show(&self.waits, page);
+        self.tasks.show(page);
         if !self.markers.is_empty() {
             page.heading("Markers");
             page.table(["count", "total", "p50", "p99", "max", "name"], self.markers.iter().map(marker_row));

@@ -49,6 +49,7 @@ variables! {
     CATEGORIES => config.categories = list, "only these categories";
     EXCLUDE_CATEGORIES => config.exclude_categories = list, "not these categories";
     STACK_DEPTH => config.stack_depth = count, "most frames in a stack (512)";
+    AWAITS => config.awaits = flag, "record where tasks wait, and what wakes them (yes)";
     MAX_AGE => config.max_age = duration, "leave out what is older than this";
     EMBED_SOURCES => config.embed_sources = flag, "put source text into the profile (no)";
     HOOKS => config.hooks = flag, "save at exit, on signals and on a crash (yes)";

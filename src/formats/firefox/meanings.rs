@@ -20,7 +20,7 @@ pub(super) struct FrameMeaning {
     pub(super) subcategory: &'static str,
 }
 
-pub(super) const FRAMES: [FrameMeaning; 7] = {
+pub(super) const FRAMES: [FrameMeaning; 9] = {
     const fn row(kind: FrameKind, word: &'static str, category: &'static str, name: &'static str) -> FrameMeaning {
         FrameMeaning { kind, word, category, subcategory: name }
     }
@@ -29,19 +29,26 @@ pub(super) const FRAMES: [FrameMeaning; 7] = {
         row(FrameKind::State(State::Stopped), "stopped", "Idle", "Process stopped"),
         row(FrameKind::State(State::WaitingForCpu), "waiting-for-cpu", "Waiting for a CPU", "Runnable"),
         row(FrameKind::State(State::Unsampled), "unsampled", "Other", "Running, not sampled"),
+        row(FrameKind::State(State::Awaiting), "awaiting", "Other", "Task awaiting"),
+        row(FrameKind::State(State::Queued), "queued", "Other", "Task queued"),
         row(FrameKind::UnseenWait, "unseen-wait", "Other", "Wait not sampled"),
         row(FrameKind::Cut, "cut", "Other", "Stack cut"),
         row(FrameKind::UnknownCode, "unknown-code", "Other", "Outside any library"),
     ]
 };
 
-pub(super) const ROLES: [(Role, &str); 6] = [
+pub(super) const ROLES: [(Role, &str); 11] = [
     (Role::Event, "event"),
     (Role::Crash, "crash"),
     (Role::Panic, "panic"),
     (Role::OnCpu, "on-cpu"),
     (Role::Scheduling, "scheduling"),
     (Role::GaugePoint, "gauge"),
+    (Role::Task, "task"),
+    (Role::Poll, "poll"),
+    (Role::Await, "await"),
+    (Role::OtherAwait, "other-await"),
+    (Role::Wake, "wake"),
 ];
 
 /// A warning about symbols is a `warning` that has a `library`.

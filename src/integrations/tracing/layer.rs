@@ -17,8 +17,10 @@ use super::{TracingLayer, sites};
 use crate::os::clock;
 use crate::os::cpu::{self, Registers};
 use crate::recording::field_writer::FieldWriter;
+use crate::recording::links::{self, Links};
 use crate::recording::{Interval, foreign, keyed_labels};
 use crate::recording::{is_on, is_wanted, session};
+use crate::site::SiteKind;
 use crate::value::Value;
 
 impl TracingLayer {
@@ -64,7 +66,11 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         if is_on() {
             let (metadata, here) = (event.metadata(), cpu::here());
-            foreign::marker_with(sites::of(metadata), |fields| {
+            let site = sites::of(metadata);
+            foreign::marker_with(site, |fields| {
+                if matches!(site.kind, SiteKind::Frame) {
+                    return;
+                }
                 if sites::is_from_log(metadata) {
                     event.record(&mut LogTarget(fields));
                 }
@@ -79,7 +85,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
 
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, _: Context<'_, S>) {
         let metadata = attributes.metadata();
-        let Some(site) = is_on().then(|| sites::of(metadata)).filter(|site| is_wanted(site)) else { return };
+        let Some(site) = is_on().then(|| sites::of_span(attributes)).filter(|site| is_wanted(site)) else { return };
         let Some(span) = self.spans.claim(id.into_u64()) else { return foreign::count_dropped() };
         /// The place must be freed if a field's `Debug` panics, as the span will then never close.
         struct Claim<'a>(&'a Span);
@@ -88,15 +94,22 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
                 self.0.close();
             }
         }
-        let (claim, here) = (Claim(span), cpu::here());
+        let (claim, here, mut own_id) = (Claim(span), cpu::here(), 0);
         let interval = Interval::new(site, true, |fields| {
+            own_id = links::new_id(fields.entry().slot);
+            let parent = match attributes.parent() {
+                Some(parent) => self.spans.find(parent.into_u64()).map_or(0, Span::own_id),
+                None if attributes.is_contextual() => fields.entry().enclosing_id(),
+                None => 0,
+            };
+            fields.put_links(Links { id: own_id, parent, root: 0 });
             if !metadata.fields().is_empty() {
                 attributes.record(&mut Fields { fields, next: 0 });
             }
             self.stack(metadata, &here).into_iter().for_each(|stack| fields.put(stack));
         });
         std::mem::forget(claim);
-        span.fill(site, interval);
+        span.fill(site, interval, own_id);
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, _: Context<'_, S>) {
@@ -112,10 +125,12 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         // A span from before the recording has no interval, but still labels stacks. Its place says where that label is.
         let span = self.spans.find(id.into_u64()).or_else(|| self.spans.claim_late(id.into_u64()));
         if let Some(site) = span.and_then(Span::site).or_else(|| context.metadata(id).map(sites::of)) {
-            // The id lies in the `tracing::Span`, and so in the frame of the function that owns that.
-            let label = keyed_labels::open_label(site, label_key(id), std::ptr::from_ref(id).addr() as u64);
-            if let Some((span, label)) = span.zip(label) {
+            // The id lies in the `tracing::Span`, which may be in the frame of the function that owns it.
+            let object = std::ptr::from_ref(id).addr() as u64;
+            let label = keyed_labels::open_label(site, label_key(id), object, span.map_or(0, Span::own_id));
+            if let Some((span, (label, root))) = span.zip(label) {
                 span.label.store(label, Relaxed);
+                span.enter_in(root);
             }
         }
     }

@@ -14,17 +14,23 @@ use crate::buffer::wire::{Activity, Ending};
 use crate::os::memory::Mapping;
 use crate::os::thread;
 use crate::recording::Interval;
+use crate::recording::links::Links;
 use crate::site::Site;
 
 /// More than a recording of the default capacity has cells for. Only the pages that get used cost anything.
 const LEN: usize = 1 << 19;
 const PLACES: u64 = 8;
+const SEVERAL: u64 = u64::MAX;
 
 /// All zeros is a free one.
 pub(super) struct Span {
     id: AtomicU64,
     site: AtomicPtr<Site>,
     interval: AtomicU64,
+    /// Its id in the profile, which unlike the registry's is never used again.
+    own_id: AtomicU64,
+    /// The root task that it has been entered in: 0 for none, and [`SEVERAL`] for more than one.
+    root: AtomicU64,
     /// Where its latest label is.
     pub(super) label: AtomicU64,
     /// The pointer of the creator's thread, which has a tally of its own so that it needs no locked instruction.
@@ -83,7 +89,8 @@ impl Spans {
 
 impl Span {
     #[inline]
-    pub(super) fn fill(&self, site: &'static Site, interval: Interval) {
+    pub(super) fn fill(&self, site: &'static Site, interval: Interval, own_id: u64) {
+        self.own_id.store(own_id, Relaxed);
         self.site.store(std::ptr::from_ref(site).cast_mut(), Relaxed);
         self.interval.store(interval.to_bits(), Relaxed);
         self.creator.store(thread::pointer(), Relaxed);
@@ -98,6 +105,21 @@ impl Span {
     #[inline]
     pub(super) fn interval(&self) -> Interval {
         Interval::from_bits(self.interval.load(Relaxed))
+    }
+
+    #[inline]
+    pub(super) fn own_id(&self) -> u64 {
+        self.own_id.load(Relaxed)
+    }
+
+    /// Takes note of an entry during a poll of the task `root`. An entry outside any task, as when a cancelled future is
+    /// dropped, changes nothing.
+    #[inline]
+    pub(super) fn enter_in(&self, root: u64) {
+        let known = self.root.load(Relaxed);
+        if root != 0 && root != known {
+            self.root.store(if known == 0 { root } else { SEVERAL }, Relaxed);
+        }
     }
 
     #[inline]
@@ -122,7 +144,14 @@ impl Span {
             busy.store(0, Relaxed);
             entered.store(0, Relaxed);
         }
-        self.interval().end(Some(activity));
+        let root = self.root.load(Relaxed);
+        self.interval().end_with(Some(activity), |fields| {
+            if root != 0 && root != SEVERAL {
+                fields.put_links(Links { root, ..Links::default() });
+            }
+        });
+        self.root.store(0, Relaxed);
+        self.own_id.store(0, Relaxed);
         self.interval.store(0, Relaxed);
         self.site.store(std::ptr::null_mut(), Relaxed);
         self.id.store(0, Release);

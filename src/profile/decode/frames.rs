@@ -97,7 +97,8 @@ fn collect_codes(profile: &Profile, budget: &Budget) -> Result<Vec<Code>, OutOfM
         let mut trail = Trail::default();
         for record in Chunk::open(profile.contents.chunk(entry.number as usize)).into_iter().flatten() {
             let is_held = index.holds(&record, clock);
-            if is_held || Observations::wants(profile, &record, is_held) {
+            let is_known_stack = record.kind == kind::NOTE && record.site == note::KNOWN_STACK;
+            if is_held || is_known_stack || Observations::wants(profile, &record, is_held) {
                 let is_sample = record.kind == kind::NOTE && record.site == note::RUNNING;
                 trail.with_stack(record.items, |trail| collect(trail, is_sample));
             } else {
@@ -108,7 +109,7 @@ fn collect_codes(profile: &Profile, budget: &Budget) -> Result<Vec<Code>, OutOfM
     }
     let open_spans = index.open_spans.iter().map(|&number| &catalog.open_spans[number]);
     let waits = index.earlier_waits.iter().map(|&number| &catalog.waits[number]);
-    for blob in open_spans.chain(waits).chain(&catalog.live_allocations) {
+    for blob in open_spans.chain(waits).chain(&catalog.live_allocations).chain(index.known_stacks(catalog)) {
         Trail::default().with_stack(Items(Reader(&blob.bytes)), |trail| collect(trail, false));
     }
     let mut codes = Vec::new();

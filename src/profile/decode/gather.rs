@@ -7,10 +7,11 @@ use super::graphs::Graphs;
 use super::integration_frames::without_integration;
 use super::samples::Observations;
 use super::stacks::StackBuilder;
+use super::tasks::KnownStacks;
 use super::tracks::ThreadIds;
 use super::trail::Trail;
 use crate::buffer::budget::{Budget, OutOfMemory};
-use crate::buffer::wire::{Reader, kind, site};
+use crate::buffer::wire::{Reader, kind, note, site};
 use crate::profile::Profile;
 use crate::profile::catalog::Site;
 use crate::profile::index::ChunkEntry;
@@ -27,6 +28,7 @@ pub(super) struct Gathered {
     pub(super) observed: Observations,
     pub(super) graphs: Graphs,
     pub(super) allocations: Allocations,
+    pub(super) known_stacks: KnownStacks,
 }
 
 /// A marker that is not in the chunks of the thread whose track it belongs on.
@@ -91,6 +93,7 @@ impl Gathered {
             budget.push(&mut all.elsewhere, marker);
         }
         budget.sort_by_key(&mut all.elsewhere, |marker| (marker.subject, marker.time));
+        all.known_stacks.add_blobs(profile, stacks, budget);
         all.allocations.settle(profile, stacks, &mut all.graphs, budget);
         all.graphs.add_levels(profile, budget);
         all.observed.settle(profile, stacks, budget)?;
@@ -119,6 +122,8 @@ impl Gathered {
                 if let Some(stack) = trail.with_stack(record.items, |trail| stacks.build(trail)) {
                     own_stacks.push(as_shown(site, stack, stacks).map_or(-1, i64::from), budget);
                 }
+            } else if record.kind == kind::NOTE && record.site == note::KNOWN_STACK {
+                self.known_stacks.add_note(profile, &record, stacks, budget);
             } else if Observations::wants(profile, &record, is_held) {
                 let stack = stacks.of_record(record.items, &mut trail);
                 self.observed.add(profile, (&record, entry.writer), stack, budget)?;

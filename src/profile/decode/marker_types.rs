@@ -20,6 +20,7 @@ pub(super) type KeyId = u32;
 pub(super) struct Shape {
     pub(super) site: u32,
     pub(super) has_literal_name: bool,
+    pub(super) is_task: bool,
     /// The site of the `data:` option's `#[derive(Marker)]`.
     pub(super) data_site: Option<u32>,
     pub(super) fields: Vec<FieldShape>,
@@ -103,7 +104,7 @@ impl<'a> MarkerTypes<'a> {
         let previous = self.shapes.rows().iter().zip(&self.types).next_back();
         let same_site = previous.filter(|(its, _)| its.site == shape.site).and_then(|(_, its)| its.description.clone());
         MarkerType {
-            role: role_of(site),
+            role: if shape.is_task { Role::Task } else { role_of(site) },
             has_literal_name: shape.has_literal_name,
             description: Some(same_site.unwrap_or_else(|| format!("{}:{}", site.file, site.line).into())),
             summary: label.map(|label| summary(label, &fields)),

@@ -10,6 +10,7 @@ use super::gather::{MarkerElsewhere, Place, elsewhere_for, is_writers_marker};
 use super::lanes::for_each_record;
 use super::marker_types::{FieldShape, KeyId, MarkerTypes, Shape, SiteKeys};
 use super::samples::{Scheduling, SchedulingTypes};
+use super::tasks::{self, TaskMarkers};
 use super::tracks::ThreadIds;
 use crate::buffer::budget::Budget;
 use crate::buffer::wire::{Activity, Ending, Reader, kind, site};
@@ -17,6 +18,7 @@ use crate::profile::catalog::Site;
 use crate::profile::graphs::name_of_point;
 use crate::profile::index::ChunkEntry;
 use crate::profile::records::{Chunk, Field, Item, Items, Record};
+use crate::profile::timeline::tasks::key;
 use crate::profile::timeline::varints::Varints;
 use crate::profile::timeline::{CategoryId, Cause, Format, Id, Marker, MarkerType, StackId, Value, When};
 use crate::profile::{Ns, Profile};
@@ -29,6 +31,7 @@ pub(super) struct RecordedMarkers<'a> {
     pub(super) our_category: CategoryId,
     pub(super) stacks_by_chunk: FxHashMap<u32, Varints>,
     pub(super) elsewhere: Vec<MarkerElsewhere>,
+    pub(super) tasks: TaskMarkers,
     /// By the key of the track.
     pub(super) scheduling: FxHashMap<u32, Scheduling>,
     pub(super) scheduling_types: SchedulingTypes,
@@ -40,6 +43,10 @@ impl<'a> RecordedMarkers<'a> {
     pub(super) fn for_each(&self, key: u32, visit: &mut dyn FnMut(&Marker)) {
         if let Some(thread) = self.profile.index().threads.all().get(key as usize) {
             self.for_each_event(thread.serial, visit);
+            self.for_each_unfinished_poll(thread.serial, visit);
+        }
+        if key == tasks::TRACK_KEY {
+            self.for_each_task_wait(visit);
         }
         if let Some(scheduling) = self.scheduling.get(&key) {
             scheduling.for_each_marker(&self.scheduling_types, self.our_category, visit);
@@ -67,13 +74,15 @@ impl<'a> RecordedMarkers<'a> {
 
         let begin = |entry: &ChunkEntry| (*entry, self.stacks_by_chunk.get(&entry.number).map(Varints::iter));
         let chunks = profile.index().chunks_of(serial).iter();
-        let chunks = chunks.filter(|entry| entry.has_own_markers || entry.has_records_outside);
+        let chunks = chunks.filter(|entry| entry.has_own_markers || entry.has_records_outside || entry.has_task_notes);
         for_each_record(profile, chunks, &self.budget, begin, |record, (entry, stacks)| {
             if is_writers_marker(profile, &record, entry) {
                 let next_stack = || StackId::try_from(stacks.as_mut()?.next()?).ok();
                 decoder.decode(&Event { record, is_unfinished: false, writer: track }, next_stack, visit);
             } else if record.kind == kind::MARKER {
                 decoder.pass_over(&record);
+            } else if entry.has_task_notes {
+                self.visit_poll(&record, visit);
             }
         });
         for marker in elsewhere_for(&self.elsewhere, serial).iter().take_while(|_| !self.budget.is_exhausted()) {
@@ -189,7 +198,7 @@ impl<'s, 'a> Decoder<'s, 'a> {
         let (mut has_stack, mut stack_origin, mut stack_thread) = (false, None, event.writer);
 
         self.fields.clear();
-        (self.shape.site, self.shape.data_site) = (record.site, None);
+        (self.shape.site, self.shape.data_site, self.shape.is_task) = (record.site, None, false);
         self.shape.has_literal_name = site.name.is_some();
         let (mut position, mut given_key) = (0, None);
         for item in record.items {
@@ -218,7 +227,7 @@ impl<'s, 'a> Decoder<'s, 'a> {
                     stack_origin = Some((known.unwrap_or(tid.into()), clock.ns(time)));
                 }
                 Item::Opener { tid, .. } if event.writer.number != u64::from(tid) => {
-                    self.add_option("ended_on", Format::Thread, Value::Id(event.writer));
+                    self.add_option(key::ENDED_ON, Format::Thread, Value::Id(event.writer));
                     stack_thread = self.track;
                 }
                 Item::Activity(activity) => {
@@ -226,6 +235,13 @@ impl<'s, 'a> Decoder<'s, 'a> {
                     self.add_activity(activity, busy.max(0));
                 }
                 Item::Holder(serial) => self.add_holder(serial),
+                Item::Id(id) => {
+                    // The only other intervals with an id are those of an integration.
+                    self.shape.is_task = site.kind != site::INTEGRATION;
+                    self.set_link(key::ID, id);
+                }
+                Item::Parent(id) => self.set_link(key::PARENT, id),
+                Item::Task(id) => self.set_link(key::TASK, id),
                 Item::Stack(_) => has_stack = true,
                 Item::Began(_) | Item::Opener { .. } => {}
             }
@@ -287,13 +303,19 @@ impl<'s, 'a> Decoder<'s, 'a> {
         }
     }
 
+    fn set_link(&mut self, key: &str, id: u64) {
+        let key = self.types.key(key);
+        self.fields.retain(|(old, _)| old.key != key);
+        self.fields.push((FieldShape { key, format: Format::Integer, in_data: None }, Value::Integer(id as i64)));
+    }
+
     fn add_activity(&mut self, activity: Activity, busy: Ns) {
-        self.add_option("busy", Format::Duration, Value::Float(busy as f64 / 1e6));
+        self.add_option(key::BUSY, Format::Duration, Value::Float(busy as f64 / 1e6));
         let (count, format) = Field::Integer(false, activity.count.into()).shown(None);
         if activity.ending == Ending::Closed {
             self.add_option("entered", format, count);
         } else {
-            self.add_option("polls", format, count);
+            self.add_option(key::POLLS, format, count);
             self.add_option("cancelled", Format::PublicText, Value::Bool(activity.ending == Ending::Cancelled));
         }
     }
@@ -302,7 +324,7 @@ impl<'s, 'a> Decoder<'s, 'a> {
     fn add_holder(&mut self, serial: u32) {
         if let Some(holder) = self.source.profile.index().threads.get(serial) {
             self.add_option("holder", Format::PrivateText, Value::Text(Cow::Borrowed(&holder.name)));
-            self.add_option("holder_tid", Format::Integer, Value::Integer(holder.tid.into()));
+            self.add_option(key::HOLDER_TID, Format::Integer, Value::Integer(holder.tid.into()));
         }
     }
 }

@@ -23,6 +23,7 @@ mod markers;
 mod points;
 mod samples;
 mod stacks;
+mod tasks;
 mod tracks;
 mod trail;
 
@@ -66,7 +67,10 @@ impl Profile {
             Grain::new(header(Word::IsWallClock) != 0, interval, gathered.observed.threads.values().map(Box::as_ref));
         let our_cpu = gathered.observed.our_cpu();
         let mut coverage = Coverage::default();
-        let made = tracks::make(self, &program, &ids, &mut gathered, (grain, &mut coverage), &mut stacks, &budget)?;
+        let mut made = tracks::make(self, &program, &ids, &mut gathered, (grain, &mut coverage), &mut stacks, &budget)?;
+        if let Some(track) = tasks::track_of_waits(self, &gathered.known_stacks, &mut stacks, &budget) {
+            budget.push(&mut made.tracks, track);
+        }
 
         let process = Process {
             pid: (header(Word::Pid) as u32).into(),
@@ -85,6 +89,7 @@ impl Profile {
             our_category,
             stacks_by_chunk: gathered.stacks_by_chunk,
             elsewhere: gathered.elsewhere,
+            tasks: tasks::TaskMarkers::new(gathered.known_stacks),
             scheduling: made.scheduling,
             scheduling_types: Default::default(),
             types: marker_types::MarkerTypes::new(&self.catalog, &budget)?.into(),

@@ -113,7 +113,8 @@ impl<'a> StackBuilder<'a> {
     fn with_span(&mut self, caller: Option<StackId>, label: &Label) -> Option<StackId> {
         let Some(site) = self.catalog.sites.get(&label.site) else { return caller };
         let category = (site.category != DEFAULT_CATEGORY).then(|| self.site_categories[&label.site]);
-        let name = site.name.as_deref().map_or_else(|| String::from_utf8_lossy(label.name), Into::into);
+        // The stack of an await or a wake has no names from run time.
+        let name = if label.name.is_empty() { site.name_or_place() } else { String::from_utf8_lossy(label.name) };
         Some(self.stacks.add_call(caller, Frame { category, ..Frame::named(FrameKind::Label, &*name) }))
     }
 }

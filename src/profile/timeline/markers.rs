@@ -127,6 +127,23 @@ pub(crate) enum Role {
     Scheduling,
     /// A point of a gauge, in formats that store these as markers. A timeline has them among its graphs.
     GaugePoint,
+    /// A future, from its first poll to its end. It and the next four have the fields of [`tasks`](super::tasks).
+    Task,
+    /// One poll of a root task. A task that needed only one has just its own interval.
+    Poll,
+    /// The time from a poll to the next, with the stack at which the task waited.
+    Await,
+    /// It follows an `Await`, with another stack at which the task waited meanwhile.
+    OtherAwait,
+    /// It follows those, with the stack that woke the task.
+    Wake,
+}
+
+impl Role {
+    /// Whether markers of this role stand for something in the program's own code, rather than for our observations.
+    pub fn is_programs(self) -> bool {
+        matches!(self, Self::Event | Self::Task | Self::Crash | Self::Panic | Self::GaugePoint)
+    }
 }
 
 #[derive(Clone)]

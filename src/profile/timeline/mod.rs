@@ -16,6 +16,7 @@ mod markers;
 mod samples;
 mod stacks;
 pub(crate) mod table;
+pub(crate) mod tasks;
 pub(crate) mod varints;
 
 use std::rc::Rc;
@@ -109,7 +110,7 @@ pub(crate) struct Process {
     pub allocations: Vec<Allocation>,
 }
 
-/// One thread, or all the short threads together.
+/// One thread, all the short threads together, or the waits of all tasks.
 pub(crate) struct Track {
     /// An index into the timeline's processes.
     pub process: u32,
@@ -128,6 +129,11 @@ pub(crate) struct Track {
 }
 
 impl Track {
+    /// Whether it is of threads, rather than of the waits of tasks.
+    pub fn is_of_threads(&self) -> bool {
+        self.samples.iter().next().is_none_or(|sample| sample.state.is_of_thread())
+    }
+
     /// Such as `worker (1234)`.
     pub fn label(&self) -> String {
         format!("{} ({})", self.name, self.tid)

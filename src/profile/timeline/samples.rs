@@ -16,10 +16,25 @@ pub(crate) enum State {
     Blocked,
     /// The whole process was stopped, as by SIGSTOP.
     Stopped,
+    /// These two are the states of tasks, before and after their wakes. They are no part of any thread's time.
+    Awaiting,
+    Queued,
 }
 
 impl State {
-    const ALL: [Self; 5] = [Self::Running, Self::Unsampled, Self::WaitingForCpu, Self::Blocked, Self::Stopped];
+    const ALL: [Self; 7] = [
+        Self::Running,
+        Self::Unsampled,
+        Self::WaitingForCpu,
+        Self::Blocked,
+        Self::Stopped,
+        Self::Awaiting,
+        Self::Queued,
+    ];
+
+    pub fn is_of_thread(self) -> bool {
+        !matches!(self, Self::Awaiting | Self::Queued)
+    }
 
     pub fn is_on_cpu(self) -> bool {
         matches!(self, Self::Running | Self::Unsampled)
@@ -75,7 +90,8 @@ impl Samples {
 
     /// Those that count as `time`.
     pub fn of(&self, time: Time) -> impl Iterator<Item = Sample> {
-        self.iter().filter(move |sample| time == Time::Wall || (time == Time::Cpu) == sample.state.is_on_cpu())
+        let of_threads = self.iter().filter(|sample| sample.state.is_of_thread());
+        of_threads.filter(move |sample| time == Time::Wall || (time == Time::Cpu) == sample.state.is_on_cpu())
     }
 }
 

@@ -92,6 +92,8 @@ impl Frame<&'static str> {
             State::WaitingForCpu => "[waiting for a CPU]",
             State::Blocked => "[blocked]",
             State::Stopped => "[process stopped]",
+            State::Awaiting => "[awaiting]",
+            State::Queued => "[queued]",
         };
         Some(Self::named(FrameKind::State(state), name))
     }

@@ -12,6 +12,8 @@ pub(crate) use samples::{Place, in_sample_lane};
 pub(crate) use waits::StoredWait;
 pub(crate) use wakeup::Wakeup;
 pub(super) use walk::depth_of;
+#[cfg(feature = "tracing")]
+pub(super) use walk::holds_or_visit_callers;
 
 use super::session::Session;
 use crate::sync::atomic::Ordering::Relaxed;

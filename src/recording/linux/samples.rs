@@ -12,7 +12,6 @@ use crate::recording::stacks::{Walked, mix};
 use crate::stack::{RemoteStack, SideStack};
 use crate::sync::SAMPLE_LANE;
 use crate::thread::Slot;
-use crate::value::Value;
 
 /// Runs `work` in the sample lane and on a side stack, if the recording takes this thread's events.
 ///
@@ -63,12 +62,6 @@ impl Place<'_> {
 }
 
 impl Record<'_> {
-    /// Adds numbers. Zeros at the end are left out, as a reader takes missing numbers for zeros.
-    fn numbers<const N: usize>(&mut self, numbers: [u64; N]) -> Option<()> {
-        let len = numbers.iter().rposition(|number| *number != 0).map_or(0, |last| last + 1);
-        self.values(&numbers.map(Value::Unsigned)[..len])
-    }
-
     /// Adds the stack of a place, which must be the record's last item.
     pub(super) fn place(&mut self, place: &Place) -> Option<()> {
         match place {

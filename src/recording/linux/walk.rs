@@ -2,7 +2,7 @@
 
 use crate::os::cpu::Registers;
 use crate::recording::entry::Entry;
-use crate::stack::{Bounds, Memory, OwnStack, Walker};
+use crate::stack::{Bounds, Memory, OwnStack, Recall, Walker, for_each_caller, start_of_function};
 use crate::sync::SAMPLE_LANE;
 use crate::thread::Slot;
 
@@ -10,10 +10,49 @@ impl Entry {
     /// Walks this thread's stack from `leaf`, whose `pc` lies within its instruction.
     #[inline]
     pub(in super::super) fn walk(&self, leaf: Registers) -> Option<&Walker> {
+        self.with_own_stack(leaf, |memory| self.walk_in(leaf, memory))
+    }
+
+    /// `work` must not call this again.
+    #[inline(always)]
+    fn with_own_stack<R>(&self, leaf: Registers, work: impl FnOnce(&mut OwnStack) -> R) -> R {
         let is_on_side_stack = self.index == SAMPLE_LANE;
         // SAFETY: the bounds belong to the lane, which we hold, and are this thread's.
-        let mut memory = unsafe { OwnStack::new(&mut *self.lane.bounds.get(), leaf.sp, is_on_side_stack) };
-        self.walk_in(leaf, &mut memory)
+        work(&mut unsafe { OwnStack::new(&mut *self.lane.bounds.get(), leaf.sp, is_on_side_stack) })
+    }
+
+    /// The number that the stack from `leaf` has been [remembered](Self::remember_stack) by.
+    #[inline]
+    pub(in super::super) fn recall_stack(&self, leaf: Registers, labels: u64) -> Option<u32> {
+        // SAFETY: it is null or the session's, and belongs to the lane, which we hold.
+        let recall = unsafe { self.lane.recall.get().as_ref() }?;
+        // SAFETY: `forget_stack` has emptied it when the lane passed to this thread.
+        self.with_own_stack(leaf, |memory| unsafe { recall.find(leaf, labels, memory) })
+    }
+
+    /// Remembers the lane's last walk, which began at `leaf`.
+    pub(in super::super) fn remember_stack(&self, walker: &Walker, leaf: Registers, labels: u64, number: u32) {
+        if self.lane.recall.get().is_null()
+            && let Some(piece) = self.session().known_stacks.as_ref().and_then(|known| known.recalls.take())
+        {
+            self.lane.recall.set(piece.cast::<Recall>());
+        }
+        // SAFETY: it is null or the session's, and belongs to the lane, which we hold. Zeros are valid for it.
+        if let Some(recall) = unsafe { self.lane.recall.get().as_mut() } {
+            recall.remember(walker, leaf, labels, number);
+        }
+    }
+
+    /// Where the function begins that is `depth` frames out from `leaf`.
+    pub(in super::super) fn calling_function(&self, leaf: Registers, depth: usize) -> Option<u64> {
+        self.with_own_stack(leaf, |memory| {
+            let (mut depths, mut found) = (0.., None);
+            for_each_caller(leaf, memory, |at, _| {
+                found = (depths.next() == Some(depth)).then_some(at.pc);
+                found.is_none()
+            });
+            start_of_function(found?, memory)
+        })
     }
 
     #[inline]
@@ -46,11 +85,14 @@ impl Entry {
 
     /// Clears the cached stack bounds and last walk, which belonged to the slot's previous thread.
     pub(in super::super) fn forget_stack(&self) {
-        // SAFETY: we hold the lane, no walk is under way in it, and its walker is null or the session's.
+        // SAFETY: we hold the lane, no walk is under way in it, and its walker and recall are null or the session's.
         unsafe {
             self.lane.bounds.get().write(Bounds::default());
             if let Some(walker) = self.lane.walker.get().as_mut() {
                 walker.forget();
+            }
+            if let Some(recall) = self.lane.recall.get().as_mut() {
+                recall.forget();
             }
         }
     }
@@ -60,4 +102,25 @@ impl Entry {
 #[inline(always)]
 pub(in super::super) fn depth_of(sp: u64, thread: &Slot, walker: &Walker) -> Option<usize> {
     walker.depth_of(sp, move |address| thread.has_on_its_stack(address))
+}
+
+/// Visits the stack pointer and the code of the frames from `leaf` outwards, for as long as `visit` returns true. It
+/// visits none if `object` lies in one of the stack's frames, and returns whether it does.
+#[cfg(feature = "tracing")]
+#[inline(always)]
+pub(in super::super) fn holds_or_visit_callers(
+    spans: crate::recording::open_spans::OpenSpans,
+    object: u64,
+    leaf: Registers,
+    mut visit: impl FnMut(u64, u64) -> bool,
+) -> bool {
+    // SAFETY: the bounds belong to the lane, which the owner of `spans` holds, and are this thread's.
+    let mut memory = unsafe { OwnStack::new(&mut *spans.lane.bounds.get(), leaf.sp, false) };
+    // Nothing tells where a coroutine's stack ends.
+    let is_near = !memory.is_on_own_stack(leaf.sp) && object.wrapping_sub(leaf.sp) < 16 * crate::stack::NEAR;
+    let holds = object > leaf.sp && (memory.is_on_own_stack(object) || is_near);
+    if !holds {
+        for_each_caller(leaf, &mut memory, |at, code| visit(at.sp, code));
+    }
+    holds
 }

@@ -1,0 +1,173 @@
+//! The pieces of a stretch of a root task's time, from its polls and waits.
+
+use super::Explainer;
+use super::parts::{Culprit, Lead, Note, PartState, Party, Pieces, Reason, Times};
+use crate::analysis::places::{Place, has_label};
+use crate::analysis::tasks::{Interval, Key, Wait};
+use crate::profile::Ns;
+use crate::profile::timeline::tasks::Driver;
+use crate::profile::timeline::{FrameKind, StackId};
+
+/// An interval begins a moment before its first poll, and ends a moment after its last. More than this is a real gap.
+const EDGES: Ns = 1_000_000;
+/// A runtime wakes whoever waits for a task's result within this time after the task's last poll.
+const JOIN_DELAY: Ns = 250_000;
+/// One of these is in the stack of an await of a task's result.
+const JOINS: [&str; 3] = ["::JoinHandle<", "tokio::runtime::task::harness::", "async_task::"];
+
+/// What has ended a wait.
+#[derive(Clone, Copy, Default)]
+struct Ending<'a> {
+    party: Option<Party<'a>>,
+    note: Option<Note>,
+    culprit: Option<Culprit>,
+    woken_in: Option<Place<'a>>,
+}
+
+impl<'a> Explainer<'a> {
+    /// The task whose polls and waits an interval shares, if there is one and the profile has any of them.
+    pub(super) fn root_of(&self, interval: &Interval) -> Option<Key> {
+        let is_recorded = |&root: &Key| !self.tasks.polls_of(root).is_empty() || !self.tasks.waits_of(root).is_empty();
+        if interval.root.is_some() || interval.is_finished {
+            return interval.root.filter(is_recorded);
+        }
+        // A `tracing` span names its root only when it closes. That of its parent will do if it is in the span just now.
+        let root = self.tasks.ancestry(interval).find_map(|ancestor| ancestor.root)?;
+        let is_in_span = |stack: &StackId| has_label(&self.timeline.stacks, *stack, &interval.name);
+        let is_running_it = self.tasks.polls_of(root).last().filter(|poll| !poll.is_finished).is_some_and(|poll| {
+            self.samples_in(poll.track, (poll.start, poll.end))
+                .iter()
+                .filter_map(|it| it.stack)
+                .any(|it| is_in_span(&it))
+        });
+        let awaits_in_it =
+            self.tasks.waits_of(root).last().is_some_and(|wait| self.tasks.arms(wait).iter().any(is_in_span));
+        (is_running_it || awaits_in_it).then_some(root)
+    }
+
+    /// `name` is that of the root, or of the task or span within it that is being explained.
+    pub(super) fn add_task(&'a self, root: Key, name: &'a str, (from, to): Times, pieces: &mut Pieces<'a>) {
+        let (polls, waits) = (self.tasks.polls_of(root), self.tasks.waits_of(root));
+        let polls = polls[polls.partition_point(|poll| poll.end <= from)..].iter().take_while(|poll| poll.start < to);
+        let waits = &waits[waits.partition_point(|wait| wait.end <= from)..];
+        let waits = &waits[..waits.partition_point(|wait| wait.start < to)];
+
+        let mut known = Pieces::default();
+        for poll in polls {
+            self.add_thread(poll.track, name, (poll.start.max(from), poll.end.min(to)), &mut known);
+        }
+        // A task that waits at several places is held up by the one that it is still at later, so this goes backwards.
+        let mut later: Option<(Place, Ending)> = None;
+        for wait in waits.iter().rev() {
+            let places = self.places_of(wait, name);
+            let ended_at =
+                self.tasks.arms(wait).first().filter(|_| wait.has_ended_at_first).and_then(|&it| self.place(it));
+            let goes_on =
+                |(place, _): &(Place, Ending)| places.contains(place) && ended_at.is_some_and(|it| it != *place);
+            let (place, ending) = later.filter(goes_on).unwrap_or_else(|| (places[0], self.ending_of(wait)));
+            later = Some((place, ending));
+            self.add_wait(wait, (place, &places), ending, (from, to), &mut known);
+        }
+
+        let length = (to - from).max(0) as f64;
+        let rest = length - pieces.add_at_most(known, length);
+        let (state, note) = if rest <= EDGES as f64 {
+            (PartState::Running, Note::NotSampled)
+        } else {
+            (PartState::Awaiting, Note::NotRecorded)
+        };
+        pieces.add(Reason::new(state, Place::named(name), Some(note)), rest);
+    }
+
+    /// The distinct places of a wait that lie in the span `name`, or all of them if none does. There is at least one.
+    fn places_of(&self, wait: &Wait, name: &'a str) -> Vec<Place<'a>> {
+        let arms = self.tasks.arms(wait);
+        let is_inside = |arm: &&StackId| arms.len() == 1 || has_label(&self.timeline.stacks, **arm, name);
+        let has_any_inside = arms.iter().any(|arm| is_inside(&arm));
+        let mut places = Vec::new();
+        for place in arms.iter().filter(|arm| !has_any_inside || is_inside(arm)).filter_map(|&arm| self.place(arm)) {
+            if !places.contains(&place) {
+                places.push(place);
+            }
+        }
+        if places.is_empty() { vec![Place::named(name)] } else { places }
+    }
+
+    fn add_wait(
+        &'a self,
+        wait: &Wait,
+        (place, all): (Place<'a>, &[Place<'a>]),
+        ending: Ending<'a>,
+        (from, to): Times,
+        pieces: &mut Pieces<'a>,
+    ) {
+        let within = |start: Ns, end: Ns| (start.max(from), end.min(to));
+        let woken = wait.woken.unwrap_or(wait.end);
+        if self.is_yield(wait) {
+            return self.add_queue(
+                wait,
+                Reason::new(PartState::Queued, place, Some(Note::Yielded)),
+                within(wait.start, wait.end),
+                pieces,
+            );
+        }
+        let due = self.starved_since(wait).unwrap_or(woken);
+        let awaited = within(wait.start, due);
+        let reason = Reason { woken_by: ending.party, ..Reason::new(PartState::Awaiting, place, ending.note) };
+        pieces.add_with(reason, (awaited.1 - awaited.0) as f64, || Lead {
+            culprit: ending.culprit.map(|culprit| (culprit, awaited)),
+            woken_in: ending.woken_in,
+            also_awaiting: all.iter().copied().filter(|other| *other != place).collect(),
+        });
+        self.add_queue(wait, Reason::new(PartState::Queued, place, Some(Note::AtMost)), within(due, woken), pieces);
+        self.add_queue(wait, Reason::new(PartState::Queued, place, None), within(woken, wait.end), pieces);
+    }
+
+    pub(super) fn driver_of(&self, wait: &Wait) -> Option<Driver> {
+        Driver::of(&self.timeline.stacks, wait.wake_stack.filter(|_| wait.waker.is_none())?)
+    }
+
+    fn is_yield(&self, wait: &Wait) -> bool {
+        wait.waker == Some(wait.task) || self.driver_of(wait) == Some(Driver::Scheduler)
+    }
+
+    fn ending_of(&'a self, wait: &Wait) -> Ending<'a> {
+        let woken_in = wait.wake_stack.and_then(|stack| self.place(stack));
+        let task = |task, woken_in| Ending {
+            party: Some(Party::Task(self.tasks.name_of(task))),
+            culprit: Some(Culprit::Task(task)),
+            woken_in,
+            note: None,
+        };
+        if let Some(waker) = wait.waker {
+            task(waker, woken_in)
+        } else if let Some(driver) = self.driver_of(wait) {
+            Ending { party: Some(Party::Driver(driver.name())), ..Ending::default() }
+        } else if let Some(joined) = self.joined_task(wait) {
+            task(joined, None)
+        } else if let Some(track) = wait.woken_on {
+            let party = Some(Party::Thread(&self.timeline.tracks[track].name));
+            Ending {
+                party,
+                culprit: Some(Culprit::Thread(track)),
+                woken_in: woken_in.filter(|it| it.file.is_some()),
+                note: None,
+            }
+        } else {
+            let notes =
+                [(wait.is_pending, Note::Pending), (wait.is_cancelled, Note::Cancelled), (true, Note::NoWakeSeen)];
+            let note = notes.into_iter().find(|(applies, _)| *applies).map(|(_, note)| note);
+            Ending { note: note.filter(|_| wait.woken.is_none()), ..Ending::default() }
+        }
+    }
+
+    /// A task's result is handed over by the runtime, just after that task's last poll and on the same thread.
+    fn joined_task(&self, wait: &Wait) -> Option<Key> {
+        let woken = wait.woken?;
+        let last = self.tasks.polls_before(wait.woken_on?, woken).last()?;
+        let mut frames =
+            self.timeline.stacks.walk(*self.tasks.arms(wait).first()?).take_while(|it| it.kind != FrameKind::Label);
+        let is_join = frames.any(|frame| JOINS.iter().any(|name| frame.function.contains(name)));
+        (is_join && last.is_last && (0..=JOIN_DELAY).contains(&(woken - last.end))).then_some(last.task)
+    }
+}

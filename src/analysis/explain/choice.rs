@@ -1,0 +1,84 @@
+//! Finds the intervals that a name and some conditions pick.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use rustc_hash::FxHashSet;
+use serde_json::Value as JsonValue;
+
+use super::Explainer;
+use crate::analysis::slowest::{fields_of, to_json};
+use crate::analysis::tasks::{Interval, Key, Reader, key_in};
+use crate::profile::timeline::tasks::key;
+use crate::profile::timeline::{Marker, Value};
+
+/// A field must have this value.
+#[derive(Clone)]
+pub(crate) struct Condition {
+    pub key: String,
+    pub value: String,
+}
+
+impl Condition {
+    fn accepts(&self, value: &Value) -> bool {
+        match to_json(value) {
+            // `Debug` puts quotes around a text.
+            JsonValue::String(text) => text == self.value || text == format!("{:?}", self.value),
+            JsonValue::Number(number) if number.is_f64() => self.value.parse().ok() == number.as_f64(),
+            other => self.value == other.to_string(),
+        }
+    }
+}
+
+pub(crate) enum NoInterval {
+    /// None has that name. These are the names that intervals have.
+    Named(BTreeSet<String>),
+    /// None of so many meets the conditions. These are the keys that they have.
+    Matching(usize, BTreeSet<String>),
+}
+
+impl Explainer<'_> {
+    /// The slowest come first. An interval that lacks a condition's field meets it if one that lies within it does. Of
+    /// nested intervals with the same name only the outermost counts.
+    pub fn choose(&self, name: &str, conditions: &[Condition]) -> io::Result<Result<Vec<Interval>, NoInterval>> {
+        // For each condition, the tasks and spans that meet it or hold one that does.
+        let mut holders = vec![FxHashSet::<Key>::default(); conditions.len()];
+        let (mut reader, mut named, mut names, mut keys) =
+            (Reader::new(self.timeline), Vec::new(), BTreeSet::new(), BTreeSet::new());
+        for (index, track) in self.timeline.tracks.iter().enumerate() {
+            let pick = |marker: &Marker| {
+                let verdicts =
+                    Vec::from_iter(conditions.iter().map(|it| marker.value(&it.key).map(|value| it.accepts(value))));
+                for (holders, _) in holders.iter_mut().zip(&verdicts).filter(|(_, verdict)| **verdict == Some(true)) {
+                    let interval = key_in(marker, track.process, key::ID).and_then(|key| self.tasks.interval(key));
+                    holders.extend(interval.into_iter().flat_map(|it| self.tasks.ancestry(it)).filter_map(|it| it.key));
+                }
+                if marker.name != name && !names.contains(marker.name) {
+                    names.insert(marker.name.to_owned());
+                } else if marker.name == name && keys.is_empty() {
+                    keys.extend(fields_of(marker).into_iter().map(|(key, _)| key));
+                }
+                (marker.name == name).then_some(verdicts)
+            };
+            reader.for_each_interval(index, pick, |verdicts, interval| named.push((verdicts, interval)))?;
+        }
+        let count = named.len();
+        let meets = |(verdicts, interval): &(Vec<Option<bool>>, Interval)| {
+            let holds_one = |holders: &FxHashSet<Key>| interval.key.is_some_and(|key| holders.contains(&key));
+            verdicts.iter().zip(&holders).all(|(verdict, holders)| verdict.unwrap_or_else(|| holds_one(holders)))
+        };
+        let mut chosen = Vec::from_iter(named.into_iter().filter(meets).map(|(_, interval)| interval));
+        let all_keys = FxHashSet::from_iter(chosen.iter().filter_map(|interval| interval.key));
+        let lies_in_another = |interval: &Interval| {
+            let parent = interval.parent.filter(|key| all_keys.contains(key)).and_then(|key| self.tasks.interval(key));
+            parent.is_some_and(|parent| parent.start < interval.start && interval.start < parent.end)
+        };
+        chosen.retain(|interval| !lies_in_another(interval));
+        chosen.sort_by_key(|interval| (-interval.duration(), interval.start));
+        Ok(match count {
+            0 => Err(NoInterval::Named(names)),
+            _ if chosen.is_empty() => Err(NoInterval::Matching(count, keys)),
+            _ => Ok(chosen),
+        })
+    }
+}

@@ -1,0 +1,113 @@
+//! What has kept a task that was ready from being polled.
+
+use rustc_hash::FxHashMap;
+
+use super::Explainer;
+use super::parts::{Culprit, Lead, Party, Pieces, Reason, Times};
+use crate::analysis::tasks::Wait;
+use crate::profile::Ns;
+use crate::profile::timeline::State;
+use crate::profile::timeline::tasks::Driver;
+
+/// A runtime's timers are no finer than this, so a shorter poll starves none, and a shorter pause is no sleep.
+const TIMER_STEP: Ns = 1_000_000;
+/// A runtime turns to its driver after at most about this many polls.
+const MOST_POLLS: usize = 128;
+
+impl<'a> Explainer<'a> {
+    /// Splits a time in the queue by who held the worker. The task may have been in the queue of the thread that has polled
+    /// it next, of the one that has woken it, or of the one that has polled it last.
+    pub(super) fn add_queue(&'a self, wait: &Wait, reason: Reason<'a>, times: Times, pieces: &mut Pieces<'a>) {
+        if times.0 >= times.1 {
+            return;
+        }
+        let polls = self.tasks.polls_of(wait.task);
+        let last_polled_on =
+            polls[..polls.partition_point(|poll| poll.start < wait.start)].last().map(|poll| poll.track);
+        let workers = [wait.resumed_on, wait.woken_on, last_polled_on];
+        let mut unexplained = vec![times];
+        for &track in workers.iter().flatten() {
+            for (from, mut to) in std::mem::take(&mut unexplained) {
+                let overlapping = self.tasks.polls_before(track, to).iter().rev().take_while(|poll| poll.end > from);
+                for poll in overlapping.filter(|poll| poll.task != wait.task) {
+                    let held = (poll.start.max(from), poll.end.min(to));
+                    let reason = Reason { behind: Some(Party::Task(self.tasks.name_of(poll.task))), ..reason };
+                    pieces.add_with(reason, (held.1 - held.0) as f64, || lead(Culprit::Task(poll.task), held));
+                    unexplained.extend((held.1 < to).then_some((held.1, to)));
+                    to = held.0;
+                }
+                unexplained.extend((from < to).then_some((from, to)));
+            }
+        }
+        // The worker was busy with something that is no task of ours, or slow to wake.
+        let worker = workers.into_iter().flatten().next();
+        let reason = Reason { behind: worker.map(|track| Party::Thread(&self.timeline.tracks[track].name)), ..reason };
+        for times in unexplained {
+            let lead = || worker.map_or_else(Lead::default, |track| lead(Culprit::Thread(track), times));
+            pieces.add_with(reason, (times.1 - times.0) as f64, lead);
+        }
+    }
+
+    /// A worker runs the driver between polls. So if a wake by the driver comes right after long polls, it may have been
+    /// due since those began. Nothing tells when it really was.
+    pub(super) fn starved_since(&self, wait: &Wait) -> Option<Ns> {
+        let (woken, track) = (wait.woken?, wait.woken_on?);
+        self.driver_of(wait).filter(|&driver| driver != Driver::Scheduler)?;
+        let (busy_from, busy_to) =
+            self.long_polls_before(track, woken).or_else(|| self.blocked_task_before(track, woken))?;
+        let turns = self.driver_turns(track);
+        let last_turn = turns[..turns.partition_point(|&turn| turn < busy_to)].last().copied().unwrap_or(Ns::MIN);
+        Some(busy_from.max(last_turn).clamp(wait.start, woken))
+    }
+
+    /// The time of the polls that follow each other without a pause up to `time`, from the first long one.
+    fn long_polls_before(&self, track: usize, time: Ns) -> Option<Times> {
+        let (mut next, mut busy) = (time, None::<Times>);
+        for poll in self.tasks.polls_before(track, time).iter().rev().take(MOST_POLLS) {
+            // On a busy machine, the thread may have had to wait for a CPU in between.
+            if next - poll.end > TIMER_STEP.max((poll.end - poll.start) / 10) {
+                break;
+            }
+            if poll.end - poll.start >= TIMER_STEP {
+                busy = Some((poll.start, busy.map_or(poll.end, |(_, end)| end)));
+            }
+            next = poll.start;
+        }
+        busy
+    }
+
+    /// The time for which a thread was blocked in a task that is not profiled, up to `time`.
+    fn blocked_task_before(&self, track: usize, time: Ns) -> Option<Times> {
+        let recent = self.samples_in(track, (time - 2 * self.timeline.interval.max(TIMER_STEP), time));
+        let is_in_task =
+            |stack| self.timeline.stacks.walk(stack).any(|it| it.function.starts_with("tokio::runtime::task::"));
+        let last =
+            recent.iter().rfind(|sample| sample.state == State::Blocked && sample.stack.is_some_and(is_in_task))?;
+        let earlier =
+            self.samples_in(track, (Ns::MIN, last.time)).iter().rev().skip_while(|sample| sample.time > last.time);
+        let first = earlier.take_while(|sample| sample.stack == last.stack).last()?;
+        Some((first.time - first.weight, last.time.min(time) - self.timeline.interval))
+    }
+
+    /// When the workers in the pool of `track` were seen to be outside any poll, in order.
+    fn driver_turns(&self, track: usize) -> &[Ns] {
+        let pool = |track: usize| (self.timeline.tracks[track].process, &*self.timeline.tracks[track].name);
+        let all = self.driver_turns.get_or_init(|| {
+            let (mut all, mut is_driver) = (FxHashMap::<_, Vec<Ns>>::default(), FxHashMap::default());
+            for wait in self.tasks.waits.iter().filter(|wait| wait.waker.is_none()) {
+                if let Some((time, track)) = wait.woken.zip(wait.woken_on)
+                    && *is_driver.entry(wait.wake_stack).or_insert_with(|| self.driver_of(wait).is_some())
+                {
+                    all.entry(pool(track)).or_default().push(time);
+                }
+            }
+            all.values_mut().for_each(|turns| turns.sort_unstable());
+            all
+        });
+        all.get(&pool(track)).map_or(&[], Vec::as_slice)
+    }
+}
+
+fn lead<'a>(culprit: Culprit, times: Times) -> Lead<'a> {
+    Lead { culprit: Some((culprit, times)), ..Lead::default() }
+}

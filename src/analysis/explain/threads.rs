@@ -1,0 +1,72 @@
+//! The pieces of a stretch of one thread's time, from its samples.
+
+use super::Explainer;
+use super::parts::{Culprit, Note, PartState, Pieces, Reason, Times};
+use crate::analysis::places::{Place, has_label};
+use crate::profile::Ns;
+use crate::profile::timeline::{Sample, State};
+
+impl<'a> Explainer<'a> {
+    /// The samples of a track whose time reaches into `times`, in order.
+    pub(super) fn samples_in(&self, track: usize, (from, to): Times) -> &[Sample] {
+        let all = self.samples[track].get_or_init(|| self.timeline.tracks[track].samples.iter().collect());
+        let rest = &all[all.partition_point(|sample| sample.time < from)..];
+        let within = rest.partition_point(|sample| sample.time <= to);
+        &rest[..within + rest[within..].iter().take_while(|sample| sample.time - sample.weight < to).count()]
+    }
+
+    /// `name` is that of the span or task that the thread was in. It stands in for a function that is not known.
+    pub(super) fn add_thread(&'a self, track: usize, name: &'a str, (from, to): Times, pieces: &mut Pieces<'a>) {
+        let (mut sampled, length) = (Pieces::default(), (to - from).max(0));
+        for sample in self.samples_in(track, (from, to)) {
+            // A sample stands for more than its moment, so one at the edge may be of other work.
+            let is_inside = sample.time - sample.weight >= from && sample.time <= to;
+            let may_be_ours = sample.time <= to || sample.weight <= length;
+            if is_inside || (may_be_ours && sample.stack.is_some_and(|it| has_label(&self.timeline.stacks, it, name))) {
+                let overlap = sample.time.min(to) - (sample.time - sample.weight).max(from);
+                sampled.add(self.reason_of(sample, name), overlap as f64);
+            }
+        }
+        if let Some(holder) = self.holder_of_lock(track, (from, to)) {
+            let blocked = sampled.leads_mut().filter(|(reason, _)| Some(reason.place) == holder.0);
+            blocked.for_each(|(_, lead)| lead.culprit = Some(holder.1));
+        }
+        let rest = length as f64 - pieces.add_at_most(sampled, length as f64);
+        // Where only running threads are sampled, a thread without samples was not running.
+        let is_off_cpu = rest > 4.0 * self.timeline.interval as f64 && self.is_cpu_only();
+        let state = if is_off_cpu { PartState::Blocked } else { PartState::Running };
+        pieces.add(Reason::new(state, Place::named(name), Some(Note::NotSampled)), rest);
+    }
+
+    pub(super) fn reason_of(&self, sample: &Sample, name: &'a str) -> Reason<'a> {
+        let place = sample.stack.and_then(|stack| self.place(stack));
+        let (state, note) = match sample.state {
+            State::Blocked => (PartState::Blocked, place.is_none().then_some(Note::NotSampled)),
+            State::Stopped => (PartState::Blocked, Some(Note::ProcessStopped)),
+            State::WaitingForCpu => (PartState::Running, Some(Note::WaitingForCpu)),
+            _ => (PartState::Running, place.is_none().then_some(Note::NotSampled)),
+        };
+        let place = place.unwrap_or(Place::named(name));
+        // Running code moves from line to line, so it adds up by function.
+        Reason::new(state, if state == PartState::Running { Place::named(place.function) } else { place }, note)
+    }
+
+    /// Of the longest wait for a lock in that time: where the thread was blocked, and who held the lock.
+    fn holder_of_lock(&self, track: usize, (from, to): Times) -> Option<(Option<Place<'a>>, (Culprit, Times))> {
+        let waits = self.tasks.lock_waits.iter().filter(|wait| wait.track == track);
+        let overlaps = waits.map(|wait| (wait.holder, (wait.start.max(from), wait.end.min(to))));
+        let (holder, times) =
+            overlaps.filter(|(_, (start, end))| start < end).max_by_key(|(_, (start, end))| end - start)?;
+        let middle: Ns = times.0.midpoint(times.1);
+        let sample = self.samples_in(track, (middle, times.1)).iter().find(|sample| sample.state == State::Blocked);
+        Some((sample.and_then(|sample| self.place(sample.stack?)), (Culprit::Thread(holder), times)))
+    }
+
+    fn is_cpu_only(&self) -> bool {
+        *self.is_cpu_only.get_or_init(|| {
+            let samples = || self.timeline.tracks.iter().flat_map(|track| track.samples.iter());
+            let mut of_threads = samples().filter(|sample| sample.state.is_of_thread()).peekable();
+            of_threads.peek().is_some() && of_threads.all(|sample| sample.state.is_on_cpu())
+        })
+    }
+}

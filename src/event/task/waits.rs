@@ -1,0 +1,275 @@
+//! Follows a task from poll to poll: picks the waker to offer, and records each poll and each suspension.
+
+use std::mem::ManuallyDrop;
+use std::task::Waker;
+
+use super::relay::{Hold, Owner};
+use super::wakers::{Probe, Shared, borrow_as_waker};
+use crate::buffer::tasks::{Cause, Poll, State, Suspension, UNKNOWN_ARM};
+use crate::os::{clock, cpu};
+use crate::recording::Interval;
+use crate::recording::entry::{Entry, Purpose};
+use crate::recording::links::Root;
+use crate::sync::atomic::Ordering::Relaxed;
+
+/// A task may have this many held wakers beyond those of its last poll.
+const MOST_OLD_WAKERS: usize = 16;
+/// After this many [signs](super::tug_of_war) in a row, a task gets the runtime's waker.
+const MOST_SIGNS: u8 = 2;
+
+/// Why the next poll must offer a waker that equals the held ones, rather than a probe.
+#[derive(Clone, Copy, PartialEq)]
+enum Caution {
+    /// Some futures wake a waker that they replace. With a probe at each poll, the task would spin.
+    WokeItself,
+    /// Some futures add each waker that they do not have yet to a list. With a probe at each poll, that would never end.
+    ManyWakers,
+}
+
+/// What a task keeps between its polls. It is of use only to a root, which no other task offers its waker to.
+pub(super) struct Waits {
+    relay: Option<Owner<Shared>>,
+    /// The id of the recording that the numbers below belong to, and the task's site there.
+    recording: u32,
+    site: u32,
+    /// The cell that holds its state, and whether that is apart from its interval.
+    cell: Interval,
+    is_late: bool,
+    /// When its last poll ended, or 0 if it is not in a suspension that is being recorded.
+    parked_at: u64,
+    stacks: u32,
+    /// The stacks of the last poll that had a probe. A future that skips its clone is still waiting there.
+    standing: u32,
+    /// Whether the tags of its wakers count the arms of `stacks`.
+    has_arms: bool,
+    /// Whether its last poll has woken the probe.
+    has_yielded: bool,
+    caution: Option<Caution>,
+    suspensions: u32,
+    signs: u8,
+}
+
+impl Waits {
+    pub(super) const NONE: Self = Self {
+        relay: None,
+        recording: 0,
+        site: 0,
+        cell: Interval::NONE,
+        is_late: false,
+        parked_at: 0,
+        stacks: 0,
+        standing: 0,
+        has_arms: false,
+        has_yielded: false,
+        caution: None,
+        suspensions: 0,
+        signs: 0,
+    };
+
+    #[inline(always)]
+    pub(super) fn is_parked(&self) -> bool {
+        self.parked_at != 0
+    }
+
+    /// Begins a poll at `now`, and returns what it offers. `None` if awaits are not being recorded.
+    #[inline]
+    pub(super) fn resume<'a>(
+        &mut self,
+        entry: &Entry,
+        (root, interval): (Root, Interval),
+        runtime: &'a Waker,
+        now: u64,
+    ) -> Option<Offer<'a>> {
+        if !entry.session().records_awaits() {
+            return None;
+        }
+        if self.recording != entry.session().id {
+            self.join_recording(entry, root, interval);
+        }
+        self.end_suspension(entry, root.id, now, false);
+        entry.set_task_state(self.cell, State::Polled { thread: entry.slot.serial() }.pack(now), now);
+        Some(Offer { probe: Probe::new(runtime, root, self.relay.take()), root, kind: Kind::Probe, began: now })
+    }
+
+    fn join_recording(&mut self, entry: &Entry, root: Root, interval: Interval) {
+        self.is_late = !entry.keep_state_in(interval);
+        self.cell = if self.is_late { entry.late_task(root.id, root.site) } else { interval };
+        (self.recording, self.site, self.parked_at, self.standing) = (entry.session().id, root.site, 0, 0);
+    }
+
+    /// Has `offer` be something else than a probe, if that could do harm. This may run the runtime's code.
+    #[inline]
+    pub(super) fn choose_waker(&self, offer: &mut Offer, runtime: &Waker) {
+        let relay = offer.probe.relay.get_mut();
+        if self.signs == MOST_SIGNS {
+            offer.kind = Kind::Runtimes;
+        } else if let Some(caution) = self.caution
+            && let Some(hold) = relay.as_mut().and_then(Owner::hold_if_held).filter(|hold| hold.wakes(runtime))
+        {
+            offer.kind = Kind::Held(hold, caution);
+        }
+        if let Some(relay) = relay {
+            relay.begin_poll(offer.root, matches!(offer.kind, Kind::Held(..)));
+        }
+    }
+
+    #[inline]
+    fn end_suspension(&mut self, entry: &Entry, task: u64, now: u64, is_dropped: bool) {
+        let wake = self.relay.as_ref().and_then(|relay| relay.mailbox.take(now));
+        let parked_at = std::mem::take(&mut self.parked_at);
+        if parked_at == 0 {
+            return;
+        }
+        let ticks = now.saturating_sub(parked_at);
+        let wake = if self.has_yielded {
+            Some((ticks, Cause { arm: UNKNOWN_ARM, stack: 0, thread: 0, task, site: self.site }))
+        } else {
+            wake.filter(|wake| wake.recording == self.recording).map(|wake| {
+                let arm = if self.has_arms { wake.cause.arm } else { UNKNOWN_ARM };
+                ((now - wake.time).min(ticks), Cause { arm, ..wake.cause })
+            })
+        };
+        entry.write_suspension(now, Suspension { task, site: self.site, ticks, stacks: self.stacks, is_dropped, wake });
+    }
+
+    /// Ends the poll that made `offer`, and returns the time. `is_only` says that it was the task's first and last, which
+    /// needs no record beside the task's interval.
+    #[inline(never)]
+    pub(super) fn end_poll(&mut self, offer: &mut Offer, is_pending: bool, is_only: bool) -> u64 {
+        let (here, kind) = (cpu::here(), std::mem::replace(&mut offer.kind, Kind::Probe));
+        let (had_probe, caution) = (matches!(kind, Kind::Probe), kind.caution());
+        // The poll's own hold goes first, so that it does not count as an old waker.
+        drop(kind);
+        self.relay = offer.probe.relay.get_mut().take();
+        self.relay.iter().for_each(|relay| relay.end_poll());
+        let entry = if is_only && !self.is_late { None } else { self.entry() };
+        let Some(entry) = entry else { return clock::now() };
+
+        if is_pending {
+            let yielded = offer.probe.yielded.get();
+            let awaited = self.awaited_stacks(&entry, had_probe, caution);
+            // A task that keeps no waker still has a place: that of the poll itself.
+            self.stacks = [awaited, yielded.unwrap_or(0)]
+                .into_iter()
+                .find(|&stacks| stacks != 0)
+                .unwrap_or_else(|| entry.known_stack(&here));
+            self.has_arms = had_probe;
+            self.review_wakers(yielded.is_some());
+        }
+        let now = clock::now();
+        let ticks = now.saturating_sub(offer.began);
+        entry.write_poll(now, Poll { task: offer.root.id, site: self.site, ticks, is_last: !is_pending });
+        if is_pending {
+            self.park(&entry, now);
+        }
+        now
+    }
+
+    /// The stacks at which the poll that has just ended waits, or 0. `caution` is why it offered a held waker, if it did.
+    #[inline]
+    fn awaited_stacks(&mut self, entry: &Entry, had_probe: bool, caution: Option<Caution>) -> u32 {
+        let Some(relay) = &self.relay else { return 0 };
+        let (cloned, clones) = (relay.awaits.stacks.load(Relaxed), relay.awaits.clones.load(Relaxed) as usize);
+        if had_probe && cloned != 0 {
+            self.standing = cloned;
+        }
+        let is_standing = caution == Some(Caution::WokeItself) && relay.holds() > clones && cloned != self.standing;
+        if is_standing { entry.known_pair(self.standing, cloned) } else { cloned }
+    }
+
+    /// Decides what the next poll may offer.
+    #[inline]
+    fn review_wakers(&mut self, has_yielded: bool) {
+        // One yield is no sign of a spin.
+        let yields_again = std::mem::replace(&mut self.has_yielded, has_yielded) && has_yielded;
+        self.suspensions = self.suspensions.wrapping_add(1);
+        let Some(relay) = &self.relay else { return };
+        self.caution = if relay.holds() > relay.awaits.clones.load(Relaxed) as usize + MOST_OLD_WAKERS {
+            Some(Caution::ManyWakers)
+        } else {
+            (yields_again || relay.has_woken_itself.load(Relaxed)).then_some(Caution::WokeItself)
+        };
+        if self.signs < MOST_SIGNS {
+            relay.tug_of_war.next_suspension(self.suspensions, &mut self.signs);
+        }
+    }
+
+    #[inline]
+    fn park(&mut self, entry: &Entry, now: u64) {
+        let is_woken = self.has_yielded || self.relay.as_ref().is_some_and(|relay| !relay.mailbox.is_empty());
+        let stacks = self.stacks;
+        let state = if is_woken { State::Woken { stacks, after: 0.0 } } else { State::Parked { stacks } }.pack(now);
+        entry.set_task_state(self.cell, state, now);
+        if let Some(relay) = &self.relay {
+            relay.cell.store(self.cell.to_bits(), Relaxed);
+            relay.parked.store(state, Relaxed);
+        }
+        self.parked_at = now;
+    }
+
+    /// A lane of the recording that the task's numbers belong to, if that is still running.
+    #[inline]
+    fn entry(&self) -> Option<Entry> {
+        Entry::enter(Purpose::Upkeep).ok().filter(|entry| entry.session().id == self.recording)
+    }
+
+    /// Ends the suspension of a task that is dropped, or that gets a poll which is not recorded.
+    #[inline(never)]
+    pub(super) fn leave_suspension(&mut self, task: u64, is_dropped: bool) {
+        if let Some(entry) = self.entry() {
+            let now = clock::now();
+            self.end_suspension(&entry, task, now, is_dropped);
+            entry.set_task_state(self.cell, 0, now);
+        }
+        self.parked_at = 0;
+    }
+
+    /// Lets go of all that the task has.
+    #[inline]
+    pub(super) fn end(&mut self, task: u64) {
+        if self.is_parked() {
+            self.leave_suspension(task, true);
+        }
+        if self.is_late {
+            self.cell.end(None);
+        }
+        *self = Self::NONE;
+    }
+}
+
+/// The waker that one poll offers to the task's futures.
+pub(super) struct Offer<'a> {
+    probe: Probe<'a>,
+    root: Root,
+    kind: Kind,
+    began: u64,
+}
+
+enum Kind {
+    Probe,
+    Held(Hold<Shared>, Caution),
+    Runtimes,
+}
+
+impl Kind {
+    fn caution(&self) -> Option<Caution> {
+        if let Self::Held(_, caution) = self { Some(*caution) } else { None }
+    }
+}
+
+impl Offer<'_> {
+    /// `None` stands for the runtime's own.
+    ///
+    /// # Safety
+    /// The result must not be dropped, or be used once `self` has been moved or changed.
+    #[inline(always)]
+    pub(super) unsafe fn waker(&self) -> Option<ManuallyDrop<Waker>> {
+        match &self.kind {
+            // SAFETY: the caller vouches for it.
+            Kind::Probe => Some(unsafe { self.probe.waker() }),
+            // SAFETY: as above.
+            Kind::Held(hold, _) => Some(unsafe { borrow_as_waker(hold) }),
+            Kind::Runtimes => None,
+        }
+    }
+}

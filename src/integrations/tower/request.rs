@@ -1,0 +1,126 @@
+//! Records one request, and fires the triggers for it.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use axum::extract::MatchedPath;
+use http::{Extensions, HeaderMap, HeaderName, Method, Request, Response, StatusCode, Uri};
+
+use super::outliers::{Outliers, Route};
+use crate::event::{Task, bare_task, task, trigger};
+use crate::recording::is_wanted;
+use crate::site::{Key, Site, SiteKind};
+use crate::value::Value;
+
+static SITE: Site = Site::new(
+    SiteKind::Span,
+    Some("request"),
+    "HTTP",
+    (file!(), line!()),
+    &[Key::new("method"), Key::new("route"), Key::new("trace_id")],
+);
+static TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+
+#[derive(Clone, Default)]
+pub(super) struct Triggers {
+    above: Option<Duration>,
+    outliers: Option<Arc<Outliers>>,
+}
+
+impl Triggers {
+    pub(super) fn above(self, time: Duration) -> Self {
+        Self { above: Some(time), ..self }
+    }
+
+    pub(super) fn on_outliers(self) -> Self {
+        Self { outliers: Some(Arc::default()), ..self }
+    }
+}
+
+pub(super) struct Recorded {
+    task: Task,
+    /// It is dropped after the task, so that a trigger's file has the whole request.
+    stopwatch: Option<Stopwatch>,
+}
+
+/// Times a request, and fires a trigger when it is dropped.
+struct Stopwatch {
+    began: Instant,
+    route: Route,
+    triggers: Triggers,
+}
+
+impl Drop for Stopwatch {
+    fn drop(&mut self) {
+        let elapsed = self.began.elapsed();
+        let is_outlier = self.triggers.outliers.as_ref().is_some_and(|outliers| outliers.add(self.route, elapsed));
+        if self.triggers.above.is_some_and(|limit| elapsed > limit) {
+            trigger("slow request");
+        } else if is_outlier {
+            trigger("unusually slow request");
+        }
+    }
+}
+
+impl Recorded {
+    #[inline]
+    pub(super) fn new<Body>(request: &Request<Body>, triggers: &Triggers) -> Self {
+        if is_wanted(&SITE) {
+            Self::describe(request.method(), request.uri(), request.headers(), request.extensions(), triggers)
+        } else {
+            Self { task: bare_task(&SITE), stopwatch: None }
+        }
+    }
+
+    fn describe(method: &Method, uri: &Uri, headers: &HeaderMap, extensions: &Extensions, triggers: &Triggers) -> Self {
+        // Without axum's router there is only the path, which for gRPC names the method.
+        let route = extensions.get::<MatchedPath>().map_or(uri.path(), MatchedPath::as_str);
+        let trace_id = headers.get(&TRACEPARENT).and_then(|header| trace_id(header.to_str().ok()?));
+        let task =
+            task(&SITE, &[Value::Text(method.as_str()), Value::Text(route), trace_id.map_or(Value::None, Value::Text)]);
+        let stopwatch = (triggers.above.is_some() || triggers.outliers.is_some()).then(|| Stopwatch {
+            began: Instant::now(),
+            route: Route::new(method, route),
+            triggers: triggers.clone(),
+        });
+        Self { task, stopwatch }
+    }
+
+    #[inline(always)]
+    pub(super) fn poll<F, Body, Error>(&mut self, future: Pin<&mut F>, context: &mut Context<'_>) -> Poll<F::Output>
+    where
+        F: Future<Output = Result<Response<Body>, Error>>,
+    {
+        let poll = self.task.poll(future, context);
+        if let Poll::Ready(result) = &poll {
+            self.complete(result.as_ref().ok().map(|response| (response.status(), response.headers())));
+        }
+        poll
+    }
+
+    /// `head` is `None` if the service has failed.
+    fn complete(&mut self, head: Option<(StatusCode, &HeaderMap)>) {
+        self.task.complete(|fields| {
+            let mut put = |key, value| [Value::Key(key), value].into_iter().for_each(|item| fields.put(item));
+            let Some((status, headers)) = head else { return put("failed", Value::Bool(true)) };
+            put("status", Value::Unsigned(status.as_u16().into()));
+            // A gRPC call that fails has the HTTP status 200.
+            if let Some(code) = headers.get(&GRPC_STATUS).and_then(|code| code.to_str().ok()?.parse().ok()) {
+                put("grpc_status", Value::Unsigned(code));
+            }
+        });
+        self.stopwatch = None;
+    }
+}
+
+/// The trace id of a valid W3C `traceparent`: `version-trace-parent-flags`. Anything else could be any text at all.
+fn trace_id(header: &str) -> Option<&str> {
+    let mut parts = header.split('-');
+    let is_digit = |digit: u8| matches!(digit, b'0'..=b'9' | b'a'..=b'f');
+    let mut hex = |len: usize| parts.next().filter(|part| part.len() == len && part.bytes().all(is_digit));
+    let (version, trace, _parent, _flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
+    (version != "ff" && trace.bytes().any(|digit| digit != b'0')).then_some(trace)
+}
