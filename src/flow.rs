@@ -29,18 +29,28 @@ impl Flow {
     pub const fn id(self) -> u64 {
         self.0
     }
+
+    /// Different numbers give different flows, which look random.
+    #[cfg(engine)]
+    #[inline]
+    pub(crate) fn scrambled(number: u64) -> Self {
+        Self(scramble(number))
+    }
+}
+
+#[cfg(engine)]
+#[inline]
+fn scramble(mut bits: u64) -> u64 {
+    for _ in 0..2 {
+        bits = (bits ^ bits >> 31).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+    bits ^ bits >> 31
 }
 
 #[cfg(engine)]
 fn fresh_id() -> u64 {
     use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-    fn scramble(mut bits: u64) -> u64 {
-        for _ in 0..2 {
-            bits = (bits ^ bits >> 31).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        }
-        bits ^ bits >> 31
-    }
     static COUNT: AtomicU64 = AtomicU64::new(0);
     // The address tells processes apart, and the clock those that were forked.
     scramble(scramble(COUNT.fetch_add(1, Relaxed) ^ (&raw const COUNT as u64) << 16) ^ crate::os::clock::now())

@@ -14,6 +14,8 @@ pub(crate) const TEXT_CUT: u16 = 1 << 15;
 pub(crate) const NAME_LIMIT: usize = 63;
 /// The most that comes before a chunk's first record.
 pub(crate) const CHUNK_HEADER: usize = 16 + Identity::MAX_LEN;
+/// The bytes of the id of a task or a `tracing` span. They last for nine years at a million a second.
+pub(crate) const ID_LEN: usize = 6;
 pub(crate) const MAX_SITE: u32 = (1 << 24) - 1;
 
 /// The kinds of record.
@@ -207,7 +209,7 @@ pub(crate) mod tag {
     pub(crate) const ACTIVITY: u8 = 0x41;
     /// The serial number of the thread that held a lock.
     pub(crate) const HOLDER: u8 = 0x42;
-    /// These three are varints: the id of a task or a `tracing` span, that of its parent, and that of the task whose
+    /// These three have [`ID_LEN`](super::ID_LEN) bytes: the id of a task or a `tracing` span, that of its parent, and that of the task whose
     /// polls and suspensions it shares. A later one replaces an earlier one.
     pub(crate) const ID: u8 = 0x43;
     pub(crate) const PARENT: u8 = 0x44;

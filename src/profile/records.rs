@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::{Clock, MAX_NS, Ns};
 use crate::buffer::layout::Commit;
-use crate::buffer::wire::{Activity, Identity, Reader, kind, stack, tag};
+use crate::buffer::wire::{Activity, ID_LEN, Identity, Reader, kind, stack, tag};
 
 pub(crate) struct Chunk<'a> {
     pub(crate) commit: Commit,
@@ -271,9 +271,9 @@ fn read_rarer<'a>(tag: u8, from: &mut Reader<'a>) -> Option<Item<'a>> {
                 tag::OPENER => Item::Opener { serial: from.u32()?, tid: from.u32()? },
                 tag::ACTIVITY => Item::Activity(Activity::read(from)?),
                 tag::HOLDER => Item::Holder(from.u32()?),
-                tag::ID => Item::Id(from.varint()?),
-                tag::PARENT => Item::Parent(from.varint()?),
-                tag::TASK => Item::Task(from.varint()?),
+                tag::ID => Item::Id(short(from, ID_LEN as u8)? as u64),
+                tag::PARENT => Item::Parent(short(from, ID_LEN as u8)? as u64),
+                tag::TASK => Item::Task(short(from, ID_LEN as u8)? as u64),
                 _ => return None,
             });
         }

@@ -9,17 +9,21 @@
 //! A thread that adds fields takes the lock in the interval's cell. If it cannot get that soon, it drops the fields.
 
 use super::entry::record_event;
-use super::entry::{Entry, Purpose, Refusal};
+use super::entry::{Entry, Purpose, Refusal, in_main_lane};
 use super::field_writer::FieldWriter;
 use super::links::Links;
+use super::open_spans::main_spans;
 use super::record::{Record, SPAN_HEAD};
+use super::span_items::encode_plain;
 use crate::buffer::Counts;
 use crate::buffer::cells::{Cell, blob};
 use crate::buffer::layout::Word;
 use crate::buffer::wire::{Activity, Writer, kind, tag};
+use crate::flow::Flow;
 use crate::os::clock;
 use crate::site::Site;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::value::Value;
 
 /// What the record needs beyond the fields: its head, the items `OPENER`, `BEGAN` and `ACTIVITY`, its links, and the few
 /// fields that its end may add.
@@ -71,6 +75,27 @@ impl Interval {
         interval.unwrap_or(Self::NONE)
     }
 
+    /// A quicker [`new`](Self::new) for an interval that does not begin yet, and whose fields are a few numbers and short
+    /// texts. It encodes them and the flow straight into the cell. `None` if the slow way is needed.
+    #[inline]
+    pub(crate) fn plain(site: &Site, values: &[Value], flow: Flow) -> Option<Self> {
+        in_main_lane(|slot, id| {
+            let site = site.index_in(id)?;
+            // SAFETY: the lane is held, and its lease is current.
+            let spans = unsafe { main_spans(slot) };
+            let (index, cell) = spans.ready_cell()?;
+            cell.encode_with(|data| {
+                let len = encode_plain(values, data)?;
+                let (first, rest) = data.get_mut(len..)?.split_first_mut()?;
+                (*first, *rest.first_chunk_mut()?) = (tag::FLOW, flow.id().to_le_bytes());
+                Some(len + 9)
+            })?;
+            spans.take(cell);
+            spans.mark_lent(cell, site);
+            Some(Self { id, cell: index })
+        })
+    }
+
     /// Runs `work` if the interval's recording is still running.
     #[inline(always)]
     fn with_cell(self, refused: impl FnOnce(Refusal), work: impl FnOnce(&Entry, &Cell)) {
@@ -87,12 +112,9 @@ impl Interval {
     pub(crate) fn begin(self, links: impl FnOnce(&Entry) -> Links) -> bool {
         let mut has_begun = false;
         self.with_cell(drop, |entry, cell| {
-            let mut items = [0; 9 + Links::MAX_LEN];
-            let mut out = Writer::new(&mut items);
-            out.byte(tag::OPENER);
-            out.bytes(&opener(entry));
-            links(entry).write(&mut out);
-            let len = out.len();
+            let mut items = [tag::OPENER; 9 + Links::MAX_LEN];
+            items[1..9].copy_from_slice(&opener(entry));
+            let len = 9 + items.last_chunk_mut().map_or(0, |room| links(entry).write(room));
             entry.spans().introduce_thread();
             has_begun = entry.spans().append(cell, &items[..len]).is_some();
             if has_begun { stamp(entry, cell) } else { entry.session().pool.count(Word::DroppedBufferFull) }
@@ -127,7 +149,7 @@ impl Interval {
         self.end_with(activity, |_| ());
     }
 
-    /// The same, with a few more keyed fields or links from `fill`.
+    /// The same, with a few more fields or links from `fill`.
     #[inline]
     pub(crate) fn end_with(self, activity: Option<Activity>, fill: impl FnOnce(&mut FieldWriter)) {
         if !self.is_recorded() {

@@ -2,12 +2,30 @@
 
 use super::anchored::Anchored;
 use super::entry::{Entry, Purpose, in_main_lane};
-use super::label::with_spans;
 use super::open_spans::{self, OpenSpans, main_spans};
 use crate::buffer::cells::blob;
 use crate::os::{clock, cpu};
 use crate::site::Site;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// Runs `work` on this thread's open spans, with the recording's id and the index of `site`.
+#[inline(always)]
+fn with_spans<R>(site: &Site, work: impl Fn(OpenSpans, u32, u32) -> Option<R> + Copy) -> Option<R> {
+    #[inline(never)]
+    fn slowly<R>(site: &Site, work: impl Fn(OpenSpans, u32, u32) -> Option<R>) -> Option<R> {
+        let entry = Entry::enter(Purpose::Event).ok()?;
+        work(entry.spans(), entry.session().id, entry.session().site_index(site).ok()?)
+    }
+    let done = in_main_lane(
+        #[inline(always)]
+        |slot, id| {
+            let site = site.index_in(id)?;
+            // SAFETY: the lane is held, and its lease is current.
+            work(unsafe { main_spans(slot) }, id, site)
+        },
+    );
+    done.or_else(|| slowly(site, work))
+}
 
 /// Opens a label that [`close_label`] finds by `key`, which must not be 0. Returns its place, for
 /// [`close_stray_label`], and the id of the root task that the thread is polling, or 0.

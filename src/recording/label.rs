@@ -19,59 +19,33 @@ pub(crate) struct Label {
     /// The recording's id; 0 if there is no label.
     id: u32,
     cell: u32,
-    /// When it was opened. This is set even if there is no label.
+    /// When it was opened.
     pub(crate) since: u64,
 }
 
-/// Runs `work` on this thread's open spans, with the recording's id and the index of `site`.
-#[inline(always)]
-pub(super) fn with_spans<R>(site: &Site, work: impl Fn(OpenSpans, u32, u32) -> Option<R> + Copy) -> Option<R> {
-    #[inline(never)]
-    fn slowly<R>(site: &Site, work: impl Fn(OpenSpans, u32, u32) -> Option<R>) -> Option<R> {
-        let entry = Entry::enter(Purpose::Event).ok()?;
-        work(entry.spans(), entry.session().id, entry.session().site_index(site).ok()?)
-    }
-    let done = in_main_lane(
-        #[inline(always)]
-        |slot, id| {
-            let site = site.index_in(id)?;
-            // SAFETY: the lane is held, and its lease is current.
-            work(unsafe { main_spans(slot) }, id, site)
-        },
-    );
-    done.or_else(|| slowly(site, work))
-}
-
 impl Label {
+    pub(crate) const NONE: Self = Self { id: 0, cell: 0, since: 0 };
+
+    /// Opens a label for the site with this index. If the site has no name, the label takes that of `interval`.
     #[inline(always)]
-    pub(crate) fn none() -> Self {
-        Self { id: 0, cell: 0, since: clock::now() }
+    pub(crate) fn open(entry: &Entry, (site, index): (&Site, u32), interval: Interval, position: (u64, u64)) -> Option<Self> {
+        let (spans, id) = (entry.spans(), entry.session().id);
+        let cell = match site.name {
+            Some(_) => spans.take_cell()?,
+            None if interval.id == id => take_named_cell(spans, interval)?,
+            None => return None,
+        };
+        // The cell may still hold the key of an earlier label, by which `keyed_labels` would close this one.
+        cell.1.label_key().store(0, Relaxed);
+        Some(Self { id, cell: cell.0, since: spans.open_as(blob::LABEL, cell, index, position, clock::now) })
     }
 
-    /// The id of the recording that it is open in, if it is open.
+    /// Like [`close`](Self::close), for a caller that holds a lane.
     #[inline(always)]
-    pub(crate) fn recording(self) -> Option<u32> {
-        (self.id != 0).then_some(self.id)
-    }
-
-    /// Opens a label for `site`. If the site has no name, the label takes that of `interval`.
-    #[inline(never)]
-    pub(crate) fn open(site: &Site, interval: Interval, position: (u64, u64)) -> Self {
-        let label = with_spans(
-            site,
-            #[inline(always)]
-            move |spans, id, index| {
-                let cell = match site.name {
-                    Some(_) => spans.take_cell()?,
-                    None if interval.id == id => take_named_cell(spans, interval)?,
-                    None => return None,
-                };
-                // The cell may still hold the key of an earlier label, by which `keyed_labels` would close this one.
-                cell.1.label_key().store(0, Relaxed);
-                Some(Self { id, cell: cell.0, since: spans.open_as(blob::LABEL, cell, index, position, clock::now) })
-            },
-        );
-        label.unwrap_or_else(Self::none)
+    pub(crate) fn close_in(self, entry: &Entry) {
+        if let Some(cell) = entry.session().pool.cell(self.cell).filter(|_| entry.session().id == self.id) {
+            entry.spans().close(self.cell, cell);
+        }
     }
 
     #[inline(always)]
@@ -109,12 +83,7 @@ fn take_named_cell(spans: OpenSpans<'_>, from: Interval) -> Option<(u32, &Cell)>
 #[inline(never)]
 fn close_slowly(id: u32, index: u32) {
     match Entry::enter(Purpose::Upkeep) {
-        Ok(entry) if entry.session().id == id => {
-            if let Some(cell) = entry.session().pool.cell(index) {
-                entry.spans().close(index, cell);
-            }
-        }
-        Ok(_) => {}
+        Ok(entry) => Label { id, cell: index, since: 0 }.close_in(&entry),
         Err(refusal) => refusal.count(|session| {
             if let Some(cell) = session.pool.cell(index).filter(|_| session.id == id) {
                 open_spans::mark_closed(cell);

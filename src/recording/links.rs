@@ -12,12 +12,15 @@ use super::anchored::Anchored;
 use super::entry::Entry;
 use super::field_writer::FieldWriter;
 use crate::buffer::cells::blob;
-use crate::buffer::wire::{Writer, tag};
+use crate::buffer::wire::{ID_LEN, tag};
+use crate::flow::Flow;
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::thread::Slot;
 
 const BLOCK: u64 = 256;
+
+static FLOW_SALT: AtomicU64 = AtomicU64::new(0);
 
 /// Each is 0 if there is none.
 #[derive(Clone, Copy, Default)]
@@ -28,27 +31,26 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub(super) const MAX_LEN: usize = 3 * 11;
+    pub(super) const MAX_LEN: usize = 3 * 9;
 
-    #[inline]
-    pub(super) fn write(self, out: &mut Writer) {
+    /// Returns how many bytes it has filled.
+    #[inline(always)]
+    pub(super) fn write(self, out: &mut [u8; Self::MAX_LEN]) -> usize {
+        let mut len = 0;
         for (tag, id) in [(tag::ID, self.id), (tag::PARENT, self.parent), (tag::TASK, self.root)] {
-            if id != 0 {
-                out.byte(tag);
-                out.varint(id);
-            }
+            // An item has the low six bytes of its id, so the next one overwrites the rest.
+            out[len] = tag;
+            out[len + 1..len + 9].copy_from_slice(&id.to_le_bytes());
+            len += if id == 0 { 0 } else { 1 + ID_LEN };
         }
+        len
     }
 }
 
 impl FieldWriter<'_, '_> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put_links(&mut self, links: Links) {
-        let written = self.record.reserve(Links::MAX_LEN).map(|room| {
-            let mut out = Writer::new(room);
-            links.write(&mut out);
-            out.len()
-        });
+        let written = self.record.reserve(Links::MAX_LEN).and_then(|room| Some(links.write(room.first_chunk_mut()?)));
         self.record.add(written.unwrap_or(0));
         self.has_room &= written.is_some();
     }
@@ -70,6 +72,18 @@ pub(crate) fn new_id(slot: &Slot) -> u64 {
     }
     slot.tasks.next_id.store(id + 1, Relaxed);
     id
+}
+
+/// A flow for the task with this id. It differs from those of other processes, and needs neither the clock nor a counter
+/// that threads share.
+#[inline]
+pub(crate) fn flow_of(id: u64) -> Flow {
+    Flow::scrambled(id ^ FLOW_SALT.load(Relaxed))
+}
+
+/// Gives the flows of a new recording a salt of their own, as it may be that of a forked child.
+pub(super) fn renew_flows() {
+    FLOW_SALT.store(Flow::new().id(), Relaxed);
 }
 
 impl Entry {

@@ -10,14 +10,16 @@ impl Record<'_> {
     /// Adds numbers. Zeros at the end are left out, as a reader takes missing numbers for zeros.
     #[cfg_attr(not(unoptimized), inline(always))]
     pub(super) fn numbers<const N: usize>(&mut self, numbers: [u64; N]) -> Option<()> {
-        let count = numbers.iter().rposition(|number| *number != 0).map_or(0, |last| last + 1);
-        let (room, mut len) = (self.reserve(9 * N)?, 0);
-        for number in &numbers[..count] {
-            let bytes = 8 - number.leading_zeros() as usize / 8;
-            let (first, rest) = room.get_mut(len..)?.split_first_mut()?;
-            *first = tag::UNSIGNED + bytes as u8;
-            *rest.first_chunk_mut()? = number.to_le_bytes();
-            len += 1 + bytes;
+        let (room, mut end, mut len) = (self.reserve(9 * N)?.as_mut_ptr(), 0, 0);
+        for number in numbers {
+            let bytes = (71 - number.leading_zeros() as usize) / 8;
+            // SAFETY: each number takes at most 9 bytes, and there is room for as many.
+            unsafe {
+                room.add(end).write(tag::UNSIGNED + bytes as u8);
+                room.add(end + 1).cast::<u64>().write_unaligned(number.to_le());
+            }
+            end += 1 + bytes;
+            len = if number == 0 { len } else { end };
         }
         self.add(len);
         Some(())

@@ -113,11 +113,15 @@ impl<'a> OpenSpans<'a> {
     /// Takes a cell for an interval or an allocation. Readers ignore it until the caller stamps it.
     #[inline(always)]
     pub(super) fn lend(&self, site: u32) -> Option<(u32, &'a Cell)> {
-        let (index, cell) = self.take_cell()?;
+        self.take_cell().inspect(|(_, cell)| self.mark_lent(cell, site))
+    }
+
+    /// The rest of [`lend`](Self::lend), for a cell that the caller has taken.
+    #[inline(always)]
+    pub(super) fn mark_lent(&self, cell: &Cell, site: u32) {
         self.lists().is_name_blob_referenced.set(true);
         cell.fields_lock().store(0, Relaxed);
         cell.describe(blob::SPAN, site);
-        Some((index, cell))
     }
 
     /// Frees a cell that any lane has lent.

@@ -141,6 +141,7 @@ impl Session {
         pool.header(Word::StartUnixNs).store(unix.as_nanos() as u64, Relaxed);
         pool.header(Word::Pid).store(os::thread::pid().into(), Relaxed);
         DROPPED_WITHOUT_SLOT.store(0, Relaxed);
+        super::links::renew_flows();
         let session = Self {
             pool,
             id: (STARTED.fetch_add(1, Relaxed) % (CALLBACKS_ONLY / STEP - 1) + 1) * STEP,

@@ -16,7 +16,7 @@ use crate::buffer::Counts;
 use crate::buffer::cells::{Cell, blob};
 use crate::buffer::layout::Word;
 use crate::buffer::tasks::{Cause, Poll, State, Suspension};
-use crate::buffer::wire::{Writer, note};
+use crate::buffer::wire::note;
 use crate::os::clock;
 use crate::os::cpu::Registers;
 use crate::sync::atomic::Ordering::{Relaxed, Release};
@@ -58,11 +58,7 @@ impl Entry {
         let Some((index, cell)) = self.spans().lend(site) else { return Interval::NONE };
         cell.describe(blob::LATE_TASK, site);
         cell.task_state().store(0, Relaxed);
-        cell.encode_with(|data| {
-            let mut out = Writer::new(data);
-            Links { id, ..Links::default() }.write(&mut out);
-            Some(out.len())
-        });
+        cell.encode_with(|data| Some(Links { id, ..Links::default() }.write(data.first_chunk_mut()?)));
         cell.stamp.store(clock::now(), Release);
         Interval { id: self.session().id, cell: index }
     }

@@ -11,7 +11,7 @@ const PLACES: usize = 256;
 /// How many places a leaf may be in. Stacks of different tasks often end at the same depth in the same function.
 const WAYS: usize = 8;
 const CHECKS: usize = 6 << 10;
-/// A check has the value that a word must have in this many bits, and the word's distance from the leaf above them.
+/// A check has the value that a word must have in this many bits, and below them the word's distance from the leaf.
 const VALUE_BITS: u32 = 48;
 
 #[derive(Clone, Copy)]
@@ -49,18 +49,26 @@ impl Recall {
     /// Each stack since the last [`forget`](Self::forget) must have been remembered by the calling thread.
     #[inline]
     pub(crate) unsafe fn find(&self, leaf: Registers, labels: u64, memory: &impl Memory) -> Option<u32> {
-        let is_unchanged = |check: &u64| {
-            // SAFETY: a walk of this thread has found the word on the thread's own stack.
-            let word = unsafe { memory.own_word(leaf.sp + (check >> VALUE_BITS) * 8) };
-            without_signature(word) == check % (1 << VALUE_BITS)
-        };
-        let mut candidates = places(leaf, labels).map(|place| &self.known[place]).take_while(|known| known.number != 0);
-        let found = candidates.find(|known| {
-            (known.sp, known.pc, known.labels) == (leaf.sp, leaf.pc, labels)
-                && (known.fp == 0 || known.fp == leaf.fp)
-                && self.checks[known.first.into()..known.end.into()].iter().all(is_unchanged)
-        });
-        found.map(|known| known.number)
+        for place in places(leaf, labels) {
+            let known = &self.known[place];
+            if known.number == 0 {
+                break;
+            }
+            if (known.sp, known.pc, known.labels) != (leaf.sp, leaf.pc, labels) || (known.fp != 0 && known.fp != leaf.fp) {
+                continue;
+            }
+            // Nearly always every word is unchanged, so the loop has no early exit.
+            let mut differences = 0;
+            for &check in &self.checks[known.first.into()..known.end.into()] {
+                // SAFETY: a walk of this thread has found the word on the thread's own stack.
+                let word = unsafe { memory.own_word(leaf.sp + u64::from(check as u16) * 8) };
+                differences |= without_signature(word) ^ check >> u16::BITS;
+            }
+            if differences == 0 {
+                return Some(known.number);
+            }
+        }
+        None
     }
 
     /// Remembers the last walk of `walker`, which began at `leaf`, if that can be checked.
@@ -73,7 +81,7 @@ impl Recall {
         for (address, value) in words {
             let distance =
                 u16::try_from(address.checked_sub(leaf.sp)? / 8).ok().filter(|_| value >> VALUE_BITS == 0)?;
-            *self.checks.get_mut(end)? = u64::from(distance) << VALUE_BITS | value;
+            *self.checks.get_mut(end)? = value << u16::BITS | u64::from(distance);
             end += 1;
         }
         self.used_checks = end;

@@ -44,10 +44,10 @@ fn describe_call(call: &str) -> String {
     };
     let mut segments = Vec::from_iter(path.split("::").filter(|it| !it.starts_with('{')).chain(method));
     let first_type = segments.iter().position(|segment| segment.starts_with(char::is_uppercase));
-    // Of a free function, the crate and the name say enough.
+    // Of a free function, the crate, the outermost module and the name say enough.
     match first_type {
         Some(first) => drop(segments.drain(..first)),
-        None if segments.len() > 2 => drop(segments.drain(1..segments.len() - 1)),
+        None if segments.len() > 3 => drop(segments.drain(2..segments.len() - 1)),
         None => {}
     }
     segments.join("::")

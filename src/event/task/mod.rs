@@ -25,7 +25,7 @@ use crate::recording::links::{self, InTask, Links, Root};
 use crate::recording::{is_wanted, session};
 use crate::site::{Key, Site, SiteKind};
 use crate::value::Value;
-use waits::{Offer, Waits};
+use waits::{Offer, Outcome, Waits};
 
 /// The name and fields for a future, from [`task!`](crate::task!).
 #[must_use = "a task records nothing until it wraps a future: call `.wrap(future)`"]
@@ -84,18 +84,21 @@ impl Task {
             Value::Flow(flow) | Value::EndFlow(flow) => Some(**flow),
             _ => None,
         });
-        let flow = *self.flow.insert(given.unwrap_or_else(Flow::new));
         self.described_in = session::active();
-        self.interval = Interval::new(self.site, false, |fields| {
-            for value in values {
-                if matches!(value, Value::Stack(_)) {
-                    fields.put_origin();
+        self.id = crate::thread::current().map_or(0, links::new_id);
+        let flow = *self.flow.insert(given.unwrap_or_else(|| links::flow_of(self.id)));
+        self.interval = Interval::plain(self.site, values, flow).unwrap_or_else(|| {
+            Interval::new(self.site, false, |fields| {
+                for value in values {
+                    if matches!(value, Value::Stack(_)) {
+                        fields.put_origin();
+                    }
+                    fields.put(*value);
                 }
-                fields.put(*value);
-            }
-            if given.is_none() {
-                fields.put(Value::Flow(&flow));
-            }
+                if given.is_none() {
+                    fields.put(Value::Flow(&flow));
+                }
+            })
         });
     }
 
@@ -125,7 +128,6 @@ impl Task {
     #[inline]
     fn begin(&mut self, waker: &Waker) -> bool {
         self.interval.begin(|entry| {
-            self.id = links::new_id(entry.slot);
             self.root = match wakers::is_on_offer(waker) {
                 true => Root::of(entry.slot).id,
                 false if entry.session().records_awaits() => self.id,
@@ -160,7 +162,7 @@ impl Task {
         poll
     }
 
-    /// Ends the task, with the keyed fields that `fill` gives.
+    /// Ends the task, with the fields that `fill` gives.
     #[inline]
     pub(crate) fn complete(&mut self, fill: impl FnOnce(&mut FieldWriter)) {
         self.activity.ending = Ending::Completed;
@@ -209,30 +211,36 @@ impl<'a> Polling<'a> {
     /// Fills `place`, as the result is too large to be moved at each poll. `position` is that of the poll's frame.
     #[inline(never)]
     fn begin(place: &mut Option<Self>, task: &'a mut Task, runtime: &'a Waker, position: (u64, u64)) {
-        let label = if is_wanted(task.site) { Label::open(task.site, task.interval, position) } else { Label::none() };
-        let this = place.insert(Self { task, label, offer: None, in_task: None, is_pending: false });
-        let task = &mut *this.task;
-        if let Some(site) = label.recording().and_then(|id| task.site.index_in(id))
-            && let Ok(entry) = Entry::enter(Purpose::Event)
-            && label.recording() == Some(entry.session().id)
-        {
-            if task.id == 0 {
-                task.id = links::new_id(entry.slot);
-            }
-            let root = Root { id: task.id, site, runtime_task: runtime.data().addr() };
-            if wakers::is_on_offer(runtime) {
-                task.has_changed_root |= Root::of(entry.slot).id != task.root;
-            } else {
-                this.offer = task.waits.resume(&entry, (root, task.interval), runtime, label.since);
-                task.has_changed_root |= this.offer.is_some() && task.id != task.root;
-            }
-            this.in_task = Some(InTask::enter(entry.slot, task.id, this.offer.is_some().then_some(root)));
+        let this = place.insert(Self { task, label: Label::NONE, offer: None, in_task: None, is_pending: false });
+        if !is_wanted(this.task.site) || this.enter(runtime, position).is_none() {
+            this.label.since = clock::now();
         }
+        let task = &mut *this.task;
         match &mut this.offer {
             Some(offer) => task.waits.choose_waker(offer, runtime),
             None if task.waits.is_parked() => task.waits.leave_suspension(task.id, false),
             None => {}
         }
+    }
+
+    /// Opens the label and, for a root, ends its suspension.
+    #[inline(always)]
+    fn enter(&mut self, runtime: &'a Waker, position: (u64, u64)) -> Option<()> {
+        let (entry, task) = (Entry::enter(Purpose::Event).ok()?, &mut *self.task);
+        let site = task.site.index_in(entry.session().id)?;
+        self.label = Label::open(&entry, (task.site, site), task.interval, position)?;
+        if task.id == 0 {
+            task.id = links::new_id(entry.slot);
+        }
+        let root = Root { id: task.id, site, runtime_task: runtime.data().addr() };
+        if wakers::is_on_offer(runtime) {
+            task.has_changed_root |= Root::of(entry.slot).id != task.root;
+        } else if entry.session().records_awaits() {
+            self.offer = Some(task.waits.resume(&entry, (root, task.interval), runtime, self.label.since));
+            task.has_changed_root |= task.id != task.root;
+        }
+        self.in_task = Some(InTask::enter(entry.slot, task.id, self.offer.is_some().then_some(root)));
+        Some(())
     }
 }
 
@@ -240,13 +248,18 @@ impl Drop for Polling<'_> {
     #[inline(never)]
     fn drop(&mut self) {
         let Task { waits, activity, .. } = &mut *self.task;
-        let now = match &mut self.offer {
-            Some(offer) => waits.end_poll(offer, self.is_pending, activity.count == 0 && !self.is_pending),
-            None => clock::now(),
+        let outcome = match self.is_pending {
+            true => Outcome::Pending,
+            false if activity.count == 0 => Outcome::DoneAtOnce,
+            false => Outcome::Done,
         };
+        let recorded = self.offer.as_mut().and_then(|offer| waits.end_poll(offer, outcome, self.label));
+        let now = recorded.unwrap_or_else(|| {
+            self.label.close();
+            clock::now()
+        });
         activity.busy += now.saturating_sub(self.label.since);
         activity.count += 1;
-        self.label.close();
     }
 }
 

@@ -9,6 +9,7 @@ use crate::buffer::tasks::{Cause, Poll, State, Suspension, UNKNOWN_ARM};
 use crate::os::{clock, cpu};
 use crate::recording::Interval;
 use crate::recording::entry::{Entry, Purpose};
+use crate::recording::label::Label;
 use crate::recording::links::Root;
 use crate::sync::atomic::Ordering::Relaxed;
 
@@ -71,24 +72,21 @@ impl Waits {
         self.parked_at != 0
     }
 
-    /// Begins a poll at `now`, and returns what it offers. `None` if awaits are not being recorded.
-    #[inline]
+    /// Begins a poll at `now`, and returns what it offers.
+    #[inline(always)]
     pub(super) fn resume<'a>(
         &mut self,
         entry: &Entry,
         (root, interval): (Root, Interval),
         runtime: &'a Waker,
         now: u64,
-    ) -> Option<Offer<'a>> {
-        if !entry.session().records_awaits() {
-            return None;
-        }
+    ) -> Offer<'a> {
         if self.recording != entry.session().id {
             self.join_recording(entry, root, interval);
         }
         self.end_suspension(entry, root.id, now, false);
         entry.set_task_state(self.cell, State::Polled { thread: entry.slot.serial() }.pack(now), now);
-        Some(Offer { probe: Probe::new(runtime, root, self.relay.take()), root, kind: Kind::Probe, began: now })
+        Offer { probe: Probe::new(runtime, root, self.relay.take()), kind: Kind::Probe }
     }
 
     fn join_recording(&mut self, entry: &Entry, root: Root, interval: Interval) {
@@ -109,11 +107,11 @@ impl Waits {
             offer.kind = Kind::Held(hold, caution);
         }
         if let Some(relay) = relay {
-            relay.begin_poll(offer.root, matches!(offer.kind, Kind::Held(..)));
+            relay.begin_poll(offer.probe.root, matches!(offer.kind, Kind::Held(..)));
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_suspension(&mut self, entry: &Entry, task: u64, now: u64, is_dropped: bool) {
         let wake = self.relay.as_ref().and_then(|relay| relay.mailbox.take(now));
         let parked_at = std::mem::take(&mut self.parked_at);
@@ -132,37 +130,37 @@ impl Waits {
         entry.write_suspension(now, Suspension { task, site: self.site, ticks, stacks: self.stacks, is_dropped, wake });
     }
 
-    /// Ends the poll that made `offer`, and returns the time. `is_only` says that it was the task's first and last, which
-    /// needs no record beside the task's interval.
-    #[inline(never)]
-    pub(super) fn end_poll(&mut self, offer: &mut Offer, is_pending: bool, is_only: bool) -> u64 {
-        let (here, kind) = (cpu::here(), std::mem::replace(&mut offer.kind, Kind::Probe));
-        let (had_probe, caution) = (matches!(kind, Kind::Probe), kind.caution());
+    /// Ends the poll that made `offer`. If that needs a record, it also closes the poll's label, and returns the time.
+    #[inline(always)]
+    pub(super) fn end_poll(&mut self, offer: &mut Offer, outcome: Outcome, label: Label) -> Option<u64> {
+        let (had_probe, caution) = (matches!(offer.kind, Kind::Probe), offer.kind.caution());
         // The poll's own hold goes first, so that it does not count as an old waker.
-        drop(kind);
+        offer.kind = Kind::Probe;
         self.relay = offer.probe.relay.get_mut().take();
         self.relay.iter().for_each(|relay| relay.end_poll());
-        let entry = if is_only && !self.is_late { None } else { self.entry() };
-        let Some(entry) = entry else { return clock::now() };
+        if outcome == Outcome::DoneAtOnce && !self.is_late {
+            return None;
+        }
 
+        let (entry, is_pending) = (self.entry()?, outcome == Outcome::Pending);
         if is_pending {
             let yielded = offer.probe.yielded.get();
-            let awaited = self.awaited_stacks(&entry, had_probe, caution);
-            // A task that keeps no waker still has a place: that of the poll itself.
-            self.stacks = [awaited, yielded.unwrap_or(0)]
-                .into_iter()
-                .find(|&stacks| stacks != 0)
-                .unwrap_or_else(|| entry.known_stack(&here));
+            self.stacks = match (self.awaited_stacks(&entry, had_probe, caution), yielded) {
+                (0, Some(stack @ 1..)) => stack,
+                (0, _) => stack_of_poll(&entry),
+                (awaited, _) => awaited,
+            };
             self.has_arms = had_probe;
             self.review_wakers(yielded.is_some());
         }
         let now = clock::now();
-        let ticks = now.saturating_sub(offer.began);
-        entry.write_poll(now, Poll { task: offer.root.id, site: self.site, ticks, is_last: !is_pending });
+        let ticks = now.saturating_sub(label.since);
+        entry.write_poll(now, Poll { task: offer.probe.root.id, site: self.site, ticks, is_last: !is_pending });
         if is_pending {
             self.park(&entry, now);
         }
-        now
+        label.close_in(&entry);
+        Some(now)
     }
 
     /// The stacks at which the poll that has just ended waits, or 0. `caution` is why it offered a held waker, if it did.
@@ -208,7 +206,7 @@ impl Waits {
     }
 
     /// A lane of the recording that the task's numbers belong to, if that is still running.
-    #[inline]
+    #[inline(always)]
     fn entry(&self) -> Option<Entry> {
         Entry::enter(Purpose::Upkeep).ok().filter(|entry| entry.session().id == self.recording)
     }
@@ -237,12 +235,25 @@ impl Waits {
     }
 }
 
+/// A task that keeps no waker still has a place: that of the poll itself.
+#[inline(never)]
+fn stack_of_poll(entry: &Entry) -> u32 {
+    entry.known_stack(&cpu::here())
+}
+
+/// How a poll has ended. One that panics is done.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Outcome {
+    Pending,
+    Done,
+    /// It was the task's first too, and so needs no record beside the task's interval.
+    DoneAtOnce,
+}
+
 /// The waker that one poll offers to the task's futures.
 pub(super) struct Offer<'a> {
     probe: Probe<'a>,
-    root: Root,
     kind: Kind,
-    began: u64,
 }
 
 enum Kind {

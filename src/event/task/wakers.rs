@@ -114,7 +114,7 @@ impl Shared {
 pub(super) struct Probe<'a> {
     runtime: &'a Waker,
     thread: usize,
-    root: Root,
+    pub(super) root: Root,
     /// Only the polling thread touches the rest.
     pub(super) relay: RefCell<Option<Owner<Shared>>>,
     /// The stack at which the poll has woken the probe itself, if it has.

@@ -10,7 +10,8 @@ use http::{Extensions, HeaderMap, HeaderName, Method, Request, Response, StatusC
 
 use super::outliers::{Outliers, Route};
 use crate::event::{Task, bare_task, task, trigger};
-use crate::recording::is_wanted;
+use crate::recording::field_writer::FieldWriter;
+use crate::recording::{is_wanted, session};
 use crate::site::{Key, Site, SiteKind};
 use crate::value::Value;
 
@@ -19,7 +20,7 @@ static SITE: Site = Site::new(
     Some("request"),
     "HTTP",
     (file!(), line!()),
-    &[Key::new("method"), Key::new("route"), Key::new("trace_id")],
+    &[Key::new("method"), Key::new("route"), Key::new("status")],
 );
 static TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
@@ -42,6 +43,8 @@ impl Triggers {
 
 pub(super) struct Recorded {
     task: Task,
+    /// The id of the recording that has its method and route, or 0.
+    recording: u32,
     /// It is dropped after the task, so that a trigger's file has the whole request.
     stopwatch: Option<Stopwatch>,
 }
@@ -71,7 +74,7 @@ impl Recorded {
         if is_wanted(&SITE) {
             Self::describe(request.method(), request.uri(), request.headers(), request.extensions(), triggers)
         } else {
-            Self { task: bare_task(&SITE), stopwatch: None }
+            Self { task: bare_task(&SITE), recording: 0, stopwatch: None }
         }
     }
 
@@ -79,14 +82,18 @@ impl Recorded {
         // Without axum's router there is only the path, which for gRPC names the method.
         let route = extensions.get::<MatchedPath>().map_or(uri.path(), MatchedPath::as_str);
         let trace_id = headers.get(&TRACEPARENT).and_then(|header| trace_id(header.to_str().ok()?));
-        let task =
-            task(&SITE, &[Value::Text(method.as_str()), Value::Text(route), trace_id.map_or(Value::None, Value::Text)]);
+        let recording = session::active();
+        let (method_name, route_name) = (Value::Text(method.as_str()), Value::Text(route));
+        let task = match trace_id {
+            Some(id) => task(&SITE, &[method_name, route_name, Value::Key("trace_id"), Value::Text(id)]),
+            None => task(&SITE, &[method_name, route_name]),
+        };
         let stopwatch = (triggers.above.is_some() || triggers.outliers.is_some()).then(|| Stopwatch {
             began: Instant::now(),
             route: Route::new(method, route),
             triggers: triggers.clone(),
         });
-        Self { task, stopwatch }
+        Self { task, recording, stopwatch }
     }
 
     #[inline(always)]
@@ -103,17 +110,27 @@ impl Recorded {
 
     /// `head` is `None` if the service has failed.
     fn complete(&mut self, head: Option<(StatusCode, &HeaderMap)>) {
+        let has_fields = self.recording == session::active();
         self.task.complete(|fields| {
-            let mut put = |key, value| [Value::Key(key), value].into_iter().for_each(|item| fields.put(item));
-            let Some((status, headers)) = head else { return put("failed", Value::Bool(true)) };
-            put("status", Value::Unsigned(status.as_u16().into()));
+            let Some((status, headers)) = head else { return put_keyed(fields, "failed", Value::Bool(true)) };
+            // A request that was made before this recording has lost the fields before its status.
+            if !has_fields {
+                fields.put(Value::Key("status"));
+            }
+            fields.put(Value::Unsigned(status.as_u16().into()));
             // A gRPC call that fails has the HTTP status 200.
             if let Some(code) = headers.get(&GRPC_STATUS).and_then(|code| code.to_str().ok()?.parse().ok()) {
-                put("grpc_status", Value::Unsigned(code));
+                put_keyed(fields, "grpc_status", Value::Unsigned(code));
             }
         });
         self.stopwatch = None;
     }
+}
+
+#[cold]
+fn put_keyed(fields: &mut FieldWriter, key: &str, value: Value) {
+    fields.put(Value::Key(key));
+    fields.put(value);
 }
 
 /// The trace id of a valid W3C `traceparent`: `version-trace-parent-flags`. Anything else could be any text at all.

@@ -1,0 +1,133 @@
+//! What a suspension costs beside a bare one on tokio, and what an axum service loses to `TowerLayer`. Contenders take
+//! turns in many short rounds, with the default settings and so with the sampler on.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::Path;
+use axum::routing::get;
+use profiler::{Config, TowerLayer, task};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::mpsc::{self, Receiver, Sender};
+
+/// Runs one round, and returns the nanoseconds for each repetition.
+type Contender<'a> = &'a mut dyn FnMut() -> f64;
+
+/// For each contender, its median time, and the median of its time in each round over that of the first contender.
+fn compare<const N: usize>(rounds: usize, mut all: [Contender; N]) -> [(f64, f64); N] {
+    let median = |mut values: Vec<f64>| *values.select_nth_unstable_by(rounds / 2, f64::total_cmp).1;
+    let times = Vec::from_iter((0..rounds).map(|round| {
+        let mut times = [0.0; N];
+        // The order changes, so that nobody always finds the caches as a certain other one has left them.
+        for turn in 0..N {
+            let index = if round % 2 == 0 { turn } else { N - 1 - turn };
+            times[index] = all[index]();
+        }
+        times
+    }));
+    std::array::from_fn(|index| {
+        let own = times.iter().map(|round| round[index]);
+        (median(own.collect()), median(times.iter().map(|round| round[index] / round[0]).collect()))
+    })
+}
+
+const MESSAGES: u32 = 2000;
+
+async fn ask(to: Sender<u32>, mut from: Receiver<u32>) {
+    for number in 0..MESSAGES {
+        _ = to.send(number).await;
+        from.recv().await;
+    }
+}
+
+async fn answer(to: Sender<u32>, mut from: Receiver<u32>) {
+    while let Some(number) = from.recv().await {
+        _ = to.send(number).await;
+    }
+}
+
+/// Two tasks pass a message to and fro on one thread. Returns the time for each suspension.
+fn ping_pong(runtime: &Runtime, is_profiled: bool) -> f64 {
+    let ((questions, from_asker), (answers, from_answerer)) = (mpsc::channel(1), mpsc::channel(1));
+    let (asker, answerer) = (ask(questions, from_answerer), answer(answers, from_asker));
+    let start = Instant::now();
+    let tasks = match is_profiled {
+        true => [runtime.spawn(task!("ask").wrap(asker)), runtime.spawn(task!("answer").wrap(answerer))],
+        false => [runtime.spawn(asker), runtime.spawn(answerer)],
+    };
+    tasks.into_iter().for_each(|task| runtime.block_on(task).expect("a task has panicked"));
+    start.elapsed().as_nanos() as f64 / f64::from(2 * MESSAGES)
+}
+
+fn suspensions(title: &str, target: &str) -> std::io::Result<()> {
+    let runtime = Builder::new_current_thread().build()?;
+    let [(bare, _), (ours, ratio)] =
+        compare(600, [&mut || ping_pong(&runtime, false), &mut || ping_pong(&runtime, true)]);
+    println!("  {title:<22}{bare:>9.1}{ours:>9.1}{:>9.2}  {target}", ratio - 1.0);
+    Ok(())
+}
+
+const CONNECTIONS: usize = 16;
+
+fn serve(runtime: &Runtime, wrap: fn(Router) -> Router) -> std::io::Result<Vec<TcpStream>> {
+    let at_once = async |Path(id): Path<u64>| format!("item {id}");
+    let after_a_wait = async |Path(id): Path<u64>| {
+        _ = tokio::spawn(async {}).await;
+        format!("item {id}")
+    };
+    let page = async |Path(id): Path<u64>| String::from_iter((0..200).map(|row| format!("<p>{}", id * row * 997)));
+    let routes = Router::new().route("/page/{id}", get(page)).route("/now/{id}", get(at_once)).route("/later/{id}", get(after_a_wait));
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+    let address: SocketAddr = listener.local_addr()?;
+    runtime.spawn(axum::serve(listener, wrap(routes)).into_future());
+    (0..CONNECTIONS).map(|_| TcpStream::connect(address).and_then(|it| it.set_nodelay(true).map(|()| it))).collect()
+}
+
+/// Keeps a request under way on each connection, so that the server is never idle. Returns the time for each request.
+fn load(connections: &mut [TcpStream], path: &str) -> f64 {
+    const TURNS: usize = 25;
+    let (request, mut response) = (format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n"), [0; 4096]);
+    let start = Instant::now();
+    for turn in 0..=TURNS {
+        for connection in &mut *connections {
+            if turn != 0 {
+                assert!(connection.read(&mut response).is_ok_and(|len| len != 0), "the server has hung up");
+            }
+            if turn != TURNS {
+                connection.write_all(request.as_bytes()).expect("the server has hung up");
+            }
+        }
+    }
+    start.elapsed().as_nanos() as f64 / (TURNS * CONNECTIONS) as f64
+}
+
+fn requests() -> std::io::Result<()> {
+    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let mut bare = serve(&runtime, |routes| routes)?;
+    // Any layer makes axum box and clone each route once more.
+    let mut empty = serve(&runtime, |routes| routes.layer(tower_layer::Identity::new()))?;
+    let mut layered = serve(&runtime, |routes| routes.layer(TowerLayer::new()))?;
+    println!("\n{:<24}{:>9}{:>9}{:>9}  throughput lost (target: 3%)", "a request, ns", "bare", "empty", "ours");
+    for (title, path) in [("answered at once", "/now/7"), ("with one suspension", "/later/7"), ("with a 2 KB page", "/page/7")] {
+        let [(bare, _), (empty, to_empty), (ours, to_ours)] =
+            compare(1000, [&mut || load(&mut bare, path), &mut || load(&mut empty, path), &mut || load(&mut layered, path)]);
+        let [to_empty, to_ours, beyond] = [to_empty, to_ours, to_ours / to_empty].map(|ratio| 100.0 * (1.0 - 1.0 / ratio));
+        println!("  {title:<22}{bare:>9.0}{empty:>9.0}{ours:>9.0}  empty {to_empty:.1}%, ours {to_ours:.1}%, ours beyond empty {beyond:.1}%");
+    }
+    Ok(())
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("{:<24}{:>9}{:>9}{:>9}", "a suspension, ns", "bare", "profiled", "added");
+    suspensions("not recording", "bare suspensions (target: 0)")?;
+    profiler::start(Config::default().awaits(false))?;
+    suspensions("with awaits off", "")?;
+    drop(profiler::stop()?);
+    profiler::start(Config::default())?;
+    suspensions("with stacks and wakes", "(target: 2, and aim for 1)")?;
+    requests()?;
+    assert_eq!(profiler::stop()?.stats().dropped(), 0);
+    Ok(())
+}
