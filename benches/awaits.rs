@@ -78,11 +78,28 @@ fn serve(runtime: &Runtime, wrap: fn(Router) -> Router) -> std::io::Result<Vec<T
         format!("item {id}")
     };
     let page = async |Path(id): Path<u64>| String::from_iter((0..200).map(|row| format!("<p>{}", id * row * 997)));
-    let routes = Router::new().route("/page/{id}", get(page)).route("/now/{id}", get(at_once)).route("/later/{id}", get(after_a_wait));
+    let routes = Router::new()
+        .route("/page/{id}", get(page))
+        .route("/now/{id}", get(at_once))
+        .route("/later/{id}", get(after_a_wait));
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
     let address: SocketAddr = listener.local_addr()?;
     runtime.spawn(axum::serve(listener, wrap(routes)).into_future());
-    (0..CONNECTIONS).map(|_| TcpStream::connect(address).and_then(|it| it.set_nodelay(true).map(|()| it))).collect()
+    let connect = |_| {
+        let connection = TcpStream::connect(address)?;
+        connection.set_nodelay(true).and(connection.set_nonblocking(true)).map(|()| connection)
+    };
+    (0..CONNECTIONS).map(connect).collect()
+}
+
+/// Spins, because waking a client that sleeps would cost the server more than all that is being measured.
+fn receive(connection: &mut TcpStream, response: &mut [u8]) {
+    loop {
+        match connection.read(response) {
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
+            result => return assert!(result.is_ok_and(|len| len != 0), "the server has hung up"),
+        }
+    }
 }
 
 /// Keeps a request under way on each connection, so that the server is never idle. Returns the time for each request.
@@ -93,7 +110,7 @@ fn load(connections: &mut [TcpStream], path: &str) -> f64 {
     for turn in 0..=TURNS {
         for connection in &mut *connections {
             if turn != 0 {
-                assert!(connection.read(&mut response).is_ok_and(|len| len != 0), "the server has hung up");
+                receive(connection, &mut response);
             }
             if turn != TURNS {
                 connection.write_all(request.as_bytes()).expect("the server has hung up");
@@ -110,11 +127,18 @@ fn requests() -> std::io::Result<()> {
     let mut empty = serve(&runtime, |routes| routes.layer(tower_layer::Identity::new()))?;
     let mut layered = serve(&runtime, |routes| routes.layer(TowerLayer::new()))?;
     println!("\n{:<24}{:>9}{:>9}{:>9}  throughput lost (target: 3%)", "a request, ns", "bare", "empty", "ours");
-    for (title, path) in [("answered at once", "/now/7"), ("with one suspension", "/later/7"), ("with a 2 KB page", "/page/7")] {
-        let [(bare, _), (empty, to_empty), (ours, to_ours)] =
-            compare(1000, [&mut || load(&mut bare, path), &mut || load(&mut empty, path), &mut || load(&mut layered, path)]);
-        let [to_empty, to_ours, beyond] = [to_empty, to_ours, to_ours / to_empty].map(|ratio| 100.0 * (1.0 - 1.0 / ratio));
-        println!("  {title:<22}{bare:>9.0}{empty:>9.0}{ours:>9.0}  empty {to_empty:.1}%, ours {to_ours:.1}%, ours beyond empty {beyond:.1}%");
+    for (title, path) in
+        [("answered at once", "/now/7"), ("with one suspension", "/later/7"), ("with a 2 KB page", "/page/7")]
+    {
+        let [(bare, _), (empty, to_empty), (ours, to_ours)] = compare(
+            1000,
+            [&mut || load(&mut bare, path), &mut || load(&mut empty, path), &mut || load(&mut layered, path)],
+        );
+        let [to_empty, to_ours, beyond] =
+            [to_empty, to_ours, to_ours / to_empty].map(|ratio| 100.0 * (1.0 - 1.0 / ratio));
+        println!(
+            "  {title:<22}{bare:>9.0}{empty:>9.0}{ours:>9.0}  empty {to_empty:.1}%, ours {to_ours:.1}%, ours beyond empty {beyond:.1}%"
+        );
     }
     Ok(())
 }

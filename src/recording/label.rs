@@ -28,7 +28,12 @@ impl Label {
 
     /// Opens a label for the site with this index. If the site has no name, the label takes that of `interval`.
     #[inline(always)]
-    pub(crate) fn open(entry: &Entry, (site, index): (&Site, u32), interval: Interval, position: (u64, u64)) -> Option<Self> {
+    pub(crate) fn open(
+        entry: &Entry,
+        (site, index): (&Site, u32),
+        interval: Interval,
+        position: (u64, u64),
+    ) -> Option<Self> {
         let (spans, id) = (entry.spans(), entry.session().id);
         let cell = match site.name {
             Some(_) => spans.take_cell()?,

@@ -54,7 +54,9 @@ impl Recall {
             if known.number == 0 {
                 break;
             }
-            if (known.sp, known.pc, known.labels) != (leaf.sp, leaf.pc, labels) || (known.fp != 0 && known.fp != leaf.fp) {
+            if (known.sp, known.pc, known.labels) != (leaf.sp, leaf.pc, labels)
+                || (known.fp != 0 && known.fp != leaf.fp)
+            {
                 continue;
             }
             // Nearly always every word is unchanged, so the loop has no early exit.

@@ -90,7 +90,7 @@ impl Held {
     fn set(&self, bit: u32) -> Hold<'_> {
         self.0.store(self.0.load(Relaxed) | bit, Relaxed);
         compiler_fence(SeqCst);
-        Hold { held: self, bit }
+        Hold { held: self, bit: bit.into() }
     }
 
     /// Clears the bits that a dead thread left, and acquires what it wrote to its lanes. The kernel has already ordered
@@ -103,18 +103,19 @@ impl Held {
 /// A set bit, cleared on drop.
 pub(crate) struct Hold<'a> {
     held: &'a Held,
-    bit: u32,
+    /// It fills a word, because with padding after it a hold would be copied in odd pieces, which stalls the CPU.
+    bit: u64,
 }
 
 impl Drop for Hold<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        let held = self.held.0.load(Relaxed);
+        let (held, bit) = (self.held.0.load(Relaxed), self.bit as u32);
         debug_assert!(
-            self.bit & ANY_LANE != 0 || held & (self.bit - 1) & !ANY_LANE == 0,
+            bit & ANY_LANE != 0 || held & (bit - 1) & !ANY_LANE == 0,
             "a lock released before one of a later rank"
         );
-        self.held.0.store(held & !self.bit, Release);
+        self.held.0.store(held & !bit, Release);
     }
 }
 

@@ -38,7 +38,7 @@ weaken recording/eviction.rs 's/ && session.barrier()//' an_idle_writers_chunk
 weaken recording/session.rs 's/let is_sure = self.0.barrier()/let is_sure = true/' stop_never_unmaps
 weaken recording/session.rs '/^    fence(SeqCst);/d' nor_without_membarrier
 weaken sync/held.rs '/^ *compiler_fence(SeqCst);/d' stop_never_unmaps
-weaken sync/held.rs "s/!self.bit, Release)/!self.bit, $relaxed)/" stop_finds_a_deferred
+weaken sync/held.rs "s/!bit, Release)/!bit, $relaxed)/" stop_finds_a_deferred
 weaken thread/registry.rs 's/ || self.has_ended(slot)/ || true/' a_slot_is_not_reused
 weaken thread/registry.rs "s/word.fetch_and(!bit, Acquire) & bit != 0/word.fetch_and(!bit, Acquire) < u64::MAX/" a_vacant_slot
 weaken thread/slot.rs 's/serial << 2 |/self.serial() << 2 |/g' the_sampler_retires
