@@ -86,7 +86,7 @@ impl Index {
         let mut unfinished = FxHashMap::default();
         for it in cells.filter_map(Unfinished::of).filter(|it| it.since <= self.until) {
             if budget.reserve_entry(&mut unfinished).is_ok() {
-                unfinished.insert((it.task, it.since), it);
+                unfinished.insert(((it.task, it.since), matches!(it.state, State::Polled { .. })), it);
             }
         }
         if unfinished.is_empty() {
@@ -94,7 +94,9 @@ impl Index {
         }
         for entry in self.chunks.iter().filter(|entry| entry.has_task_notes) {
             for record in Chunk::open(profile.contents.chunk(entry.number as usize)).into_iter().flatten() {
-                TaskNote::of(&record).inspect(|note| _ = unfinished.remove(&note.task_and_start(record.time)));
+                if let Some(note) = TaskNote::of(&record) {
+                    unfinished.remove(&(note.task_and_start(record.time), matches!(note, TaskNote::Poll(_))));
+                }
             }
         }
         for it in unfinished.into_values() {

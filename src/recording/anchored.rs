@@ -41,7 +41,7 @@ impl Anchored {
         use crate::stack::NEAR;
 
         /// Without optimisation, this many frames are always those of the layer and of `tracing`.
-        const SKIPPED: usize = if cfg!(unoptimized) { 4 } else { 0 };
+        const SKIPPED: usize = if cfg!(unoptimized) { 3 } else { 0 };
         let (opened_at, leaf) = (here.sp, Registers { pc: here.pc - 1, ..*here });
         let (mut is_on_stack, mut outermost) = (false, opened_at);
         cell.set_words(|[first, frames @ ..]| {

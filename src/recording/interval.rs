@@ -45,6 +45,12 @@ impl Interval {
         self.id != 0
     }
 
+    /// The id of its recording.
+    #[inline(always)]
+    pub(crate) fn recording(self) -> u32 {
+        self.id
+    }
+
     /// Whether its recording is taking events.
     pub(crate) fn is_current(self) -> bool {
         self.is_recorded() && self.id == super::session::active()

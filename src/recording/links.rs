@@ -107,6 +107,8 @@ impl Entry {
 pub(crate) struct Root {
     /// 0 if there is none.
     pub(crate) id: u64,
+    /// The id of the recording in which it has that site.
+    pub(crate) recording: u32,
     pub(crate) site: u32,
     /// The address in the runtime's waker, which is the same for all futures within one of the runtime's tasks.
     pub(crate) runtime_task: usize,
@@ -118,6 +120,7 @@ impl Root {
         let tasks = &slot.tasks;
         Self {
             id: tasks.root.load(Relaxed),
+            recording: tasks.root_recording.load(Relaxed),
             site: tasks.root_site.load(Relaxed),
             runtime_task: tasks.runtime_task.load(Relaxed),
         }
@@ -126,6 +129,7 @@ impl Root {
     #[inline(always)]
     fn store(self, slot: &Slot) {
         slot.tasks.root.store(self.id, Relaxed);
+        slot.tasks.root_recording.store(self.recording, Relaxed);
         slot.tasks.root_site.store(self.site, Relaxed);
         slot.tasks.runtime_task.store(self.runtime_task, Relaxed);
     }

@@ -37,7 +37,11 @@ impl Entry {
 
     pub(super) fn remember_stack(&self, _: &Walker, _leaf: Registers, _labels: u64, _number: u32) {}
 
-    pub(super) fn calling_function(&self, _leaf: Registers, _depth: usize) -> Option<u64> {
+    pub(crate) fn callers<const N: usize>(&self, _here: &Registers) -> [u64; N] {
+        [0; N]
+    }
+
+    pub(crate) fn function_around(&self, _here: &Registers, _caller: u64) -> Option<std::ops::Range<u64>> {
         None
     }
 

@@ -90,14 +90,9 @@ impl Entry {
             return Cause { arm, ..Cause::default() };
         }
         self.spans().introduce_thread();
-        let Root { id: task, site, .. } = Root::of(self.slot);
+        // A poll may last from one recording into the next.
+        let root = Some(Root::of(self.slot)).filter(|root| root.recording == self.session().id);
+        let Root { id: task, site, .. } = root.unwrap_or_default();
         Cause { arm, stack: self.known_stack(here), thread: self.slot.serial(), task, site }
-    }
-
-    /// Where the function begins that has called the `Waker` method whose implementation is at `here`. This is slow.
-    #[cold]
-    pub(crate) fn user_of_waker(&self, here: &Registers) -> Option<u64> {
-        // Without optimisation, the method itself has a frame.
-        self.calling_function(Registers { pc: here.pc - 1, ..*here }, if cfg!(unoptimized) { 2 } else { 1 })
     }
 }

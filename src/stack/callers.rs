@@ -1,5 +1,7 @@
 //! Looks at the few frames nearest to a leaf, for those who need no whole stack.
 
+use std::ops::Range;
+
 use super::Memory;
 use super::cfi::Function;
 use super::modules::Placed;
@@ -30,12 +32,13 @@ pub(crate) fn for_each_caller(
     }
 }
 
-/// Where the function begins that holds `address`, which must be on the stack. It reads the unwind tables, and is slow.
-pub(crate) fn start_of_function(address: u64, memory: &mut impl Memory) -> Option<u64> {
-    let (module, mut start) = (Placed::at(address, memory)?, None);
+/// The addresses of the function that holds `address`, which must be on the stack. It reads the unwind tables, and is slow.
+pub(crate) fn function_around(address: u64, memory: &mut impl Memory) -> Option<Range<u64>> {
+    let (module, mut bounds) = (Placed::at(address, memory)?, None);
     memory.with_room(&mut |memory| {
         let tables = memory.tables(&module);
-        start = tables.and_then(|tables| Some(Function::at(&tables, address)?.entry.initial_address()));
+        let entry = tables.and_then(|tables| Some(Function::at(&tables, address)?.entry));
+        bounds = entry.map(|entry| entry.initial_address()..entry.end_address());
     });
-    start
+    bounds
 }

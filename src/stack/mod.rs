@@ -25,7 +25,7 @@ mod walker;
 
 use std::sync::OnceLock;
 
-pub(crate) use callers::{for_each_caller, start_of_function};
+pub(crate) use callers::{for_each_caller, function_around};
 #[cfg(feature = "tracing")]
 pub(crate) use depth::NEAR;
 pub(crate) use extent::Extent;

@@ -155,8 +155,9 @@ pub(crate) struct Tasks {
     pub(crate) next_id: AtomicU64,
     /// The id of the innermost task, or 0.
     pub(crate) innermost: AtomicU64,
-    /// The id of the task whose waker is on offer, or 0; its site; and the address in the runtime's waker for it.
+    /// The id of the task whose waker is on offer, or 0. The rest is about that task.
     pub(crate) root: AtomicU64,
+    pub(crate) root_recording: AtomicU32,
     pub(crate) root_site: AtomicU32,
     pub(crate) runtime_task: AtomicUsize,
 }

@@ -2,6 +2,7 @@
 
 mod convert;
 mod diff;
+mod explain;
 mod fixture;
 mod foreign;
 mod input;
@@ -37,6 +38,7 @@ fn main() -> ExitCode {
         foreign::tests(),
         meanings::tests(),
         report::tests(),
+        explain::tests(),
         levels::tests(),
         diff::tests(),
         convert::tests(),

@@ -40,15 +40,16 @@ fn check(bytes: &[u8], has_integrations: bool, version: usize) {
         .chain([0x10, 0x20])
         .chain(0x30..=0x3c)
         .chain(0x40..=0x41 + u8::from(has_integrations))
+        .chain((0x43..=0x45).filter(|_| version > 2))
         .map(|tag| format!("item {tag:02x}"));
     let numbered = |what, last| (1..=last).map(move |number| format!("{what} {number}"));
     let later_blobs = [7, 8, 13, 14, 15].into_iter().filter(|&blob| version > 1 && (blob != 7 || has_integrations));
     let all: BTreeSet<_> = items
         .chain(numbered("record", 3))
-        .chain(numbered("note", if version == 1 { 7 } else { 12 }))
+        .chain(numbered("note", [7, 12, 15][version - 1]))
         .chain(numbered("blob", 6))
         .chain(["blob 16".into()])
-        .chain(later_blobs.map(|blob| format!("blob {blob}")))
+        .chain(later_blobs.chain((9..=11).filter(|_| version > 2)).map(|blob| format!("blob {blob}")))
         .collect();
     assert_eq!(all.symmetric_difference(&Parts::of(bytes).kinds).collect::<Vec<_>>(), [""; 0]);
 
@@ -95,6 +96,13 @@ fn check(bytes: &[u8], has_integrations: bool, version: usize) {
         assert!(file.thread("parked").samples.last().unwrap().stack.has("[blocked]"));
         let doubted = main.samples.iter().filter(|sample| sample.stack.has("[running, not sampled]"));
         assert!(doubted.map(|sample| sample.weight).sum::<f64>() > 150.0);
+    }
+    if version > 2 {
+        let waits = file.markers("task awaits");
+        let of = |task| Vec::from_iter(waits.iter().filter(|wait| wait.data["task"] == task));
+        assert!(of("outer").len() == 80 && of("outer").iter().all(|wait| wait.stack.has("inner")));
+        assert!(of("late")[0].data["woken_on"] == main.tid && of("late")[1].phase == Phase::Start);
+        assert_eq!(file.markers("inner")[0].data["@parent"], file.markers("outer")[0].data["@id"]);
     }
     assert!(!file.extra_section("Sampler").is_empty());
     assert!(profile.warnings().iter().any(|warning| warning.contains("SIGURG")));

@@ -54,6 +54,7 @@ pub fn spin(time: Duration) {
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+    static FREES: Cell<u64> = const { Cell::new(0) };
 }
 
 /// How often `body` calls the global allocator.
@@ -61,6 +62,12 @@ pub fn allocations_in(body: impl FnOnce()) -> u64 {
     let before = ALLOCATIONS.get();
     body();
     ALLOCATIONS.get() - before
+}
+
+/// How many more blocks `body` allocates than it frees.
+pub fn live_blocks_after(body: impl FnOnce()) -> i64 {
+    let before = FREES.get();
+    allocations_in(body) as i64 - (FREES.get() - before) as i64
 }
 
 pub struct Counting;
@@ -78,6 +85,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        FREES.set(FREES.get() + 1);
         // SAFETY: the caller's contract is the same.
         unsafe { System.dealloc(block, layout) }
     }

@@ -59,7 +59,8 @@ fn fields_keep_their_types() {
     assert_eq!((&event.data, event.category.as_str()), (&expected, "tracing"));
     assert!(event.schema["description"].as_str().unwrap().starts_with(file!()));
     assert_eq!(file.marker("named").data["big"], u128::MAX.to_string());
-    assert_eq!(span.data, json!({"late": 1.5, "table": "users", "rows": 9, "entered": 1, "busy": span.data["busy"]}));
+    let (busy, id) = (&span.data["busy"], &span.data["@id"]);
+    assert_eq!(span.data, json!({"late": 1.5, "table": "users", "rows": 9, "entered": 1, "busy": busy, "@id": id}));
     assert!(span.start <= event.start && event.start <= span.end);
 }
 

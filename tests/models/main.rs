@@ -40,11 +40,12 @@ mod slots;
 mod spans;
 mod stops;
 mod tools;
+mod wakers;
 
 use machine::{os, sync};
 use os::cpu as __private;
 use recording::{Stack, ThreadHandle, Timestamp};
 
 fn main() -> std::process::ExitCode {
-    support::main([chunks::tests(), slots::tests(), spans::tests(), stops::tests()])
+    support::main([chunks::tests(), slots::tests(), spans::tests(), stops::tests(), wakers::tests()])
 }

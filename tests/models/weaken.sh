@@ -42,4 +42,9 @@ weaken sync/held.rs "s/!bit, Release)/!bit, $relaxed)/" stop_finds_a_deferred
 weaken thread/registry.rs 's/ || self.has_ended(slot)/ || true/' a_slot_is_not_reused
 weaken thread/registry.rs "s/word.fetch_and(!bit, Acquire) & bit != 0/word.fetch_and(!bit, Acquire) < u64::MAX/" a_vacant_slot
 weaken thread/slot.rs 's/serial << 2 |/self.serial() << 2 |/g' the_sampler_retires
+weaken event/task/relay.rs "s/fetch_sub(self.tag.weight(), AcqRel)/fetch_sub(self.tag.weight(), $relaxed)/" wakers::
+weaken event/task/relay.rs "s/fetch_or(ABANDONED, AcqRel)/fetch_or(ABANDONED, $relaxed)/" a_relay_is_freed_once
+weaken event/task/relay.rs "s/weight(), 0, AcqRel, Relaxed)/weight(), 0, $relaxed, Relaxed)/" a_relay_is_freed_once
+weaken event/task/relay.rs 's/hold.wakes(runtime).then_some(hold)/Some(hold)/' a_relay_is_never_held
+weaken event/task/mailbox.rs "s/store(FULL, Release)/store(FULL, $relaxed)/" a_wake_is_read_whole
 exit $((survivors > 0))

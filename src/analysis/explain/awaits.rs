@@ -54,7 +54,12 @@ impl<'a> Explainer<'a> {
 
         let mut known = Pieces::default();
         for poll in polls {
-            self.add_thread(poll.track, name, (poll.start.max(from), poll.end.min(to)), &mut known);
+            self.add_thread(
+                poll.track,
+                (name, Some(self.tasks.name_of(root))),
+                (poll.start.max(from), poll.end.min(to)),
+                &mut known,
+            );
         }
         // A task that waits at several places is held up by the one that it is still at later, so this goes backwards.
         let mut later: Option<(Place, Ending)> = None;
@@ -62,8 +67,8 @@ impl<'a> Explainer<'a> {
             let places = self.places_of(wait, name);
             let ended_at =
                 self.tasks.arms(wait).first().filter(|_| wait.has_ended_at_first).and_then(|&it| self.place(it));
-            let goes_on =
-                |(place, _): &(Place, Ending)| places.contains(place) && ended_at.is_some_and(|it| it != *place);
+            let is_for_another = |place: &Place| wait.woken.is_none() || ended_at.is_some_and(|it| it != *place);
+            let goes_on = |(place, _): &(Place, Ending)| places.contains(place) && is_for_another(place);
             let (place, ending) = later.filter(goes_on).unwrap_or_else(|| (places[0], self.ending_of(wait)));
             later = Some((place, ending));
             self.add_wait(wait, (place, &places), ending, (from, to), &mut known);

@@ -16,7 +16,7 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 pub(crate) use children::Child;
@@ -90,6 +90,8 @@ pub(crate) struct Explainer<'a> {
     /// For each track, its samples in order.
     samples: Vec<OnceCell<Vec<Sample>>>,
     is_cpu_only: OnceCell<bool>,
+    /// The names of the labels in any stack.
+    labels: OnceCell<FxHashSet<&'a str>>,
     /// For the name of each pool of threads in a process, when those woke a task outside any poll.
     driver_turns: OnceCell<FxHashMap<(u32, &'a str), Vec<Ns>>>,
     places: RefCell<FxHashMap<StackId, Option<Place<'a>>>>,
@@ -98,8 +100,8 @@ pub(crate) struct Explainer<'a> {
 impl<'a> Explainer<'a> {
     pub fn new(timeline: &'a Timeline<'a>) -> io::Result<Self> {
         let samples = timeline.tracks.iter().map(|_| OnceCell::new()).collect();
-        let (is_cpu_only, driver_turns, places) = Default::default();
-        Ok(Self { timeline, tasks: Tasks::read(timeline)?, samples, is_cpu_only, driver_turns, places })
+        let (is_cpu_only, labels, driver_turns, places) = Default::default();
+        Ok(Self { timeline, tasks: Tasks::read(timeline)?, samples, is_cpu_only, labels, driver_turns, places })
     }
 
     /// This is much quicker for a timeline that has none.
@@ -180,7 +182,7 @@ impl<'a> Explainer<'a> {
         let (name, times) = (&*interval.name, (interval.start, interval.end));
         match self.root_of(interval) {
             Some(root) => self.add_task(root, name, times, pieces),
-            None if interval.key.is_none() => self.add_thread(interval.track, name, times, pieces),
+            None if interval.key.is_none() => self.add_thread(interval.track, (name, Some(name)), times, pieces),
             None => self.add_untracked(interval, pieces, depth),
         }
     }

@@ -187,7 +187,7 @@ impl<'a> Explainer<'a> {
     /// The largest part of a poll, which is not followed.
     pub(crate) fn largest_part_of(&'a self, track: usize, name: &'a str, times: Times) -> Option<Part<'a>> {
         let mut pieces = Pieces::default();
-        self.add_thread(track, name, times, &mut pieces);
+        self.add_thread(track, (name, Some(name)), times, &mut pieces);
         self.parts_at_depth(pieces, 1, DEEPEST).into_iter().next()
     }
 
@@ -251,7 +251,7 @@ impl<'a> Explainer<'a> {
             }
             Culprit::Thread(index) => {
                 let track = &self.timeline.tracks[index];
-                self.add_thread(index, &track.name, (from.max(track.start), to), &mut pieces);
+                self.add_thread(index, (&track.name, None), (from.max(track.start), to), &mut pieces);
             }
         }
         pieces

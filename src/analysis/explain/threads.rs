@@ -1,10 +1,12 @@
 //! The pieces of a stretch of one thread's time, from its samples.
 
+use rustc_hash::FxHashSet;
+
 use super::Explainer;
 use super::parts::{Culprit, Note, PartState, Pieces, Reason, Times};
 use crate::analysis::places::{Place, has_label};
 use crate::profile::Ns;
-use crate::profile::timeline::{Sample, State};
+use crate::profile::timeline::{FrameKind, Sample, State};
 
 impl<'a> Explainer<'a> {
     /// The samples of a track whose time reaches into `times`, in order.
@@ -15,14 +17,28 @@ impl<'a> Explainer<'a> {
         &rest[..within + rest[within..].iter().take_while(|sample| sample.time - sample.weight < to).count()]
     }
 
-    /// `name` is that of the span or task that the thread was in. It stands in for a function that is not known.
-    pub(super) fn add_thread(&'a self, track: usize, name: &'a str, (from, to): Times, pieces: &mut Pieces<'a>) {
-        let (mut sampled, length) = (Pieces::default(), (to - from).max(0));
+    /// `name` stands in for a function that is not known. `label` is that of a span or task that the thread was in.
+    pub(super) fn add_thread(
+        &'a self,
+        track: usize,
+        (name, label): (&'a str, Option<&str>),
+        (from, to): Times,
+        pieces: &mut Pieces<'a>,
+    ) {
+        let (mut sampled, length, stacks) = (Pieces::default(), (to - from).max(0), &self.timeline.stacks);
+        // Frames and other intervals that were never open are in no stack.
+        let label = label.filter(|label| self.labels().contains(label));
         for sample in self.samples_in(track, (from, to)) {
-            // A sample stands for more than its moment, so one at the edge may be of other work.
+            // A sample stands for more than its moment, and the moment of a short wait is known only roughly. So a sample
+            // may be of other work, which its label tells.
             let is_inside = sample.time - sample.weight >= from && sample.time <= to;
-            let may_be_ours = sample.time <= to || sample.weight <= length;
-            if is_inside || (may_be_ours && sample.stack.is_some_and(|it| has_label(&self.timeline.stacks, it, name))) {
+            let is_ours = match label.zip(sample.stack.filter(|&stack| self.place(stack).is_some())) {
+                Some((label, stack)) => {
+                    (sample.time <= to || sample.weight <= length) && has_label(stacks, stack, label)
+                }
+                None => is_inside,
+            };
+            if is_ours {
                 let overlap = sample.time.min(to) - (sample.time - sample.weight).max(from);
                 sampled.add(self.reason_of(sample, name), overlap as f64);
             }
@@ -60,6 +76,11 @@ impl<'a> Explainer<'a> {
         let middle: Ns = times.0.midpoint(times.1);
         let sample = self.samples_in(track, (middle, times.1)).iter().find(|sample| sample.state == State::Blocked);
         Some((sample.and_then(|sample| self.place(sample.stack?)), (Culprit::Thread(holder), times)))
+    }
+
+    fn labels(&self) -> &FxHashSet<&'a str> {
+        let labels = || self.timeline.stacks.frames().filter(|frame| frame.kind == FrameKind::Label);
+        self.labels.get_or_init(|| labels().map(|frame| frame.function).collect())
     }
 
     fn is_cpu_only(&self) -> bool {

@@ -14,7 +14,7 @@ impl<'a> Explainer<'a> {
     pub(super) fn add_untracked(&'a self, interval: &'a Interval, pieces: &mut Pieces<'a>, depth: usize) {
         let (name, times) = (&*interval.name, (interval.start, interval.end));
         if self.has_kept_its_thread(interval) {
-            return self.add_thread(interval.track, name, times, pieces);
+            return self.add_thread(interval.track, (name, Some(name)), times, pieces);
         }
         let busy_of = |it: &Interval| it.busy.unwrap_or(0).min(it.duration());
         let (mut busy, mut idle) = (busy_of(interval), interval.duration() - busy_of(interval));

@@ -25,6 +25,7 @@ pub(crate) struct Wake {
     /// The id of the recording that the cause's numbers belong to.
     pub(crate) recording: u32,
     pub(crate) time: u64,
+    /// Its arm has the bits of the waker's tag.
     pub(crate) cause: Cause,
 }
 

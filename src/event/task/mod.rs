@@ -3,6 +3,7 @@
 //! A task that gets the runtime's waker is a *root*, and offers its futures a waker of its own (`wakers`). The tasks
 //! that get that one are nested in it, and share its polls and suspensions (`waits`).
 
+mod awaits;
 pub(crate) mod mailbox;
 pub(crate) mod relay;
 mod tug_of_war;
@@ -145,7 +146,7 @@ impl Task {
             self.arrive(thread, context.waker());
         }
         // Polls during a pause count too.
-        let is_timed = is_wanted(self.site) || self.interval.is_recorded() || self.waits.is_parked();
+        let is_timed = is_wanted(self.site) || self.interval.is_recorded() || self.waits.is_in_a_recording();
         let mut polling = None;
         if is_timed {
             Polling::begin(&mut polling, self, context.waker(), cpu::position());
@@ -160,6 +161,12 @@ impl Task {
             polling.is_pending = poll.is_pending();
         }
         poll
+    }
+
+    /// Whether its interval is the one that it got in the recording with this id.
+    #[cfg(feature = "tower")]
+    pub(crate) fn is_described_in(&self, recording: u32) -> bool {
+        self.interval.recording() == recording
     }
 
     /// Ends the task, with the fields that `fill` gives.
@@ -232,7 +239,7 @@ impl<'a> Polling<'a> {
         if task.id == 0 {
             task.id = links::new_id(entry.slot);
         }
-        let root = Root { id: task.id, site, runtime_task: runtime.data().addr() };
+        let root = Root { id: task.id, recording: entry.session().id, site, runtime_task: runtime.data().addr() };
         if wakers::is_on_offer(runtime) {
             task.has_changed_root |= Root::of(entry.slot).id != task.root;
         } else if entry.session().records_awaits() {
@@ -258,6 +265,10 @@ impl Drop for Polling<'_> {
             self.label.close();
             clock::now()
         });
+        if self.offer.is_none() && waits.is_in_a_recording() {
+            // A task that has a label but offers no waker is nested, and so is its root's to show.
+            waits.end_unrecorded_poll(self.is_pending && self.in_task.is_none(), now);
+        }
         activity.busy += now.saturating_sub(self.label.since);
         activity.count += 1;
     }

@@ -3,7 +3,9 @@
 use std::mem::ManuallyDrop;
 use std::task::Waker;
 
-use super::relay::{Hold, Owner};
+use super::awaits::Parked;
+use super::relay::{Hold, Owner, Tag};
+use super::tug_of_war::Signs;
 use super::wakers::{Probe, Shared, borrow_as_waker};
 use crate::buffer::tasks::{Cause, Poll, State, Suspension, UNKNOWN_ARM};
 use crate::os::{clock, cpu};
@@ -11,12 +13,11 @@ use crate::recording::Interval;
 use crate::recording::entry::{Entry, Purpose};
 use crate::recording::label::Label;
 use crate::recording::links::Root;
+use crate::recording::session::is_running;
 use crate::sync::atomic::Ordering::Relaxed;
 
-/// A task may have this many held wakers beyond those of its last poll.
-const MOST_OLD_WAKERS: usize = 16;
-/// After this many [signs](super::tug_of_war) in a row, a task gets the runtime's waker.
-const MOST_SIGNS: u8 = 2;
+/// A task may have this many held wakers beyond those that its last probe has given out.
+const MOST_OLD_WAKERS: u64 = 16;
 
 /// Why the next poll must offer a waker that equals the held ones, rather than a probe.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,13 +42,14 @@ pub(super) struct Waits {
     stacks: u32,
     /// The stacks of the last poll that had a probe. A future that skips its clone is still waiting there.
     standing: u32,
-    /// Whether the tags of its wakers count the arms of `stacks`.
-    has_arms: bool,
+    /// How often that probe was cloned.
+    standing_clones: u32,
+    /// Which of `stacks` each of its wakers is for.
+    arms: Parked,
     /// Whether its last poll has woken the probe.
     has_yielded: bool,
     caution: Option<Caution>,
-    suspensions: u32,
-    signs: u8,
+    signs: Signs,
 }
 
 impl Waits {
@@ -60,16 +62,22 @@ impl Waits {
         parked_at: 0,
         stacks: 0,
         standing: 0,
-        has_arms: false,
+        standing_clones: 0,
+        arms: Parked::UNTAGGED,
         has_yielded: false,
         caution: None,
-        suspensions: 0,
-        signs: 0,
+        signs: Signs::NONE,
     };
 
     #[inline(always)]
     pub(super) fn is_parked(&self) -> bool {
         self.parked_at != 0
+    }
+
+    /// Whether it may have a cell in a recording that is still running.
+    #[inline(always)]
+    pub(super) fn is_in_a_recording(&self) -> bool {
+        self.recording != 0
     }
 
     /// Begins a poll at `now`, and returns what it offers.
@@ -99,15 +107,16 @@ impl Waits {
     #[inline]
     pub(super) fn choose_waker(&self, offer: &mut Offer, runtime: &Waker) {
         let relay = offer.probe.relay.get_mut();
-        if self.signs == MOST_SIGNS {
+        let held = |relay: &mut Owner<Shared>| relay.hold_if_held(relay.clones.first_tag());
+        if self.signs.are_enough() {
             offer.kind = Kind::Runtimes;
         } else if let Some(caution) = self.caution
-            && let Some(hold) = relay.as_mut().and_then(Owner::hold_if_held).filter(|hold| hold.wakes(runtime))
+            && let Some(hold) = relay.as_mut().and_then(held).filter(|hold| hold.wakes(runtime))
         {
             offer.kind = Kind::Held(hold, caution);
         }
         if let Some(relay) = relay {
-            relay.begin_poll(offer.probe.root, matches!(offer.kind, Kind::Held(..)));
+            relay.begin_poll(offer.probe.root, offer.kind.caution().is_none().then(|| relay.free_generation()));
         }
     }
 
@@ -119,11 +128,12 @@ impl Waits {
             return;
         }
         let ticks = now.saturating_sub(parked_at);
+        self.signs.note_wait(ticks);
         let wake = if self.has_yielded {
             Some((ticks, Cause { arm: UNKNOWN_ARM, stack: 0, thread: 0, task, site: self.site }))
         } else {
             wake.filter(|wake| wake.recording == self.recording).map(|wake| {
-                let arm = if self.has_arms { wake.cause.arm } else { UNKNOWN_ARM };
+                let arm = self.arms.position_of(Tag::from_bits(wake.cause.arm));
                 ((now - wake.time).min(ticks), Cause { arm, ..wake.cause })
             })
         };
@@ -133,7 +143,7 @@ impl Waits {
     /// Ends the poll that made `offer`. If that needs a record, it also closes the poll's label, and returns the time.
     #[inline(always)]
     pub(super) fn end_poll(&mut self, offer: &mut Offer, outcome: Outcome, label: Label) -> Option<u64> {
-        let (had_probe, caution) = (matches!(offer.kind, Kind::Probe), offer.kind.caution());
+        let caution = offer.kind.caution();
         // The poll's own hold goes first, so that it does not count as an old waker.
         offer.kind = Kind::Probe;
         self.relay = offer.probe.relay.get_mut().take();
@@ -145,12 +155,11 @@ impl Waits {
         let (entry, is_pending) = (self.entry()?, outcome == Outcome::Pending);
         if is_pending {
             let yielded = offer.probe.yielded.get();
-            self.stacks = match (self.awaited_stacks(&entry, had_probe, caution), yielded) {
+            self.stacks = match (self.awaited_stacks(&entry, &offer.probe, caution), yielded) {
                 (0, Some(stack @ 1..)) => stack,
                 (0, _) => stack_of_poll(&entry),
                 (awaited, _) => awaited,
             };
-            self.has_arms = had_probe;
             self.review_wakers(yielded.is_some());
         }
         let now = clock::now();
@@ -165,14 +174,20 @@ impl Waits {
 
     /// The stacks at which the poll that has just ended waits, or 0. `caution` is why it offered a held waker, if it did.
     #[inline]
-    fn awaited_stacks(&mut self, entry: &Entry, had_probe: bool, caution: Option<Caution>) -> u32 {
+    fn awaited_stacks(&mut self, entry: &Entry, probe: &Probe, caution: Option<Caution>) -> u32 {
         let Some(relay) = &self.relay else { return 0 };
-        let (cloned, clones) = (relay.awaits.stacks.load(Relaxed), relay.awaits.clones.load(Relaxed) as usize);
-        if had_probe && cloned != 0 {
-            self.standing = cloned;
+        if caution.is_none() {
+            let stacks;
+            (stacks, self.arms) = relay.clones.finish(&probe.arms, entry);
+            if stacks != 0 {
+                (self.standing, self.standing_clones) = (stacks, relay.clones.count());
+            }
+            return stacks;
         }
-        let is_standing = caution == Some(Caution::WokeItself) && relay.holds() > clones && cloned != self.standing;
-        if is_standing { entry.known_pair(self.standing, cloned) } else { cloned }
+        self.arms = Parked::UNTAGGED;
+        let (cloned, has_older_wakers) = (relay.clones.untagged(), relay.holds() > relay.clones.count().into());
+        let is_standing = caution == Some(Caution::WokeItself) && has_older_wakers && cloned != self.standing;
+        if is_standing { entry.known_pair(cloned, self.standing) } else { cloned }
     }
 
     /// Decides what the next poll may offer.
@@ -180,16 +195,13 @@ impl Waits {
     fn review_wakers(&mut self, has_yielded: bool) {
         // One yield is no sign of a spin.
         let yields_again = std::mem::replace(&mut self.has_yielded, has_yielded) && has_yielded;
-        self.suspensions = self.suspensions.wrapping_add(1);
         let Some(relay) = &self.relay else { return };
-        self.caution = if relay.holds() > relay.awaits.clones.load(Relaxed) as usize + MOST_OLD_WAKERS {
+        self.caution = if relay.holds() > u64::from(self.standing_clones) + MOST_OLD_WAKERS {
             Some(Caution::ManyWakers)
         } else {
             (yields_again || relay.has_woken_itself.load(Relaxed)).then_some(Caution::WokeItself)
         };
-        if self.signs < MOST_SIGNS {
-            relay.tug_of_war.next_suspension(self.suspensions, &mut self.signs);
-        }
+        self.signs.review(&relay.tug_of_war);
     }
 
     #[inline]
@@ -220,6 +232,17 @@ impl Waits {
             entry.set_task_state(self.cell, 0, now);
         }
         self.parked_at = 0;
+    }
+
+    /// Keeps a task in snapshots although its poll was not recorded, as during a pause. Nothing says where it waits.
+    #[inline(never)]
+    pub(super) fn end_unrecorded_poll(&mut self, is_pending: bool, now: u64) {
+        match self.entry() {
+            Some(entry) if is_pending => entry.set_task_state(self.cell, State::Parked { stacks: 0 }.pack(now), now),
+            Some(entry) => entry.set_task_state(self.cell, 0, now),
+            None if !is_running() => self.recording = 0,
+            None => {}
+        }
     }
 
     /// Lets go of all that the task has.

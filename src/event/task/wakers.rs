@@ -16,8 +16,9 @@ use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::task::{RawWaker, RawWakerVTable, Waker};
 
+use super::awaits::{Arms, Clones};
 use super::mailbox::{Mailbox, Wake};
-use super::relay::{Hold, Owner};
+use super::relay::{Hold, Owner, Tag};
 use super::tug_of_war::TugOfWar;
 use crate::buffer::tasks::UNKNOWN_ARM;
 use crate::os::cpu::{self, Registers};
@@ -43,30 +44,18 @@ pub(super) struct Shared {
     is_on_offer: AtomicBool,
     /// Whether it has woken one of the task's held wakers.
     pub(super) has_woken_itself: AtomicBool,
-    pub(super) awaits: Awaits,
+    pub(super) clones: Clones,
     pub(super) tug_of_war: TugOfWar,
 }
 
-/// The clones of the waker on offer during one poll.
-#[derive(Default)]
-pub(super) struct Awaits {
-    pub(super) clones: AtomicU32,
-    /// The known stack that stands for all of theirs, the number of arms in it, and the last arm's stack.
-    pub(super) stacks: AtomicU32,
-    arms: AtomicU32,
-    last: AtomicU32,
-}
-
 impl Shared {
-    /// Says that this thread has begun a poll, as `root`.
+    /// Says that this thread has begun a poll, as `root`. Without a generation, the poll has a held waker on offer.
     #[inline]
-    pub(super) fn begin_poll(&self, root: Root, is_on_offer: bool) {
-        for count in [&self.awaits.clones, &self.awaits.stacks, &self.awaits.arms, &self.awaits.last] {
-            count.store(0, Relaxed);
-        }
+    pub(super) fn begin_poll(&self, root: Root, generation: Option<u8>) {
+        self.clones.begin_poll(generation);
         self.site.store(root.site, Relaxed);
         self.has_woken_itself.store(false, Relaxed);
-        self.is_on_offer.store(is_on_offer, Relaxed);
+        self.is_on_offer.store(generation.is_none(), Relaxed);
         self.poller.store(os::thread::pointer(), Relaxed);
     }
 
@@ -85,28 +74,12 @@ impl Shared {
         self.is_polled_here() && self.is_on_offer.load(Relaxed)
     }
 
-    /// Takes note of an await, whose clone is made `here`. Returns its arm.
-    #[inline]
-    fn add_await(&self, here: &Registers) -> u8 {
-        let Awaits { clones, stacks, arms, last } = &self.awaits;
-        clones.store(clones.load(Relaxed).saturating_add(1), Relaxed);
-        let count = arms.load(Relaxed);
-        if count == u32::from(UNKNOWN_ARM) {
-            return UNKNOWN_ARM;
-        }
-        let Ok(entry) = Entry::enter(Purpose::Event) else { return UNKNOWN_ARM };
+    /// Runs `add` with the known stack of an await, whose clone is made `here`.
+    #[inline(always)]
+    fn with_await<R>(&self, here: &Registers, add: impl FnOnce(&Entry, u32) -> R) -> Option<R> {
+        let entry = Entry::enter(Purpose::Event).ok()?;
         self.tug_of_war.note_clone(&entry, here);
-        match entry.known_stack(here) {
-            0 => UNKNOWN_ARM,
-            // Many futures of one kind, as in a `join_all`, are one arm.
-            stack if stack == last.load(Relaxed) => count as u8 - 1,
-            stack => {
-                last.store(stack, Relaxed);
-                stacks.store(entry.known_pair(stacks.load(Relaxed), stack), Relaxed);
-                arms.store(count + 1, Relaxed);
-                count as u8
-            }
-        }
+        Some(add(&entry, entry.known_stack(here)))
     }
 }
 
@@ -117,6 +90,7 @@ pub(super) struct Probe<'a> {
     pub(super) root: Root,
     /// Only the polling thread touches the rest.
     pub(super) relay: RefCell<Option<Owner<Shared>>>,
+    pub(super) arms: Arms,
     /// The stack at which the poll has woken the probe itself, if it has.
     pub(super) yielded: Cell<Option<u32>>,
 }
@@ -124,7 +98,8 @@ pub(super) struct Probe<'a> {
 impl<'a> Probe<'a> {
     #[inline(always)]
     pub(super) fn new(runtime: &'a Waker, root: Root, relay: Option<Owner<Shared>>) -> Self {
-        Self { runtime, thread: os::thread::pointer(), root, relay: RefCell::new(relay), yielded: Cell::new(None) }
+        let (thread, relay) = (os::thread::pointer(), RefCell::new(relay));
+        Self { runtime, thread, root, relay, arms: Arms::default(), yielded: Cell::new(None) }
     }
 
     /// # Safety
@@ -146,17 +121,17 @@ impl<'a> Probe<'a> {
         let mut relay = self.relay.try_borrow_mut().ok()?;
         if let Some(relay) = &mut *relay {
             // After this poll's first clone, the relay is known to be the right one.
-            let is_checked = relay.awaits.clones.load(Relaxed) != 0;
-            let again = if is_checked { relay.hold_if_held() } else { None };
-            if let Some(hold) = again.or_else(|| relay.hold(self.runtime)) {
+            let tag = relay.clones.first_tag();
+            let again = if relay.clones.count() == 0 { None } else { relay.hold_if_held(tag) };
+            if let Some(hold) = again.or_else(|| relay.hold(self.runtime, tag)) {
                 return Some(hold);
             }
             relay.end_poll();
         }
         *relay = Owner::new(Shared { task: self.root.id, ..Shared::default() });
         let relay = relay.as_mut()?;
-        relay.begin_poll(self.root, false);
-        relay.hold(self.runtime)
+        relay.begin_poll(self.root, Some(0));
+        relay.hold(self.runtime, Tag::default())
     }
 }
 
@@ -167,7 +142,7 @@ impl<'a> Probe<'a> {
 #[inline(always)]
 pub(super) unsafe fn borrow_as_waker(hold: &Hold<Shared>) -> ManuallyDrop<Waker> {
     // SAFETY: the functions of that table expect a hold, and are safe to call on any thread.
-    ManuallyDrop::new(unsafe { Waker::new(hold.as_raw(0), &HELD) })
+    ManuallyDrop::new(unsafe { Waker::new(hold.as_raw(), &HELD) })
 }
 
 /// Whether `waker` is on offer by a task that this thread is polling, so that a task which gets it is part of that one.
@@ -178,7 +153,7 @@ pub(super) fn is_on_offer(waker: &Waker) -> bool {
         return unsafe { probe(waker.data()) }.is_polled_here();
     }
     // SAFETY: a waker with that table has a hold, which is not dropped here.
-    std::ptr::eq(waker.vtable(), &HELD) && unsafe { Hold::<Shared>::from_raw(waker.data()) }.0.is_on_offer_here()
+    std::ptr::eq(waker.vtable(), &HELD) && unsafe { Hold::<Shared>::from_raw(waker.data()) }.is_on_offer_here()
 }
 
 // These are statics because a constant has no fixed address, and wakers are compared by the addresses of their tables.
@@ -201,8 +176,8 @@ unsafe fn clone_probe(data: *const ()) -> RawWaker {
         let clone = ManuallyDrop::new(probe.runtime.clone());
         return RawWaker::new(clone.data(), clone.vtable());
     };
-    let arm = hold.add_await(&here);
-    RawWaker::new(hold.into_raw(arm), &HELD)
+    let arm = hold.with_await(&here, |_, stack| hold.clones.add(&probe.arms, stack));
+    RawWaker::new(hold.for_arm(arm.unwrap_or(UNKNOWN_ARM)).into_raw(), &HELD)
 }
 
 unsafe fn wake_probe(data: *const ()) {
@@ -219,30 +194,35 @@ unsafe fn wake_probe(data: *const ()) {
 /// This and the next three functions must get the address of a hold, as its waker's methods do.
 unsafe fn clone_held(data: *const ()) -> RawWaker {
     // SAFETY: the caller vouches for it, and it is not dropped.
-    let ((hold, arm), here) = (unsafe { Hold::<Shared>::from_raw(data) }, cpu::here());
+    let (hold, here) = (unsafe { Hold::<Shared>::from_raw(data) }, cpu::here());
     if hold.is_on_offer_here() {
-        hold.add_await(&here);
+        hold.with_await(&here, |entry, stack| hold.clones.add_untagged(entry, stack));
+    } else if hold.is_polled_here() {
+        hold.clones.note_held(hold.tag(), 1);
     }
-    RawWaker::new(Hold::clone(&hold).into_raw(arm), &HELD)
+    RawWaker::new(Hold::clone(&hold).into_raw(), &HELD)
 }
 
 unsafe fn wake_held(data: *const ()) {
     // SAFETY: the caller gives its hold up.
-    let ((hold, arm), here) = (unsafe { Hold::<Shared>::from_raw(data) }, cpu::here());
-    let _in_task = note_wake(&hold, arm, &here);
+    let (hold, here) = (unsafe { Hold::<Shared>::from_raw(data) }, cpu::here());
+    let _in_task = note_wake(&hold, &here);
     ManuallyDrop::into_inner(hold).wake();
 }
 
 unsafe fn wake_held_by_ref(data: *const ()) {
     // SAFETY: the caller vouches for it, and it is not dropped.
-    let ((hold, arm), here) = (unsafe { Hold::<Shared>::from_raw(data) }, cpu::here());
-    let _in_task = note_wake(&hold, arm, &here);
+    let (hold, here) = (unsafe { Hold::<Shared>::from_raw(data) }, cpu::here());
+    let _in_task = note_wake(&hold, &here);
     hold.wake_by_ref();
 }
 
 unsafe fn drop_held(data: *const ()) {
     // SAFETY: the caller gives its hold up.
-    drop(ManuallyDrop::into_inner(unsafe { Hold::<Shared>::from_raw(data) }.0));
+    let hold = ManuallyDrop::into_inner(unsafe { Hold::<Shared>::from_raw(data) });
+    if hold.is_polled_here() {
+        hold.clones.note_held(hold.tag(), -1);
+    }
 }
 
 /// Describes a wake, if it is the first since the task's last poll began.
@@ -250,21 +230,21 @@ unsafe fn drop_held(data: *const ()) {
 /// The runtime's waker may lead to another task's, as in a `FuturesUnordered`. That task's wake should name this one, so
 /// the thread counts as being in this task while the result lives.
 #[inline(always)]
-fn note_wake(hold: &Hold<Shared>, arm: u8, here: &Registers) -> Option<InTask> {
+fn note_wake(hold: &Hold<Shared>, here: &Registers) -> Option<InTask> {
     if !is_on() {
         return None;
     }
     if hold.is_polled_here() {
         hold.has_woken_itself.store(true, Relaxed);
     }
-    if hold.mailbox.is_empty() { describe_wake(hold, arm, here) } else { None }
+    if hold.mailbox.is_empty() { describe_wake(hold, here) } else { None }
 }
 
 #[inline(never)]
-fn describe_wake(hold: &Hold<Shared>, arm: u8, here: &Registers) -> Option<InTask> {
+fn describe_wake(hold: &Hold<Shared>, here: &Registers) -> Option<InTask> {
     let entry = Entry::enter(Purpose::Upkeep).ok().filter(|entry| entry.session().records_awaits())?;
     let (recording, time, cell) = (entry.session().id, clock::now(), Interval::from_bits(hold.cell.load(Relaxed)));
-    let cause = entry.cause_of_wake(arm, here);
+    let cause = entry.cause_of_wake(hold.tag().bits(), here);
     if hold.mailbox.post(Wake { recording, time, cause }) {
         entry.mark_woken(cell, hold.parked.load(Relaxed), time);
     }
@@ -272,7 +252,7 @@ fn describe_wake(hold: &Hold<Shared>, arm: u8, here: &Registers) -> Option<InTas
     if !hold.is_polled_here() {
         hold.tug_of_war.note_wake(&entry, here, runtime_task);
     }
-    // The site's number holds only in the recording in which the task was last polled.
-    let root = Root { id: hold.task, site: hold.site.load(Relaxed), runtime_task };
-    cell.is_current().then(|| InTask::enter(entry.slot, root.id, Some(root)))
+    // The site's number is that of the recording in which the task was last polled.
+    let root = Root { id: hold.task, recording: cell.recording(), site: hold.site.load(Relaxed), runtime_task };
+    Some(InTask::enter(entry.slot, root.id, Some(root)))
 }

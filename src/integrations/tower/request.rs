@@ -110,7 +110,7 @@ impl Recorded {
 
     /// `head` is `None` if the service has failed.
     fn complete(&mut self, head: Option<(StatusCode, &HeaderMap)>) {
-        let has_fields = self.recording == session::active();
+        let has_fields = self.task.is_described_in(self.recording);
         self.task.complete(|fields| {
             let Some((status, headers)) = head else { return put_keyed(fields, "failed", Value::Bool(true)) };
             // A request that was made before this recording has lost the fields before its status.

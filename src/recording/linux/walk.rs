@@ -1,8 +1,10 @@
 //! Walks a lane's stacks with our own unwinder.
 
+use std::ops::Range;
+
 use crate::os::cpu::Registers;
 use crate::recording::entry::Entry;
-use crate::stack::{Bounds, Memory, OwnStack, Recall, Walker, for_each_caller, start_of_function};
+use crate::stack::{Bounds, Memory, OwnStack, Recall, Walker, for_each_caller, function_around};
 use crate::sync::SAMPLE_LANE;
 use crate::thread::Slot;
 
@@ -43,16 +45,24 @@ impl Entry {
         }
     }
 
-    /// Where the function begins that is `depth` frames out from `leaf`.
-    pub(in super::super) fn calling_function(&self, leaf: Registers, depth: usize) -> Option<u64> {
-        self.with_own_stack(leaf, |memory| {
-            let (mut depths, mut found) = (0.., None);
-            for_each_caller(leaf, memory, |at, _| {
-                found = (depths.next() == Some(depth)).then_some(at.pc);
-                found.is_none()
-            });
-            start_of_function(found?, memory)
-        })
+    /// A code address in each of the innermost `N` callers of the function that is `here`, or 0 if that is not known.
+    pub(crate) fn callers<const N: usize>(&self, here: &Registers) -> [u64; N] {
+        let (leaf, mut callers) = (Registers { pc: here.pc - 1, ..*here }, [0; N]);
+        let mut depth = 0_usize;
+        let visit = |at: Registers, _| {
+            if let Some(index) = depth.checked_sub(1) {
+                callers[index] = at.pc;
+            }
+            depth += 1;
+            depth <= N
+        };
+        self.with_own_stack(leaf, |memory| for_each_caller(leaf, memory, visit));
+        callers
+    }
+
+    /// The addresses of the function that holds one of those. This is slow.
+    pub(crate) fn function_around(&self, here: &Registers, caller: u64) -> Option<Range<u64>> {
+        self.with_own_stack(*here, |memory| function_around(caller, memory))
     }
 
     #[inline]

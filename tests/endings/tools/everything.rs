@@ -1,11 +1,13 @@
 //! Makes a recording that uses every kind of record, item and blob, and names no folder of the machine.
 
+use std::cell::Cell;
 use std::fs::{self, File};
+use std::future::poll_fn;
 use std::io::Read;
 use std::os::fd::{FromRawFd, IntoRawFd};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -64,6 +66,8 @@ fn record() {
     let config = config().capacity(256 << 10).sampling(Sampling::Wall).interval(Duration::from_millis(50));
     // Only an `Instant` from before the start is recorded in nanoseconds.
     let before = Instant::now();
+    let mut late = pin!(task!("late").wrap(keep_waker(0)));
+    poll_once(late.as_mut());
     profiler::start(config.recording_file(RECORDING)).unwrap();
     let since = Timestamp::now();
     let long = span!("long");
@@ -107,6 +111,11 @@ fn record() {
     };
     thread::Builder::new().name("worker".into()).spawn(work).unwrap().join().unwrap().unwrap();
     poll_once(task!("task").wrap(async {}));
+    poll_once(late.as_mut());
+    WAKER.take().unwrap().wake();
+    poll_once(late);
+    // More stacks than there is room to keep in blobs.
+    (0..80).for_each(|depth| poll_once(task!("outer").wrap(task!("inner").wrap(keep_waker(depth)))));
     #[cfg(all(feature = "allocator", feature = "locks"))]
     use_integrations();
     profiler::pause().and_then(|()| profiler::resume()).unwrap();
@@ -136,6 +145,18 @@ fn record() {
 
 fn poll_once(future: impl Future<Output = ()>) {
     let _ = pin!(future).poll(&mut Context::from_waker(Waker::noop()));
+}
+
+thread_local! {
+    static WAKER: Cell<Option<Waker>> = const { Cell::new(None) };
+}
+
+/// Waits for ever, at a stack that has `depth` more frames.
+fn keep_waker(depth: u32) -> impl Future<Output = ()> {
+    fn descend(depth: u32, waker: &Waker) -> Waker {
+        std::hint::black_box(if depth == 0 { waker.clone() } else { descend(depth - 1, waker) })
+    }
+    poll_fn(move |context| (WAKER.set(Some(descend(depth, context.waker()))), Poll::Pending).1)
 }
 
 /// Whether [`generate`] has the features that it needs for the kinds that only integrations write.

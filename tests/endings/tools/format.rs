@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-pub const VERSION: usize = 2;
+pub const VERSION: usize = 3;
 pub const VERSION_AT: usize = 8;
 pub const BLOCK_SIZE_AT: usize = 16;
 pub const BLOCKS_AT: usize = 24;
@@ -127,6 +127,7 @@ impl Cursor<'_> {
                 self.at += tag & 0xf;
                 return tag & 0xf0;
             }
+            0x43..=0x45 => self.at += 6,
             0x37 => self.thread(),
             0x3b => self.stack(),
             0x3c => self.at += 12,
