@@ -1,47 +1,77 @@
-//! An axum service on loopback, and a client. The one slow request has the time around it saved in `slow-requests/`.
+//! An axum service on loopback whose requests are slow now and then, for three different reasons, and its clients.
 //!
-//! `cargo run --release --example service`
+//! ```sh
+//! cargo run --release --example service --features tower
+//! cargo run --release --features cli -- explain profile.json.gz request
+//! ```
 
 use std::error::Error;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
-use axum::extract::Path;
+use axum::extract::{Path, State};
+use axum::routing::get;
+use tokio::sync::Mutex;
 
-#[profiler::profile(limit)]
-async fn count_primes(Path(limit): Path<u64>) -> String {
-    let started = Instant::now();
-    let mut count = 0;
-    for number in 2..limit {
-        count += u64::from((2..=number.isqrt()).all(|divisor| number % divisor != 0));
-        if number % 10_000 == 0 {
-            tokio::task::yield_now().await;
-        }
-    }
-    if started.elapsed() > Duration::from_millis(100) {
-        profiler::trigger("slow request");
-    }
-    count.to_string()
+const CLIENTS: u64 = 4;
+const REQUESTS: u64 = 600;
+
+type Prices = Arc<Mutex<u64>>;
+
+/// It blocks a worker of the runtime.
+#[inline(never)]
+fn read_settings() {
+    thread::sleep(Duration::from_millis(80));
 }
 
-fn get(address: SocketAddr, limit: u64) -> std::io::Result<String> {
-    let (mut stream, mut response) = (TcpStream::connect(address)?, String::new());
-    write!(stream, "GET /primes/{limit} HTTP/1.0\r\n\r\n")?;
-    stream.read_to_string(&mut response)?;
-    Ok(response.lines().last().unwrap_or_default().to_owned())
+/// It holds the lock across an await, so every request for a price has to wait.
+async fn refresh_prices(prices: &Prices) {
+    let mut price = prices.lock().await;
+    tokio::time::sleep(Duration::from_millis(120)).await;
+    *price += 1;
+}
+
+/// It stands in for a slow service downstream.
+async fn check_stock() {
+    tokio::time::sleep(Duration::from_millis(200)).await;
+}
+
+#[profiler::profile(id)]
+async fn item(State(prices): State<Prices>, Path(id): Path<u64>) -> String {
+    match id {
+        100 => read_settings(),
+        250 => refresh_prices(&prices).await,
+        400 => check_stock().await,
+        _ => {}
+    }
+    let price = *prices.lock().await;
+    format!("item {id} costs {price}")
+}
+
+fn shop(address: SocketAddr, client: u64) -> std::io::Result<()> {
+    for id in (client..REQUESTS).step_by(CLIENTS as usize) {
+        let mut stream = TcpStream::connect(address)?;
+        write!(stream, "GET /item/{id} HTTP/1.0\r\n\r\n")?;
+        stream.read_to_end(&mut Vec::new())?;
+        thread::sleep(Duration::from_millis(3));
+    }
+    Ok(())
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    profiler::start(profiler::Config::default().trigger_folder("slow-requests"))?;
-    let runtime = tokio::runtime::Runtime::new()?;
+    profiler::start(profiler::Config::default().output("profile.json.gz"))?;
+    let routes = axum::Router::new().route("/item/{id}", get(item)).layer(profiler::TowerLayer::new());
+
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
     let address = listener.local_addr()?;
-    let routes = axum::Router::new().route("/primes/{limit}", axum::routing::get(count_primes));
-    runtime.spawn(profiler::task!("serve").wrap(axum::serve(listener, routes)));
-
-    for limit in [1000, 20_000, 3_000_000, 5000] {
-        println!("{} primes below {limit}", get(address, limit)?);
+    runtime.spawn(axum::serve(listener, routes.with_state(Prices::default())).into_future());
+    let clients = Vec::from_iter((0..CLIENTS).map(|client| thread::spawn(move || shop(address, client))));
+    for client in clients {
+        client.join().map_err(|_| "a client has panicked")??;
     }
-    Ok(profiler::stop()?.save("profile.json.gz")?)
+    Ok(())
 }

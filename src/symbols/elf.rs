@@ -180,13 +180,11 @@ impl Elf {
         Some(id)
     }
 
-    #[cfg(feature = "open")]
     pub fn machine(&self) -> Option<u16> {
         Some(self.header()?.e_machine(LE))
     }
 
     /// Bytes of an executable segment, and of nothing else.
-    #[cfg(feature = "open")]
     pub fn code(&self, address: u32, size: u32) -> Option<&[u8]> {
         // A debug file may keep the segments' headers, but not their contents.
         let sections = self.sections();

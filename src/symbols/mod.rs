@@ -4,6 +4,7 @@
 //! symbol covers stays an address.
 #![forbid(unsafe_code)]
 
+mod calls;
 mod cost;
 mod dwarf;
 mod elf;
@@ -132,6 +133,11 @@ pub(crate) trait Lookup {
         None
     }
 
+    /// The function that the call instruction which ends at `address` names, if it names one.
+    fn function_called_at(&self, _address: u32) -> Option<NativeSymbol> {
+        None
+    }
+
     /// What the look-ups so far have lacked, beyond that warning.
     fn warnings_of_lookups(&self, _usage: Usage) -> Vec<String> {
         Vec::new()
@@ -184,6 +190,11 @@ impl Lookup for Symbols {
 
     fn unnamed_function(&self, address: u32) -> Option<Range<u32>> {
         self.files.all().iter().find_map(|elf| elf.function_around(address))
+    }
+
+    fn function_called_at(&self, address: u32) -> Option<NativeSymbol> {
+        let target = self.files.all().iter().find_map(|elf| calls::target(elf, address))?;
+        self.table().covering(target).filter(|symbol| symbol.address == target)
     }
 
     fn warnings_of_lookups(&self, usage: Usage) -> Vec<String> {

@@ -19,6 +19,8 @@ pub fn tests() -> Vec<support::Test> {
         waits_are_whole_in_a_sandbox,
         a_wait_below_alloca_is_right_or_cut,
         a_wait_for_a_page_is_at_the_instruction_that_needs_it,
+        #[cfg(target_arch = "x86_64")]
+        a_wait_shows_the_function_that_has_ended_in_it,
         labels_lie_at_their_depth_running_and_blocked,
         a_long_hang_does_not_push_out_what_led_to_it,
         a_hang_outlasts_the_ring,
@@ -137,6 +139,24 @@ fn page_that_never_comes() -> usize {
         assert_eq!(libc::ioctl(file, REGISTER as _, &mut [page, len, 1, 0]), 0);
         page
     }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn a_wait_shows_the_function_that_has_ended_in_it() {
+    /// What an optimised `fn nap() { pause() }` is.
+    #[unsafe(naked)]
+    extern "C" fn nap() {
+        naked_asm!(".cfi_startproc", "jmp [rip + {}@GOTPCREL]", ".cfi_endproc", sym libc::pause)
+    }
+    #[unsafe(naked)]
+    extern "C" fn rest() {
+        naked_asm!(".cfi_startproc", "push rax", ".cfi_adjust_cfa_offset 8", "call {}", "ud2", ".cfi_endproc", sym nap)
+    }
+    start();
+    spawn_blocked("tail", || rest());
+    let_sampler_run(3);
+    let stack = blocked_stack(&finish(), "tail");
+    assert!(stack.position("nap").is_some_and(|nap| Some(nap + 1) == stack.position("rest")), "{stack:?}");
 }
 
 fn labels_lie_at_their_depth_running_and_blocked() {

@@ -9,8 +9,10 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::samples::Observations;
+use super::tail_calls::Callees;
 use super::trail::Trail;
 use crate::buffer::budget::{Budget, OutOfMemory, SMALL_ALLOCATION};
+use crate::buffer::cells::blob;
 use crate::buffer::layout::Word;
 use crate::buffer::wire::{Reader, kind, note};
 use crate::profile::Profile;
@@ -31,12 +33,27 @@ pub(super) type Chains = FxHashMap<u64, Rc<[FrameId]>>;
 #[derive(Default)]
 pub(super) struct Symbolicated {
     pub(super) chains: Chains,
+    pub(super) callees: Callees,
     /// What the frames of a library lack: its path, and the warning.
     pub(super) warnings: Vec<(String, String)>,
 }
 
-/// A code address, and how many samples of running threads end there.
-type Code = (u64, usize);
+/// A code address, and how it is used.
+type Code = (u64, Uses);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Uses {
+    /// How many samples of running threads end there.
+    samples: usize,
+    is_in_a_wait: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum StackOf {
+    Running,
+    Blocked,
+    Event,
+}
 
 pub(super) fn look_up_all(
     profile: &Profile,
@@ -44,7 +61,7 @@ pub(super) fn look_up_all(
     budget: &Budget,
 ) -> Result<Symbolicated, OutOfMemory> {
     let codes = collect_codes(profile, budget)?;
-    let all_samples = codes.iter().map(|(_, samples)| samples).sum();
+    let all_samples = codes.iter().map(|(_, uses)| uses.samples).sum();
     let mut lookups = Lookups { profile, stacks, budget, all_samples, found: Symbolicated::default() };
     // The program is the first library, even if no frame lies in it.
     let program = profile.catalog.modules.iter().find(|module| module.is_main);
@@ -80,17 +97,19 @@ pub(super) fn look_up_all(
 /// In order of their addresses.
 fn collect_codes(profile: &Profile, budget: &Budget) -> Result<Vec<Code>, OutOfMemory> {
     let (index, catalog, clock) = (profile.index(), &profile.catalog, profile.clock());
-    let mut samples_by_code: FxHashMap<u64, usize> = FxHashMap::default();
-    let mut collect = |trail: &mut Trail, is_sample: bool| {
+    let mut uses_by_code: FxHashMap<u64, Uses> = FxHashMap::default();
+    let mut collect = |trail: &mut Trail, of: StackOf| {
         let openings = trail.spans.iter().filter_map(|(_, opening)| *opening);
         for code in trail.codes[trail.collected..].iter().copied().chain(openings) {
-            if budget.reserve_entry(&mut samples_by_code).is_ok() {
-                samples_by_code.entry(code).or_default();
+            if budget.reserve_entry(&mut uses_by_code).is_ok() {
+                uses_by_code.entry(code).or_default().is_in_a_wait |= of == StackOf::Blocked;
             }
         }
         trail.collected = trail.codes.len();
-        if is_sample && let Some(samples) = trail.codes.last().and_then(|leaf| samples_by_code.get_mut(leaf)) {
-            *samples += 1;
+        if of == StackOf::Running
+            && let Some(uses) = trail.codes.last().and_then(|leaf| uses_by_code.get_mut(leaf))
+        {
+            uses.samples += 1;
         }
     };
     for entry in index.chunks.iter().filter(|entry| entry.has_stacks) {
@@ -99,8 +118,12 @@ fn collect_codes(profile: &Profile, budget: &Budget) -> Result<Vec<Code>, OutOfM
             let is_held = index.holds(&record, clock);
             let is_known_stack = record.kind == kind::NOTE && record.site == note::KNOWN_STACK;
             if is_held || is_known_stack || Observations::wants(profile, &record, is_held) {
-                let is_sample = record.kind == kind::NOTE && record.site == note::RUNNING;
-                trail.with_stack(record.items, |trail| collect(trail, is_sample));
+                let of = match (record.kind, record.site) {
+                    (kind::NOTE, note::RUNNING) => StackOf::Running,
+                    (kind::NOTE, note::SLICE | note::WAS_BLOCKED) => StackOf::Blocked,
+                    _ => StackOf::Event,
+                };
+                trail.with_stack(record.items, |trail| collect(trail, of));
             } else {
                 trail.skip(record.items);
             }
@@ -110,11 +133,12 @@ fn collect_codes(profile: &Profile, budget: &Budget) -> Result<Vec<Code>, OutOfM
     let open_spans = index.open_spans.iter().map(|&number| &catalog.open_spans[number]);
     let waits = index.earlier_waits.iter().map(|&number| &catalog.waits[number]);
     for blob in open_spans.chain(waits).chain(&catalog.live_allocations).chain(index.known_stacks(catalog)) {
-        Trail::default().with_stack(Items(Reader(&blob.bytes)), |trail| collect(trail, false));
+        let of = if blob.kind == blob::WAIT { StackOf::Blocked } else { StackOf::Event };
+        Trail::default().with_stack(Items(Reader(&blob.bytes)), |trail| collect(trail, of));
     }
     let mut codes = Vec::new();
-    budget.reserve(&mut codes, samples_by_code.len())?;
-    codes.extend(samples_by_code);
+    budget.reserve(&mut codes, uses_by_code.len())?;
+    codes.extend(uses_by_code);
     codes.sort_unstable();
     Ok(codes)
 }
@@ -134,7 +158,7 @@ impl Lookups<'_> {
         let mut symbols = self.profile.catalog.symbols_of(module);
         symbols.expect_only(&addresses);
         let (mut named_samples, mut unnamed_samples) = (0, 0);
-        for (&(code, samples), &address) in codes.iter().zip(&addresses) {
+        for (&(code, Uses { samples, is_in_a_wait }), &address) in codes.iter().zip(&addresses) {
             symbols.make_room(address, module.is_main, self.budget)?;
             let (symbol, frames) = match symbols.lookup(address) {
                 Some(Located { symbol, frames }) => {
@@ -154,6 +178,9 @@ impl Lookups<'_> {
             });
             let chain = chain.collect();
             self.add_chain(code, chain)?;
+            if is_in_a_wait && module.is_main && library == 0 {
+                self.found.callees.add(address, &*symbols, self.stacks, self.budget)?;
+            }
         }
 
         let is_busy = |samples: usize| samples >= BUSY && samples >= self.all_samples / BUSY;

@@ -125,7 +125,10 @@ impl Gathered {
             } else if record.kind == kind::NOTE && record.site == note::KNOWN_STACK {
                 self.known_stacks.add_note(profile, &record, stacks, budget);
             } else if Observations::wants(profile, &record, is_held) {
-                let stack = stacks.of_record(record.items, &mut trail);
+                let stack = match record.site {
+                    note::RUNNING => stacks.of_record(record.items, &mut trail),
+                    _ => stacks.of_wait(record.items, &mut trail),
+                };
                 self.observed.add(profile, (&record, entry.writer), stack, budget)?;
             } else if !is_held || profile.is_withdrawn(&record) {
                 trail.skip(record.items);

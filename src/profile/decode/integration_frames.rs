@@ -17,10 +17,10 @@ const INTEGRATIONS: [&str; 11] = [
     "__rg_",
 ];
 /// Frames of these modules are dropped only where an integration calls them.
-const STANDARD: [&str; 3] = ["core::", "std::", "alloc::"];
+pub(super) const STANDARD: [&str; 3] = ["core::", "std::", "alloc::"];
 
 /// Whether the function's type or trait is in one of those modules.
-fn is_in(modules: &[&str], function: &str) -> bool {
+pub(super) fn is_in(modules: &[&str], function: &str) -> bool {
     let function = function.trim_start_matches(['<', '&']);
     let paths = [Some(function), function.split_once(" as ").map(|(_, name)| name)];
     paths.into_iter().flatten().any(|path| modules.iter().any(|module| path.starts_with(module)))

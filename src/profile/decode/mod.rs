@@ -23,6 +23,7 @@ mod markers;
 mod points;
 mod samples;
 mod stacks;
+mod tail_calls;
 mod tasks;
 mod tracks;
 mod trail;
@@ -55,7 +56,7 @@ impl Profile {
         let budget = Rc::new(Budget::new());
         let mut stacks = Stacks::new(&budget);
         let symbols = frames::look_up_all(self, &mut stacks, &budget)?;
-        let mut builder = StackBuilder::new(&self.catalog, stacks, symbols.chains, &budget)?;
+        let mut builder = StackBuilder::new(&self.catalog, stacks, (symbols.chains, symbols.callees), &budget)?;
         let ids = ThreadIds::new(self, &budget)?;
         let mut gathered = Gathered::new(self, &ids, &mut builder, &budget)?;
         let (mut stacks, site_categories) = builder.finish();

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::category_of;
 use super::frames::Chains;
+use super::tail_calls::Callees;
 use super::trail::{OpenSpan, Trail};
 use crate::buffer::budget::{Budget, OutOfMemory};
 use crate::buffer::wire::{Cut, stack};
@@ -20,6 +21,7 @@ pub(super) struct StackBuilder<'a> {
     catalog: &'a Catalog,
     pub(super) stacks: Stacks,
     chains: Chains,
+    callees: Callees,
     /// By the number of the site.
     site_categories: FxHashMap<u32, CategoryId>,
 }
@@ -28,7 +30,7 @@ impl<'a> StackBuilder<'a> {
     pub(super) fn new(
         catalog: &'a Catalog,
         mut stacks: Stacks,
-        chains: Chains,
+        (chains, callees): (Chains, Callees),
         budget: &Budget,
     ) -> Result<Self, OutOfMemory> {
         let (mut sites, mut site_categories) = (Vec::new(), FxHashMap::default());
@@ -40,7 +42,7 @@ impl<'a> StackBuilder<'a> {
             budget.reserve_entry(&mut site_categories)?;
             site_categories.insert(number, category_of(site, &mut stacks));
         }
-        Ok(Self { catalog, stacks, chains, site_categories })
+        Ok(Self { catalog, stacks, chains, callees, site_categories })
     }
 
     /// Also returns the category of each site.
@@ -52,6 +54,11 @@ impl<'a> StackBuilder<'a> {
     #[inline]
     pub(super) fn of_record<'b>(&mut self, items: Items<'b>, trail: &mut Trail<'b>) -> Option<StackId> {
         trail.with_stack(items, |trail| self.build(trail))?
+    }
+
+    /// The same for the stack of a blocked thread.
+    pub(super) fn of_wait<'b>(&mut self, items: Items<'b>, trail: &mut Trail<'b>) -> Option<StackId> {
+        self.of_record(items, trail).map(|stack| self.callees.restore(&mut self.stacks, stack))
     }
 
     pub(super) fn build(&mut self, trail: &mut Trail) -> Option<StackId> {

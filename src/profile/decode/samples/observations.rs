@@ -85,7 +85,7 @@ impl Observations {
     ) -> Result<(), OutOfMemory> {
         let index = profile.index();
         for wait in index.earlier_waits.iter().map(|&number| &profile.catalog.waits[number]) {
-            let stack = stacks.of_record(Items(Reader(&wait.bytes)), &mut Trail::default());
+            let stack = stacks.of_wait(Items(Reader(&wait.bytes)), &mut Trail::default());
             let thread = self.of(wait.thread, budget)?;
             thread.earlier = thread.earlier.max(Some((profile.clock().ns(wait.stamp), stack)));
         }
