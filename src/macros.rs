@@ -57,7 +57,8 @@ macro_rules! scope {
 }
 
 /// Describes a future, for [`Task::wrap`](crate::Task::wrap): one interval from its first poll to its completion or
-/// drop, and a label in every stack taken during a poll. It works on any runtime.
+/// drop, a label in every stack taken during a poll, and [a record of each wait](crate::Config::awaits) with its stack and
+/// its wake. It works on any runtime.
 ///
 /// It takes the fields and options of [`span!`], and evaluates them at once. The interval also gets `busy`, `polls`,
 /// `cancelled` and, unless it is given one, a flow. For an `async fn`, use [`#[profile]`](macro@crate::profile).

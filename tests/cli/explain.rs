@@ -131,6 +131,7 @@ fn each_planted_cause_has_its_time(runtime: Runtime) {
     let timer = part(&all, "awaiting", "call_downstream", downstream);
     let line = include_str!("explain.rs").lines().nth(timer["line"].as_u64().unwrap() as usize - 1).unwrap();
     assert!(timer["woken_by"] == json!({"driver": "the timer"}) && line.contains("sleep(CAUSE).await"), "{timer:#}");
+    assert!(!all.to_string().contains("at-most"), "an idle worker starves no timer: {all:#}");
     let pool = part(&all, "awaiting", "offload", offloaded);
     assert!(pool["woken_by"]["thread"].as_str().unwrap().starts_with("tokio"), "{pool:#}");
     part(&pool["meanwhile"], "blocked", "read_settings", offloaded);

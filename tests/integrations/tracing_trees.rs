@@ -85,7 +85,8 @@ fn the_profiling_facade_names_functions_and_gives_frames() {
     tracing_subscriber::registry().with(TracingLayer::new()).init();
     start();
     for _ in 0..4 {
-        (physics(), draw());
+        physics();
+        draw();
         profiling::finish_frame!();
     }
     let file = finish();

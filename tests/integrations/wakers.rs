@@ -107,7 +107,9 @@ fn wakers_work_after_the_task_and_the_recording() {
     drop(finish());
     take().wake_by_ref();
     start();
-    take().clone().wake();
+    let (original, clone) = (take(), |waker: &Waker| waker.clone());
+    clone(&original).wake();
+    drop(original);
     assert!(finish().markers("task awaits").is_empty());
     assert_eq!((runtime.0.load(SeqCst), Arc::strong_count(&runtime)), (3, 2));
     assert_eq!((live_blocks, live_blocks_after(|| drop(take())), Arc::strong_count(&runtime)), (1, -1, 1));

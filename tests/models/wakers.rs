@@ -91,7 +91,8 @@ fn a_relay_is_freed_once_after_its_last_use() {
         let dropper = spawn(move || (second.touch(), second.clone().wake_by_ref()));
         owner.touch();
         drop(owner);
-        (waker.join(), dropper.join());
+        waker.join();
+        dropper.join();
         assert_eq!((runtime.totals(), Arc::strong_count(&alive)), ((0, 2), 1));
     });
 }

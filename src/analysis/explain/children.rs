@@ -105,11 +105,11 @@ impl Explainer<'_> {
 fn arrange(members: &[Interval]) -> Vec<Vec<usize>> {
     let (mut children, mut open) = (vec![Vec::new(); members.len()], vec![Vec::<usize>::new(); members.len()]);
     let mut by_key = FxHashMap::<Key, usize>::default();
-    for (index, member) in members.iter().enumerate() {
+    for (index, member) in members.iter().enumerate().skip(1) {
         let mut parent = member.parent.and_then(|key| by_key.get(&key).copied()).unwrap_or(0);
         by_key.extend(member.key.map(|key| (key, index)));
         // It goes further down for as long as exactly one child holds it.
-        while index != 0 {
+        loop {
             let may_hold = |other: &Interval| {
                 (other.key.is_some() && member.key.is_none()) || (other.key.is_none() && other.track == member.track)
             };

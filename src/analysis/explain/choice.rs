@@ -25,7 +25,7 @@ impl Condition {
             // `Debug` puts quotes around a text.
             JsonValue::String(text) => text == self.value || text == format!("{:?}", self.value),
             JsonValue::Number(number) if number.is_f64() => self.value.parse().ok() == number.as_f64(),
-            other => self.value == other.to_string(),
+            other => serde_json::from_str::<JsonValue>(&self.value).is_ok_and(|wanted| wanted == other),
         }
     }
 }

@@ -79,8 +79,14 @@ impl<'a> Explainer<'a> {
     /// The time for which a thread was blocked in a task that is not profiled, up to `time`.
     fn blocked_task_before(&self, track: usize, time: Ns) -> Option<Times> {
         let recent = self.samples_in(track, (time - 2 * self.timeline.interval.max(TIMER_STEP), time));
-        let is_in_task =
-            |stack| self.timeline.stacks.walk(stack).any(|it| it.function.starts_with("tokio::runtime::task::"));
+        // A worker is itself a task of the blocking pool, so it is idle if its scheduler lies further in than any task.
+        let is_in_task = |stack| {
+            let mut modules =
+                self.timeline.stacks.walk(stack).filter_map(|it| it.function.strip_prefix("tokio::runtime::"));
+            modules
+                .find(|it| it.starts_with("task::") || it.starts_with("scheduler::"))
+                .is_some_and(|it| it.starts_with("task::"))
+        };
         let last =
             recent.iter().rfind(|sample| sample.state == State::Blocked && sample.stack.is_some_and(is_in_task))?;
         let earlier =

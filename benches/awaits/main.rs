@@ -1,6 +1,8 @@
 //! What a suspension costs beside a bare one on tokio, and what an axum service loses to `TowerLayer`. Contenders take
 //! turns in many short rounds, with the default settings and so with the sampler on.
 
+mod rounds;
+
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Instant;
@@ -8,63 +10,14 @@ use std::time::Instant;
 use axum::Router;
 use axum::extract::Path;
 use axum::routing::get;
-use profiler::{Config, TowerLayer, task};
+use profiler::{Config, TowerLayer};
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::mpsc::{self, Receiver, Sender};
 
-/// Runs one round, and returns the nanoseconds for each repetition.
-type Contender<'a> = &'a mut dyn FnMut() -> f64;
-
-/// For each contender, its median time, and the median of its time in each round over that of the first contender.
-fn compare<const N: usize>(rounds: usize, mut all: [Contender; N]) -> [(f64, f64); N] {
-    let median = |mut values: Vec<f64>| *values.select_nth_unstable_by(rounds / 2, f64::total_cmp).1;
-    let times = Vec::from_iter((0..rounds).map(|round| {
-        let mut times = [0.0; N];
-        // The order changes, so that nobody always finds the caches as a certain other one has left them.
-        for turn in 0..N {
-            let index = if round % 2 == 0 { turn } else { N - 1 - turn };
-            times[index] = all[index]();
-        }
-        times
-    }));
-    std::array::from_fn(|index| {
-        let own = times.iter().map(|round| round[index]);
-        (median(own.collect()), median(times.iter().map(|round| round[index] / round[0]).collect()))
-    })
-}
-
-const MESSAGES: u32 = 2000;
-
-async fn ask(to: Sender<u32>, mut from: Receiver<u32>) {
-    for number in 0..MESSAGES {
-        _ = to.send(number).await;
-        from.recv().await;
-    }
-}
-
-async fn answer(to: Sender<u32>, mut from: Receiver<u32>) {
-    while let Some(number) = from.recv().await {
-        _ = to.send(number).await;
-    }
-}
-
-/// Two tasks pass a message to and fro on one thread. Returns the time for each suspension.
-fn ping_pong(runtime: &Runtime, is_profiled: bool) -> f64 {
-    let ((questions, from_asker), (answers, from_answerer)) = (mpsc::channel(1), mpsc::channel(1));
-    let (asker, answerer) = (ask(questions, from_answerer), answer(answers, from_asker));
-    let start = Instant::now();
-    let tasks = match is_profiled {
-        true => [runtime.spawn(task!("ask").wrap(asker)), runtime.spawn(task!("answer").wrap(answerer))],
-        false => [runtime.spawn(asker), runtime.spawn(answerer)],
-    };
-    tasks.into_iter().for_each(|task| runtime.block_on(task).expect("a task has panicked"));
-    start.elapsed().as_nanos() as f64 / f64::from(2 * MESSAGES)
-}
+use rounds::compare;
 
 fn suspensions(title: &str, target: &str) -> std::io::Result<()> {
     let runtime = Builder::new_current_thread().build()?;
-    let [(bare, _), (ours, ratio)] =
-        compare(600, [&mut || ping_pong(&runtime, false), &mut || ping_pong(&runtime, true)]);
+    let [(bare, _), (ours, ratio)] = compare(600, [&mut || rounds::bare(&runtime), &mut || rounds::profiled(&runtime)]);
     println!("  {title:<22}{bare:>9.1}{ours:>9.1}{:>9.2}  {target}", ratio - 1.0);
     Ok(())
 }
