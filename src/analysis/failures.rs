@@ -4,7 +4,7 @@ use std::io;
 
 use serde::Serialize;
 
-use super::names::is_standard;
+use crate::profile::timeline::names::is_standard;
 use crate::profile::timeline::{FrameKind, Marker, Role, Timeline, Track, Value, milliseconds};
 
 #[derive(Serialize)]

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 use serde::Serialize;
 
-use super::names::without_generic_arguments;
+use crate::profile::timeline::names::without_generic_arguments;
 use crate::profile::timeline::{Frame, FrameId, FrameKind, Stacks, Time, Timeline, Weights};
 
 #[derive(Clone, Copy, Default, Serialize)]

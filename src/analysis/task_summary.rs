@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::explain::{Explainer, Part};
-use super::places::Place;
 use crate::profile::Ns;
+use crate::profile::timeline::places::Place;
 use crate::profile::timeline::{NO_STACK, Timeline, milliseconds};
 
 /// A shorter poll holds no other task up for long, and is too short for samples to say what it did.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::names::is_standard;
 use crate::profile::Ns;
+use crate::profile::timeline::names::is_standard;
 use crate::profile::timeline::{FrameKind, NO_STACK, StackId, Stacks, State, Timeline, Track, milliseconds};
 
 /// The modules in which the profiler waits for its own threads.

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::analysis::names::shorten;
 use crate::formats::text::{acts_on_terminal, escape};
+use crate::profile::timeline::names::shorten;
 
 /// For output that goes to no terminal.
 const USUAL_WIDTH: usize = 120;

@@ -215,6 +215,11 @@ fn nested_tasks_share_one_wait() {
     assert!([outer, middle, inner].iter().all(|task| task["@task"] == outer["@id"]));
     assert!(outer.get("@parent").is_none() && middle["@parent"] == outer["@id"] && inner["@parent"] == middle["@id"]);
     assert_eq!(file.markers("task poll").len(), 2);
+    assert!(
+        wait.data["at"].as_str().unwrap().starts_with("Receiver in integrations::awaits::inner (awaits.rs:"),
+        "{wait:?}"
+    );
+    assert!(wait.stack[0].function.starts_with("tokio::sync::oneshot"), "{wait:?}");
 }
 
 fn a_select_counts_once_for_the_arm_that_ends_it() {

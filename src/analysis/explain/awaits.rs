@@ -2,9 +2,9 @@
 
 use super::Explainer;
 use super::parts::{Culprit, Lead, Note, PartState, Party, Pieces, Reason, Times};
-use crate::analysis::places::{Place, has_label};
 use crate::analysis::tasks::{Interval, Key, Wait};
 use crate::profile::Ns;
+use crate::profile::timeline::places::{Place, has_label};
 use crate::profile::timeline::tasks::Driver;
 use crate::profile::timeline::{FrameKind, StackId};
 

@@ -23,10 +23,10 @@ pub(crate) use children::Child;
 pub(crate) use choice::{Condition, NoInterval};
 pub(crate) use parts::{Meanwhile, Note, Part, PartState, Party, Reason};
 
-use super::places::Place;
 use super::slowest::fields_of;
 use super::tasks::{Interval, Tasks};
 use crate::profile::Ns;
+use crate::profile::timeline::places::Place;
 use crate::profile::timeline::{JsonObject, Sample, StackId, Timeline, milliseconds};
 use parts::Pieces;
 
@@ -110,7 +110,7 @@ impl<'a> Explainer<'a> {
     }
 
     pub(super) fn place(&self, stack: StackId) -> Option<Place<'a>> {
-        *self.places.borrow_mut().entry(stack).or_insert_with(|| Place::of(self.timeline, stack))
+        *self.places.borrow_mut().entry(stack).or_insert_with(|| Place::of(&self.timeline.stacks, stack))
     }
 
     /// Explains the first of `chosen`, which is [sorted](Self::choose) and not empty.

@@ -4,10 +4,10 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::{Explainer, Fields};
-use crate::analysis::places::Place;
 use crate::analysis::tasks::{Interval, Key};
 use crate::profile::Ns;
 use crate::profile::timeline::JsonObject;
+use crate::profile::timeline::places::Place;
 
 /// A part is followed if it has this share of the time, and lies no deeper than this in a chain of tasks and threads.
 const LEAST_FOLLOWED: f64 = 0.1;

@@ -4,8 +4,8 @@ use rustc_hash::FxHashSet;
 
 use super::Explainer;
 use super::parts::{Culprit, Note, PartState, Pieces, Reason, Times};
-use crate::analysis::places::{Place, has_label};
 use crate::profile::Ns;
+use crate::profile::timeline::places::{Place, has_label};
 use crate::profile::timeline::{FrameKind, Sample, State};
 
 impl<'a> Explainer<'a> {

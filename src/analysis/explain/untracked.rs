@@ -3,9 +3,9 @@
 
 use super::Explainer;
 use super::parts::{Note, PartState, Pieces, Reason};
-use crate::analysis::places::{Place, has_label};
 use crate::analysis::tasks::Interval;
 use crate::profile::Ns;
+use crate::profile::timeline::places::{Place, has_label};
 
 /// Bounds the recursion.
 const DEEPEST: usize = 64;

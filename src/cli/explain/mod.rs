@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 
-pub use parts::{describe_await, describe_reason};
+pub use parts::describe_reason;
 
 use super::input::Reader;
 use super::report::some_of;

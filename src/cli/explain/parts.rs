@@ -3,8 +3,6 @@
 use serde_json::Value as JsonValue;
 
 use crate::analysis::explain::{Meanwhile, Note, Part, PartState, Party, Reason};
-use crate::analysis::names::without_generic_arguments;
-use crate::analysis::places::Place;
 use crate::cli::terminal::{Page, duration};
 use crate::profile::timeline::JsonObject;
 
@@ -26,33 +24,6 @@ pub fn describe_fields(fields: &JsonObject) -> String {
     if text.is_empty() { text } else { format!(" {text}") }
 }
 
-/// Such as `app::lookup (main.rs:47)`.
-fn describe_place(place: &Place) -> String {
-    let function = without_generic_arguments(place.function);
-    match place.file.map(|file| file.rsplit(['/', '\\']).next().unwrap_or(file)).zip(place.line) {
-        Some((file, line)) => format!("{function} ({file}:{line})"),
-        None => function,
-    }
-}
-
-/// `<tokio::time::sleep::Sleep as Future>::poll` becomes `Sleep`, and `tokio::sync::mutex::Mutex<T>::lock` `Mutex::lock`.
-fn describe_call(call: &str) -> String {
-    let call = without_generic_arguments(call);
-    let (path, method) = match call.strip_prefix('<').and_then(|rest| rest.split_once(" as ")) {
-        Some((own_type, rest)) => (own_type, rest.rsplit("::").next().filter(|&method| method != "poll")),
-        None => (call.as_str(), None),
-    };
-    let mut segments = Vec::from_iter(path.split("::").filter(|it| !it.starts_with('{')).chain(method));
-    let first_type = segments.iter().position(|segment| segment.starts_with(char::is_uppercase));
-    // Of a free function, the crate, the outermost module and the name say enough.
-    match first_type {
-        Some(first) => drop(segments.drain(..first)),
-        None if segments.len() > 3 => drop(segments.drain(2..segments.len() - 1)),
-        None => {}
-    }
-    segments.join("::")
-}
-
 fn describe_party(party: Party) -> String {
     match party {
         Party::Task(name) => format!("task {name}"),
@@ -61,21 +32,16 @@ fn describe_party(party: Party) -> String {
     }
 }
 
-/// Such as `Sleep in app::lookup (main.rs:47)`.
-pub fn describe_await(place: &Place) -> String {
-    place.call.map_or(String::new(), |call| describe_call(call) + " in ") + &describe_place(place)
-}
-
 /// Such as `awaiting Sleep in app::lookup (main.rs:47)`.
 pub fn describe_reason(reason: &Reason) -> String {
-    let (place, call) = (describe_place(&reason.place), reason.place.call.map(describe_call));
+    let (place, call) = (reason.place, reason.place.short_call());
     match (reason.state, call) {
         (PartState::Running, _) if reason.note == Some(Note::WaitingForCpu) => format!("waiting for a CPU in {place}"),
         (PartState::Running, _) if reason.note == Some(Note::NotSampled) => format!("running in {place}, not sampled"),
         (PartState::Running, _) => format!("running in {place}"),
         (PartState::Blocked, Some(call)) => format!("blocked on {call} in {place}"),
         (PartState::Blocked, None) => format!("blocked in {place}"),
-        (PartState::Awaiting, Some(_)) => format!("awaiting {}", describe_await(&reason.place)),
+        (PartState::Awaiting, Some(_)) => format!("awaiting {}", place.with_call()),
         (PartState::Awaiting, None) => format!("awaiting in {place}"),
         (PartState::Queued, _) => match reason.behind {
             Some(Party::Thread(name)) => format!("queued on thread {name}, after {place}"),
@@ -103,7 +69,7 @@ fn describe_note(reason: &Reason) -> Option<&'static str> {
 /// The lines that go under a part. They begin with `indent`.
 pub fn show_details(part: &Part, indent: &str, page: &mut Page) {
     if let Some(party) = part.reason.woken_by {
-        let place = part.woken_in.map_or(String::new(), |place| format!(", in {}", describe_place(&place)));
+        let place = part.woken_in.map_or(String::new(), |place| format!(", in {place}"));
         page.line(format_args!("{indent}woken by {}{place}", describe_party(party)));
     }
     if let Some(note) = describe_note(&part.reason) {

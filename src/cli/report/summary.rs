@@ -10,11 +10,11 @@ use crate::analysis::call_tree::{CallTree, FunctionTime};
 use crate::analysis::explain::Explainer;
 use crate::analysis::failures::{self, Failure};
 use crate::analysis::markers::{self, Statistics};
-use crate::analysis::names::is_standard;
 use crate::analysis::notices::{Notice, notices};
 use crate::analysis::totals::{Totals, cut_stacks_ms, totals};
 use crate::analysis::waits::{self, Wait};
 use crate::cli::terminal::{Page, Show, cut_to, duration, percent};
+use crate::profile::timeline::names::is_standard;
 use crate::profile::timeline::{Frame, Time, Timeline, Weights, milliseconds};
 
 /// Deeper branches stop moving right.

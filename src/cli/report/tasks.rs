@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::analysis::explain::Explainer;
 use crate::analysis::task_summary::{AwaitPlace, LongPoll, await_places, longest_polls};
-use crate::cli::explain::{describe_await, describe_reason};
+use crate::cli::explain::describe_reason;
 use crate::cli::terminal::{Page, cut_to, duration};
 use crate::profile::timeline::Timeline;
 
@@ -50,7 +50,7 @@ impl Tasks<'_> {
                     row.count.to_string(),
                     row.pending.to_string(),
                     row.task.into(),
-                    describe_await(&row.place),
+                    row.place.with_call(),
                 ]
             });
             page.table(["awaiting", "queued", "longest", "count", "pending", "task", "at"], rows);

@@ -1,8 +1,8 @@
 //! Prints the longest waits.
 
-use crate::analysis::names::last_segment;
 use crate::analysis::waits::Wait;
 use crate::cli::terminal::{Page, duration};
+use crate::profile::timeline::names::last_segment;
 
 pub fn show(waits: &[Wait], page: &mut Page) {
     if !waits.is_empty() {

@@ -70,7 +70,9 @@ impl Profile {
         let mut coverage = Coverage::default();
         let mut made = tracks::make(self, &program, &ids, &mut gathered, (grain, &mut coverage), &mut stacks, &budget)?;
         if let Some(track) = tasks::track_of_waits(self, &gathered.known_stacks, &mut stacks, &budget) {
-            budget.push(&mut made.tracks, track);
+            // It comes right after the main thread's, as a viewer has room for only a few.
+            budget.reserve(&mut made.tracks, 1)?;
+            made.tracks.insert(1, track);
         }
 
         let process = Process {

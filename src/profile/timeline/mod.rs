@@ -13,6 +13,8 @@
 mod facts;
 mod graphs;
 mod markers;
+pub(crate) mod names;
+pub(crate) mod places;
 mod samples;
 mod stacks;
 pub(crate) mod table;

@@ -11,6 +11,8 @@ pub(crate) mod key {
     pub(crate) const TASK: &str = "@task";
     /// That task's name.
     pub(crate) const TASK_NAME: &str = "task";
+    /// Of a wait or a wake: its place, in words.
+    pub(crate) const AT: &str = "at";
     /// Of a poll: `true` if the task has ended with it.
     pub(crate) const IS_LAST: &str = "last";
     /// Of a wait: the time from its wake to its end. It is absent if no wake was seen.

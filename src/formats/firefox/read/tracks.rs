@@ -149,7 +149,7 @@ impl SampleReader {
             Some(other) => bail!("its samples are weighed in {other}, not in time"),
         };
         let cpu_delta = |row: usize| *table.cpu_delta.as_ref()?.get(row)?;
-        let mut samples = Samples::default();
+        let (mut samples, mut last_state) = (Samples::default(), State::Running);
         for (row, time) in times("samples", table)?.into_iter().enumerate() {
             let ms = table.weight.as_ref().map_or(1.0, |weights| weights[row]) * ms_in_unit;
             let weight = nanoseconds(ms).unwrap_or(-1);
@@ -158,8 +158,10 @@ impl SampleReader {
             let mut stack = stack_at("samples.stack", table.stack[row], ids)?;
             let mut state = match stack.map(|stack| stacks.kind_of(stacks.leaf_id(stack))) {
                 Some(FrameKind::State(state)) => state,
+                None if !last_state.is_of_thread() => last_state,
                 _ => State::Running,
             };
+            last_state = state;
             // The first row has no earlier one to be measured from, so it goes with the second.
             if self.is_idle_without_cpu_time && state == State::Running && cpu_delta(row.max(1)) == Some(0.0) {
                 state = State::Blocked;

@@ -118,8 +118,10 @@ fn schema(marker_type: &MarkerType) -> Option<Value> {
 
 fn new_schema(MarkerType { role, fields, summary, .. }: &MarkerType) -> JsonObject {
     let display: &[&str] = match role {
-        Role::Event | Role::Task | Role::Crash | Role::Panic => &["marker-chart", "marker-table", "timeline-overview"],
-        Role::OnCpu | Role::Poll | Role::Await | Role::OtherAwait | Role::Wake => &["marker-chart", "marker-table"],
+        Role::Event | Role::Task | Role::Await | Role::Crash | Role::Panic => {
+            &["marker-chart", "marker-table", "timeline-overview"]
+        }
+        Role::OnCpu | Role::Poll | Role::OtherAwait | Role::Wake => &["marker-chart", "marker-table"],
         Role::Scheduling | Role::GaugePoint => &["marker-table"],
     };
     let describe = |FieldType { key, label, format, .. }: &FieldType| json!({"key": key, "label": label.as_deref().unwrap_or(key), "format": format.name()});

@@ -1,7 +1,7 @@
 //! The track whose samples add up where tasks wait.
 //!
 //! Any number of tasks may wait at once. So the profile's time is cut into slices, and each slice gets one sample for each
-//! stack, which weighs the time that all tasks have waited there.
+//! stack at its start, which weighs the time that all tasks have waited there.
 
 use std::collections::hash_map::Entry;
 
@@ -102,13 +102,18 @@ fn samples(profile: &Profile, changes: Changes, stacks: &mut Stacks) -> Samples 
     let (mut samples, mut shown, mut rest) = (Samples::default(), FxHashMap::default(), &sorted[..]);
     // The places at which tasks wait at the start of the slice, with their count and their time in it.
     let mut places = std::collections::BTreeMap::<Place, Change>::new();
+    let mut was_waiting = false;
     for slice in (0..SLICES).take_while(|_| !budget.is_exhausted()) {
         places.values_mut().for_each(|total| total.time = i128::from(total.count) * i128::from(changes.slice));
         for &(_, place, change) in rest.split_off(..rest.partition_point(|it| it.0 <= slice)).unwrap_or_default() {
             let total = places.entry(place).or_default();
             (total.count, total.time) = (total.count + change.count, total.time + change.time);
         }
-        let time = profile.shown((changes.start + (slice + 1) * changes.slice).min(changes.end));
+        let time = profile.shown((changes.start + slice * changes.slice).min(changes.end));
+        // A viewer draws a sample up to the next one, so an empty one ends the waits.
+        if std::mem::replace(&mut was_waiting, !places.is_empty()) && places.is_empty() {
+            samples.push(Sample { time, weight: 0, cpu_time: 0, state: State::Awaiting, stack: None }, budget);
+        }
         for (&(stack, is_woken), total) in &places {
             let state = if is_woken { State::Queued } else { State::Awaiting };
             if let Entry::Vacant(entry) = shown.entry((stack, is_woken)) {

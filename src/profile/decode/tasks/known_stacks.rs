@@ -6,16 +6,19 @@ use super::Wait;
 use crate::buffer::budget::Budget;
 use crate::buffer::tasks::FIRST_STACK_IN_RING;
 use crate::buffer::wire::Reader;
-use crate::profile::decode::integration_frames::without_integration;
+use crate::profile::decode::integration_frames::{STANDARD, is_in, without_integration};
 use crate::profile::decode::stacks::StackBuilder;
 use crate::profile::decode::trail::Trail;
 use crate::profile::records::{Items, Record};
-use crate::profile::timeline::StackId;
+use crate::profile::timeline::places::Place;
 use crate::profile::timeline::tasks::Driver;
+use crate::profile::timeline::{FrameKind, StackId, Stacks};
 use crate::profile::{Ns, Profile};
 
 /// A sound recording needs fewer steps to list the arms of a wait.
 const MOST_STEPS: usize = 128;
+
+const PLUMBING: [&str; 3] = ["atomic_waker::", "tokio::loom::", "::WakeList::"];
 
 #[derive(Clone, Copy)]
 enum Known {
@@ -23,9 +26,13 @@ enum Known {
     Pair(u32, u32),
 }
 
-/// Each comes with the time at which it was written.
 #[derive(Default)]
-pub(in super::super) struct KnownStacks(FxHashMap<u32, (Ns, Known)>);
+pub(in super::super) struct KnownStacks {
+    /// Each comes with the time at which it was written.
+    by_number: FxHashMap<u32, (Ns, Known)>,
+    /// What each stack waits for and where, in words.
+    places: FxHashMap<StackId, String>,
+}
 
 /// The distinct places at which a task has waited. If it is known which of them the wake was for, that comes first.
 #[derive(Default)]
@@ -64,18 +71,30 @@ impl KnownStacks {
         budget: &Budget,
     ) {
         let stack = stacks.of_record(items, &mut Trail::default());
-        let known = match without_integration(&mut stacks.stacks, stack) {
-            Some(stack) => Known::Stack(stack, Driver::of(&stacks.stacks, stack)),
-            None => Known::Pair(pair[0] as u32, pair[1] as u32),
-        };
-        if budget.reserve_entry(&mut self.0).is_ok() {
-            self.0.insert(number, (time, known));
+        let known =
+            match without_integration(&mut stacks.stacks, stack).map(|stack| without_plumbing(&stacks.stacks, stack)) {
+                Some(stack) => Known::Stack(stack, Driver::of(&stacks.stacks, stack)),
+                None => Known::Pair(pair[0] as u32, pair[1] as u32),
+            };
+        if let Known::Stack(stack, _) = known
+            && !self.places.contains_key(&stack)
+            && let Some(place) = Place::of(&stacks.stacks, stack).map(|place| place.with_call())
+            && budget.take(place.len() + budget.overhead()).and(budget.reserve_entry(&mut self.places)).is_ok()
+        {
+            self.places.insert(stack, place);
         }
+        if budget.reserve_entry(&mut self.by_number).is_ok() {
+            self.by_number.insert(number, (time, known));
+        }
+    }
+
+    pub(super) fn place_of(&self, stack: StackId) -> Option<&str> {
+        self.places.get(&stack).map(String::as_str)
     }
 
     /// The stack of a wake, and the driver in it.
     pub(super) fn of_wake(&self, number: u32) -> Option<(StackId, Option<Driver>)> {
-        if let (_, Known::Stack(stack, driver)) = *self.0.get(&number)? { Some((stack, driver)) } else { None }
+        if let (_, Known::Stack(stack, driver)) = *self.by_number.get(&number)? { Some((stack, driver)) } else { None }
     }
 
     pub(super) fn find_arms(&self, wait: &Wait, arms: &mut Arms) {
@@ -86,7 +105,7 @@ impl KnownStacks {
         for _ in 0..MOST_STEPS {
             let Some(number) = arms.to_visit.pop() else { break };
             // The numbers of the ring are used again, so a stack that is younger than the wait is another one.
-            match self.0.get(&number).filter(|(time, _)| number < FIRST_STACK_IN_RING || *time <= wait.start) {
+            match self.by_number.get(&number).filter(|(time, _)| number < FIRST_STACK_IN_RING || *time <= wait.start) {
                 Some(&(_, Known::Pair(first, second))) => arms.to_visit.extend([second, first]),
                 Some(&(_, Known::Stack(stack, _))) => {
                     if !arms.stacks.contains(&stack) {
@@ -106,4 +125,15 @@ impl KnownStacks {
             arms.stacks[..=cause].rotate_right(1);
         }
     }
+}
+
+/// `stack` without the calls at its end that only store or use the waker.
+fn without_plumbing(stacks: &Stacks, stack: StackId) -> StackId {
+    let is_plumbing = |&stack: &StackId| {
+        let (frame, caller) = (stacks.leaf(stack), stacks.caller(stack).map(|caller| stacks.leaf(caller).kind));
+        let own_type = frame.function.split(" as ").next().unwrap_or_default();
+        caller == Some(FrameKind::Code)
+            && (is_in(&STANDARD, own_type) || PLUMBING.iter().any(|it| own_type.contains(it)))
+    };
+    stacks.ancestry(stack).find(|stack| !is_plumbing(stack)).unwrap_or(stack)
 }

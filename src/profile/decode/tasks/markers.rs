@@ -13,10 +13,13 @@ use crate::profile::decode::markers::RecordedMarkers;
 use crate::profile::records::Record;
 use crate::profile::task_records::TaskNote;
 use crate::profile::timeline::tasks::{Driver, key};
-use crate::profile::timeline::{Cause, FieldType, Format, Id, Marker, MarkerType, Role, Value, When, milliseconds};
+use crate::profile::timeline::{
+    Cause, FieldType, Format, Id, Marker, MarkerType, Role, SummaryPart, Value, When, milliseconds,
+};
 
 /// The fields that these markers may have. One that has no value is left out of the marker's type.
-const FIELDS: [(&str, Format); 10] = [
+const FIELDS: [(&str, Format); 11] = [
+    (key::AT, Format::RepeatedText),
     (key::TASK_NAME, Format::RepeatedText),
     (key::TASK, Format::Integer),
     (key::IS_LAST, Format::PublicText),
@@ -29,7 +32,7 @@ const FIELDS: [(&str, Format); 10] = [
     (key::CANCELLED, Format::PublicText),
 ];
 
-/// One value for each of [`FIELDS`] after the first two.
+/// One value for each of [`FIELDS`] after the first three.
 #[derive(Default)]
 struct Details<'a> {
     is_last: bool,
@@ -59,8 +62,10 @@ impl TaskMarkers {
     fn marker_type(&self, role: Role, present: u16) -> Rc<MarkerType> {
         let make = || {
             let fields = (0..).zip(FIELDS).filter(|(bit, _)| present >> bit & 1 != 0);
-            let fields = fields.map(|(_, (key, format))| FieldType::new(key, key, format)).collect();
-            Rc::new(MarkerType { role, has_literal_name: true, fields, ..MarkerType::default() })
+            let fields = Vec::from_iter(fields.map(|(_, (key, format))| FieldType::new(key, key, format)));
+            // That is the place or, without one, the task's name.
+            let summary = fields.first().map(|first| vec![SummaryPart::Field(first.key.clone())]);
+            Rc::new(MarkerType { role, has_literal_name: true, fields, summary, ..MarkerType::default() })
         };
         self.types.borrow_mut().entry((role as u8, present)).or_insert_with(make).clone()
     }
@@ -112,14 +117,15 @@ impl RecordedMarkers<'_> {
                 has_ended_here: arms.is_first_the_cause && arms.stacks.len() > 1,
                 ..self.details_of(&wait)
             };
-            let thread = details.waker_thread;
+            let (thread, of_wake) =
+                (details.waker_thread, Details { woken_by: details.woken_by, ..Details::default() });
             self.emit(Role::Await, task, when, details, arms.stacks.first().copied().map(at), visit);
             for &stack in arms.stacks.iter().skip(1) {
                 self.emit(Role::OtherAwait, task, when, Details::default(), Some(at(stack)), visit);
             }
             if let Some((time, (stack, _))) = wait.woken.zip(wake) {
                 let cause = Cause { stack, time: Some(self.profile.shown(time)), thread };
-                self.emit(Role::Wake, task, When::At(time), Details::default(), Some(cause), visit);
+                self.emit(Role::Wake, task, When::At(time), of_wake, Some(cause), visit);
             }
         });
     }
@@ -169,6 +175,7 @@ impl RecordedMarkers<'_> {
         let flag = |is_set: bool| is_set.then_some(Value::Bool(true));
         let id = |id: u64| Value::Integer(id as i64);
         let all: [Option<Value>; FIELDS.len()] = [
+            cause.and_then(|cause| self.tasks.known.place_of(cause.stack)).map(|place| Value::Text(place.into())),
             Some(Value::Text(self.name_of_site(site))),
             Some(id(task)),
             flag(details.is_last),

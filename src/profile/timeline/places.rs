@@ -1,9 +1,9 @@
 //! Where a stack is in the program's own code, as opposed to that of its libraries.
 
-use serde::Serialize;
+use std::fmt;
 
 use super::names::{is_standard, without_generic_arguments};
-use crate::profile::timeline::{Frame, FrameKind, StackId, Stacks, Timeline};
+use super::{Frame, FrameKind, StackId, Stacks};
 
 /// Cargo keeps the sources of dependencies in these folders.
 const DEPENDENCY_FOLDERS: [&str; 3] = ["registry/src/", "/git/checkouts/", "/vendor/"];
@@ -38,16 +38,17 @@ const LIBRARY_CRATES: [&str; 24] = [
 const WRAPPERS: [&str; 5] =
     ["profiler::event::", "tracing::instrument::", "core::pin::", "core::future::", "core::task::"];
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(feature = "cli", derive(serde::Serialize))]
 pub(crate) struct Place<'a> {
     /// The program's own innermost function or, if the stack has none, its innermost span or function.
     pub function: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "cli", serde(skip_serializing_if = "Option::is_none"))]
     pub file: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "cli", serde(skip_serializing_if = "Option::is_none"))]
     pub line: Option<u32>,
     /// What that function has called in a library.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "cli", serde(skip_serializing_if = "Option::is_none"))]
     pub call: Option<&'a str>,
 }
 
@@ -57,10 +58,10 @@ impl<'a> Place<'a> {
     }
 
     /// `None` if the stack has neither code nor a label.
-    pub fn of(timeline: &'a Timeline, stack: StackId) -> Option<Self> {
-        let (stacks, mut call) = (&timeline.stacks, None);
+    pub fn of(stacks: &'a Stacks, stack: StackId) -> Option<Self> {
+        let mut call = None;
         for frame in stacks.walk(stack).filter(|frame| frame.kind == FrameKind::Code) {
-            if is_own(timeline, &frame) {
+            if is_own(stacks, &frame) {
                 let function = without_async_parts(frame.function);
                 return Some(Self { function, file: frame.file, line: frame.line, call });
             }
@@ -71,6 +72,44 @@ impl<'a> Place<'a> {
         let innermost = |kind| stacks.walk(stack).find(|frame| frame.kind == kind);
         innermost(FrameKind::Label).or_else(|| innermost(FrameKind::Code)).map(|frame| Self::named(frame.function))
     }
+
+    pub fn short_call(&self) -> Option<String> {
+        self.call.map(shorten_call)
+    }
+
+    /// Such as `Sleep in app::lookup (main.rs:47)`.
+    pub fn with_call(&self) -> String {
+        self.short_call().map_or_else(|| self.to_string(), |call| format!("{call} in {self}"))
+    }
+}
+
+/// Such as `app::lookup (main.rs:47)`.
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&without_generic_arguments(self.function))?;
+        match self.file.and_then(|file| file.rsplit(['/', '\\']).next()).zip(self.line) {
+            Some((file, line)) => write!(out, " ({file}:{line})"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// `<tokio::time::sleep::Sleep as Future>::poll` becomes `Sleep`, and `tokio::sync::mutex::Mutex<T>::lock` `Mutex::lock`.
+fn shorten_call(call: &str) -> String {
+    let call = without_generic_arguments(call);
+    let (path, method) = match call.strip_prefix('<').and_then(|rest| rest.split_once(" as ")) {
+        Some((own_type, rest)) => (own_type, rest.rsplit("::").next().filter(|&method| method != "poll")),
+        None => (call.as_str(), None),
+    };
+    let mut segments = Vec::from_iter(path.split("::").filter(|it| !it.starts_with('{')).chain(method));
+    let first_type = segments.iter().position(|segment| segment.starts_with(char::is_uppercase));
+    // Of a free function, the crate, the outermost module and the name say enough.
+    match first_type {
+        Some(first) => drop(segments.drain(..first)),
+        None if segments.len() > 3 => drop(segments.drain(2..segments.len() - 1)),
+        None => {}
+    }
+    segments.join("::")
 }
 
 /// Whether a span or a task with this name was open.
@@ -78,18 +117,18 @@ pub(crate) fn has_label(stacks: &Stacks, stack: StackId, name: &str) -> bool {
     stacks.walk(stack).any(|frame| frame.kind == FrameKind::Label && frame.function == name)
 }
 
-fn is_own(timeline: &Timeline, frame: &Frame<&str>) -> bool {
+fn is_own(stacks: &Stacks, frame: &Frame<&str>) -> bool {
     let function = without_generic_arguments(frame.function);
     let mut crates = function.split(" as ").map(|path| path.trim_start_matches(['<', '&']).split("::").next());
+    let program = stacks.libraries.iter().find(|library| library.is_main_program).map(|it| it.name.replace('-', "_"));
     // `cargo install` builds the program itself in one of those folders.
-    if function.contains("::") && crates.clone().any(|name| name == Some(&timeline.program.replace('-', "_"))) {
+    if function.contains("::") && crates.clone().any(|name| name == program.as_deref()) {
         return true;
     }
     let is_library = |name: &str| LIBRARY_CRATES.contains(&name) || matches!(name, "std" | "core" | "alloc");
     let is_in_dependency = |file: &str| DEPENDENCY_FOLDERS.iter().any(|folder| file.contains(folder));
-    let is_in_program =
-        frame.place.is_none_or(|(library, _)| timeline.stacks.libraries[library as usize].is_main_program);
-    !is_standard(&timeline.stacks, frame)
+    let is_in_program = frame.place.is_none_or(|(library, _)| stacks.libraries[library as usize].is_main_program);
+    !is_standard(stacks, frame)
         && !crates.all(|name| name.is_some_and(is_library))
         && frame.file.map_or(is_in_program && function != "_start", |file| !is_in_dependency(file))
 }

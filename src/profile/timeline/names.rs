@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::profile::timeline::{Frame, Stacks};
+use super::{Frame, Stacks};
 
 const STANDARD_CRATES: [&str; 4] = ["std::", "core::", "alloc::", "__rust"];
 const STANDARD_FOLDERS: [&str; 2] = ["/rustc/", "/rust/deps/"];
