@@ -6,8 +6,8 @@ use super::Explainer;
 use super::parts::{Culprit, Lead, Party, Pieces, Reason, Times};
 use crate::analysis::tasks::Wait;
 use crate::profile::Ns;
-use crate::profile::timeline::State;
 use crate::profile::timeline::tasks::Driver;
+use crate::profile::timeline::{Sample, State};
 
 /// A runtime's timers are no finer than this, so a shorter poll starves none, and a shorter pause is no sleep.
 const TIMER_STEP: Ns = 1_000_000;
@@ -54,7 +54,7 @@ impl<'a> Explainer<'a> {
         let (woken, track) = (wait.woken?, wait.woken_on?);
         self.driver_of(wait).filter(|&driver| driver != Driver::Scheduler)?;
         let (busy_from, busy_to) =
-            self.long_polls_before(track, woken).or_else(|| self.blocked_task_before(track, woken))?;
+            self.long_polls_before(track, woken).or_else(|| self.blocked_task_before(track, (wait.start, woken)))?;
         let turns = self.driver_turns(track);
         let last_turn = turns[..turns.partition_point(|&turn| turn < busy_to)].last().copied().unwrap_or(Ns::MIN);
         Some(busy_from.max(last_turn).clamp(wait.start, woken))
@@ -76,9 +76,8 @@ impl<'a> Explainer<'a> {
         busy
     }
 
-    /// The time for which a thread was blocked in a task that is not profiled, up to `time`.
-    fn blocked_task_before(&self, track: usize, time: Ns) -> Option<Times> {
-        let recent = self.samples_in(track, (time - 2 * self.timeline.interval.max(TIMER_STEP), time));
+    /// The time for which a thread was blocked in a task that is not profiled, up to the end of those times.
+    fn blocked_task_before(&self, track: usize, (since, time): Times) -> Option<Times> {
         // A worker is itself a task of the blocking pool, so it is idle if its scheduler lies further in than any task.
         let is_in_task = |stack| {
             let mut modules =
@@ -87,12 +86,15 @@ impl<'a> Explainer<'a> {
                 .find(|it| it.starts_with("task::") || it.starts_with("scheduler::"))
                 .is_some_and(|it| it.starts_with("task::"))
         };
-        let last =
-            recent.iter().rfind(|sample| sample.state == State::Blocked && sample.stack.is_some_and(is_in_task))?;
-        let earlier =
-            self.samples_in(track, (Ns::MIN, last.time)).iter().rev().skip_while(|sample| sample.time > last.time);
-        let first = earlier.take_while(|sample| sample.stack == last.stack).last()?;
-        Some((first.time - first.weight, last.time.min(time) - self.timeline.interval))
+        let is_seen_wait =
+            |it: &&Sample| it.state == State::Blocked && it.stack.is_some_and(|it| self.place(it).is_some());
+        let earlier = self.samples_in(track, (since, time)).iter().rev().skip_while(|sample| sample.time > time);
+        let mut waits = earlier.filter(is_seen_wait).peekable();
+        let last = **waits.peek().filter(|sample| sample.stack.is_some_and(is_in_task))?;
+        let first = waits.take_while(|sample| sample.stack == last.stack).last()?;
+        // The sampler looks at a long wait only every few milliseconds, so it may have missed its end.
+        let start = first.time - first.weight;
+        (time - last.time <= 5 * TIMER_STEP + (last.time - start) / 10).then_some((start, last.time - last.weight))
     }
 
     /// When the workers in the pool of `track` were seen to be outside any poll, in order.
