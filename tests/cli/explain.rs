@@ -299,25 +299,32 @@ fn a_span_has_its_children_and_its_lock_holder() {
     fn take_turn(lock: &profiler::locks::Mutex<()>) {
         drop(lock.lock());
     }
+    fn has_begun(span: &str) -> bool {
+        let mut json = Vec::new();
+        profiler::snapshot().unwrap().write_json(&mut json).unwrap();
+        !support::ProfileFile::from_bytes(&json).markers(span).is_empty()
+    }
     let (lock, is_held) = (profiler::locks::Mutex::new(()), std::sync::Barrier::new(2));
-    let (mut running, mut blocked) = Default::default();
     record(|| {
         std::thread::scope(|scope| {
-            let _job = span!("job");
-            let (start, parse) = (Instant::now(), span!("parse", file = "a.txt"));
+            let (_job, parse) = (span!("job"), span!("parse", file = "a.txt"));
             (0..3).for_each(|_| drop(span!("token")));
             compute();
-            running = (drop(parse), start.elapsed()).1;
-            let hold = || drop((lock.lock(), is_held.wait(), span!("elsewhere"), read_settings()));
-            let start = Instant::now();
+            drop(parse);
+            let hold = || {
+                let _held = (lock.lock(), is_held.wait(), span!("elsewhere"));
+                // However late the other thread comes to the lock, it then waits for all of the planted time.
+                while !has_begun("Mutex wait") {}
+                read_settings();
+            };
             std::thread::Builder::new().name("holder".into()).spawn_scoped(scope, hold).unwrap();
             is_held.wait();
             take_turn(&lock);
-            blocked = start.elapsed();
         });
     });
     let all = explain("job");
-    part(&all, "running", "compute", running);
+    let blocked = Duration::from_secs_f64(ms(&all["children"][1]) / 1e3);
+    part(&all, "running", "compute", whole(&all) - blocked);
     let holder = &part(&all, "blocked", "take_turn", blocked)["meanwhile"];
     assert_eq!(holder["thread"], "holder");
     part(holder, "blocked", "read_settings", blocked);

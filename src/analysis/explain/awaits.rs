@@ -173,6 +173,11 @@ impl<'a> Explainer<'a> {
         let mut frames =
             self.timeline.stacks.walk(*self.tasks.arms(wait).first()?).take_while(|it| it.kind != FrameKind::Label);
         let is_join = frames.any(|frame| JOINS.iter().any(|name| frame.function.contains(name)));
-        (is_join && last.is_last && (0..=JOIN_DELAY).contains(&(woken - last.end))).then_some(last.task)
+        // The thread may have lost its CPU in between. But the runtime's functions have the future's type in their names.
+        let types = ["Profiled<".to_owned(), format!("{}::{{async_fn", self.tasks.name_of(last.task))];
+        let mut wakers = self.timeline.stacks.walk(wait.wake_stack?).map(|frame| frame.function);
+        let is_named = wakers.any(|it| it.contains("::Harness<") && types.iter().any(|name| it.contains(name)));
+        (is_join && last.is_last && woken >= last.end && (is_named || woken - last.end <= JOIN_DELAY))
+            .then_some(last.task)
     }
 }
