@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::explain::{Explainer, Part};
 use crate::profile::Ns;
 use crate::profile::timeline::places::Place;
-use crate::profile::timeline::{NO_STACK, Timeline, milliseconds};
+use crate::profile::timeline::{Timeline, milliseconds};
 
 /// A shorter poll holds no other task up for long, and is too short for samples to say what it did.
 const LONG_POLL: Ns = 1_000_000;
@@ -36,7 +36,7 @@ pub(crate) struct AwaitPlace<'a> {
     pub count: usize,
     /// How many tasks were there when the profile ended.
     pub pending: usize,
-    /// Only what lies in the profile's time. A wait at several places counts once, as in the viewer's call tree.
+    /// Only what lies in the profile's time. A wait at several places counts once, for the one that has held it up.
     pub awaiting_ms: f64,
     pub queued_ms: f64,
     /// Of a whole wait, even if that began before the profile.
@@ -65,23 +65,23 @@ pub(crate) fn longest_polls<'a>(timeline: &Timeline, explainer: &'a Explainer<'a
 /// By falling time.
 pub(crate) fn await_places<'a>(timeline: &Timeline, explainer: &'a Explainer<'a>) -> Vec<AwaitPlace<'a>> {
     let (tasks, mut all) = (&explainer.tasks, FxHashMap::<_, AwaitPlace>::default());
-    for wait in &tasks.waits {
-        let arms =
-            &tasks.arms(wait)[..if wait.has_ended_at_first { 1 } else { usize::MAX }.min(tasks.arms(wait).len())];
-        let [start, woken, end] =
-            [wait.start, wait.woken.unwrap_or(wait.end), wait.end].map(|it| it.max(timeline.range.0));
-        let (task, ways) = (tasks.name_of(wait.task), arms.len().max(1));
-        for way in 0..ways {
-            let place = arms.get(way).and_then(|&arm| explainer.place(arm)).unwrap_or(Place::named(NO_STACK));
-            let row = all.entry(place).or_insert_with(|| AwaitPlace { task, place, ..AwaitPlace::default() });
-            row.count += 1;
-            row.pending += usize::from(wait.is_pending);
-            row.awaiting_ms += milliseconds(woken - start) / ways as f64;
-            row.queued_ms += milliseconds(end - woken) / ways as f64;
-            if milliseconds(wait.end - wait.start) > row.longest_ms {
-                (row.task, row.longest_ms) = (task, milliseconds(wait.end - wait.start));
+    for waits in tasks.waits.chunk_by(|one, other| one.task == other.task) {
+        let task = tasks.name_of(waits[0].task);
+        explainer.for_each_blame(waits, task, |blame| {
+            let (wait, places) = (blame.wait, &blame.places[..if blame.is_arbitrary { blame.places.len() } else { 1 }]);
+            let [start, woken, end] =
+                [wait.start, wait.woken.unwrap_or(wait.end), wait.end].map(|it| it.max(timeline.range.0));
+            for &place in places {
+                let row = all.entry(place).or_insert_with(|| AwaitPlace { task, place, ..AwaitPlace::default() });
+                row.count += 1;
+                row.pending += usize::from(wait.is_pending);
+                row.awaiting_ms += milliseconds(woken - start) / places.len() as f64;
+                row.queued_ms += milliseconds(end - woken) / places.len() as f64;
+                if milliseconds(wait.end - wait.start) > row.longest_ms {
+                    (row.task, row.longest_ms) = (task, milliseconds(wait.end - wait.start));
+                }
             }
-        }
+        });
     }
     let mut places = Vec::from_iter(all.into_values());
     let total = |row: &AwaitPlace| row.awaiting_ms + row.queued_ms;

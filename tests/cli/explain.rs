@@ -9,7 +9,7 @@ use futures_util::stream::FuturesUnordered;
 use profiler::{Config, TracingLayer, profile, span, task};
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tracing::{Instrument, info_span};
 use tracing_subscriber::prelude::*;
 
@@ -24,6 +24,10 @@ pub fn tests() -> Vec<support::Test> {
         a_woken_task_is_queued_behind_its_culprit,
         a_line_for_a_lock_leads_to_its_holder,
         a_join_is_held_up_by_its_last_branch,
+        a_timeout_and_a_heartbeat_take_no_blame,
+        all_waits_for_a_consumer_are_followed_unless_it_is_no_task,
+        a_timer_behind_futures_that_are_no_tasks_is_in_doubt,
+        without_samples_a_state_is_not_claimed,
         waits_for_other_tasks_lead_to_those,
         a_cancelled_and_a_pending_task_say_so,
         a_span_has_its_children_and_its_lock_holder,
@@ -130,16 +134,18 @@ fn each_planted_cause_has_its_time(runtime: Runtime) {
     assert!(part(&all, "blocked", "read_settings", blocked)["call"].as_str().unwrap().ends_with("sleep"));
     let timer = part(&all, "awaiting", "call_downstream", downstream);
     let line = include_str!("explain.rs").lines().nth(timer["line"].as_u64().unwrap() as usize - 1).unwrap();
-    assert!(timer["woken_by"] == json!({"driver": "the timer"}) && line.contains("sleep(CAUSE).await"), "{timer:#}");
+    assert!(timer["woken_by"] == json!({"driver": "timer"}) && line.contains("sleep(CAUSE).await"), "{timer:#}");
     assert!(!all.to_string().contains("at-most"), "an idle worker starves no timer: {all:#}");
     let pool = part(&all, "awaiting", "offload", offloaded);
     assert!(pool["woken_by"]["thread"].as_str().unwrap().starts_with("tokio"), "{pool:#}");
     part(&pool["meanwhile"], "blocked", "read_settings", offloaded);
 
     let text = text("explain p.json request");
-    for expected in
-        ["  id=7\n", "blocked on std::thread::sleep in cli::explain::read_settings (explain.rs:", "awaiting Sleep in"]
-    {
+    for expected in [
+        "  id=7 @id=",
+        "blocked on std::thread::sleep in cli::explain::read_settings (explain.rs:",
+        "awaiting Sleep in",
+    ] {
         assert!(text.contains(expected), "{text}");
     }
     let report = json("report p.json");
@@ -167,7 +173,7 @@ fn a_timer_of_async_io_has_its_time() {
     }
     record(|| async_io::block_on(nap()));
     let all = explain("nap");
-    assert_eq!(part(&all, "awaiting", "nap", whole(&all))["woken_by"], json!({"driver": "the reactor"}));
+    assert_eq!(part(&all, "awaiting", "nap", whole(&all))["woken_by"], json!({"driver": "reactor"}));
 }
 
 #[profile]
@@ -257,6 +263,83 @@ fn a_join_is_held_up_by_its_last_branch() {
         Vec::from_iter(explain("both")["children"].as_array().unwrap().iter().map(|it| it["name"].to_string()));
     children.sort();
     assert_eq!(children, ["\"slow\"", "\"tick\""]);
+}
+
+fn a_timeout_and_a_heartbeat_take_no_blame() {
+    async fn hang() {
+        tokio::time::sleep(1000 * CAUSE).await;
+    }
+    async fn heartbeat() {
+        loop {
+            tokio::time::sleep(CAUSE / 7).await;
+        }
+    }
+    #[profile]
+    async fn cut_short() {
+        _ = tokio::time::timeout(3 * CAUSE, async { (call_downstream().await, hang().await) }).await;
+    }
+    #[profile]
+    async fn beating() {
+        tokio::select! {
+            _ = async { (call_downstream().await, offload().await) } => {}
+            () = heartbeat() => {}
+        }
+    }
+    record(|| run!(one_thread(), cut_short(), beating()));
+    let all = explain("cut_short");
+    part(&all, "awaiting", "call_downstream", whole(&all) / 2);
+    assert_eq!(part(&all, "awaiting", "hang", whole(&all) - CAUSE)["note"], "timed-out");
+    let all = explain("beating");
+    part(&all, "awaiting", "call_downstream", whole(&all) - CAUSE);
+    part(&all, "awaiting", "offload", whole(&all) - CAUSE);
+    let places = json("report p.json")["awaits"].to_string();
+    assert!(
+        places.contains("::offload") && !places.contains("::heartbeat") && !places.contains("select.rs"),
+        "{places}"
+    );
+}
+
+fn all_waits_for_a_consumer_are_followed_unless_it_is_no_task() {
+    async fn produce(sender: mpsc::Sender<()>) {
+        for _ in 0..7 {
+            sender.send(()).await.unwrap();
+        }
+    }
+    async fn consume(mut receiver: mpsc::Receiver<()>) {
+        while receiver.recv().await.is_some() {
+            tokio::time::sleep(CAUSE / 5).await;
+        }
+    }
+    let [(first, wrapped), (second, bare)] = [(); 2].map(|()| mpsc::channel(1));
+    let (first, second) = (task!("first").wrap(produce(first)), task!("second").wrap(produce(second)));
+    record(|| {
+        run!(one_thread(), first, task!("consumer").wrap(consume(wrapped)));
+        run!(one_thread(), second, consume(bare));
+    });
+    let all = explain("first");
+    part(&part(&all, "awaiting", "produce", whole(&all))["meanwhile"], "awaiting", "consume", whole(&all));
+    let all = explain("second");
+    let wait = part(&all, "awaiting", "produce", whole(&all));
+    assert!(wait["note"] == "waker-is-no-task" && wait["meanwhile"].is_null(), "{wait:#}");
+    assert!(wait["woken_in"]["function"].as_str().unwrap().ends_with("consume"), "{wait:#}");
+}
+
+fn a_timer_behind_futures_that_are_no_tasks_is_in_doubt() {
+    let nap = task!("nap").wrap(async { tokio::time::sleep(Duration::from_millis(50)).await });
+    record(|| run!(one_thread(), nap, async { compute() }));
+    let wait = &explain("nap")["parts"][0];
+    assert!(
+        wait["note"] == "worker-busy" && wait["meanwhile"]["parts"][0]["function"] == "cli::explain::compute",
+        "{wait:#}"
+    );
+}
+
+fn without_samples_a_state_is_not_claimed() {
+    profiler::start(Config::default().sampling(profiler::Sampling::Off).capacity(64 << 10)).unwrap();
+    (0..100_000).for_each(|_| drop(span!("job")));
+    profiler::stop().unwrap().save("p.json").unwrap();
+    let text = text("explain p.json job");
+    assert!(text.contains("running or blocked in job") && text.contains("Losses and warnings"), "{text}");
 }
 
 fn waits_for_other_tasks_lead_to_those() {
@@ -392,7 +475,7 @@ fn merged_and_scrubbed_files_are_explained_too() {
     text("merge p.json p.json -o twice.json");
     text("scrub twice.json -o p.json");
     let after = explain("request --where n=100");
-    assert!(after["count"] == 2 && after["parts"][0]["woken_by"] == json!({"driver": "the timer"}), "{after:#}");
+    assert!(after["count"] == 2 && after["parts"][0]["woken_by"] == json!({"driver": "timer"}), "{after:#}");
     assert!((ms(&after["parts"][0]) - ms(&before["parts"][0])).abs() < 0.001);
     // The waits of tasks are no part of the threads' time.
     let report = json("report p.json --time wall");
@@ -409,11 +492,9 @@ fn wrong_names_and_conditions_are_named() {
         drop(span!("query", rows = 3));
     });
     fails("explain p.json instant", 1, "no span or task is named instant; there are query");
-    fails(
-        "explain p.json query --where row=3",
-        1,
-        "none of the 1 intervals named query has row=3; they have the fields rows",
-    );
+    fails("explain p.json query --where row=3", 1, "no span or task has the field row; there are rows");
+    fails("explain p.json query --where rows=4", 1, "no interval named query has rows=4 (seen: 3)");
+    fails("explain p.json query --tail", 1, "there is only one such interval");
     fails("explain p.json query --where rows", 2, "expected KEY=VALUE");
     assert_eq!(explain("query --where rows=3")["fields"], json!({"rows": 3}));
 }

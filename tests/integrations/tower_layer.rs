@@ -142,7 +142,9 @@ fn a_slow_or_cancelled_request_fires_a_trigger() {
     let file = finish();
     let (triggers, requests) = (file.markers("Trigger"), file.markers("request"));
     assert!(
-        triggers.len() == 2 && triggers[0].data["reason"] == "slow request" && requests[2].data["cancelled"] == true
+        triggers.len() == 2
+            && triggers[0].data["reason"] == format!("slow request @id={}", requests[1].data["@id"])
+            && requests[2].data["cancelled"] == true
     );
     let saved = ProfileFile::read(std::fs::read_dir("triggers").unwrap().next().unwrap().unwrap().path());
     assert_eq!(own_fields(saved.markers("request")[1]), json!({"method": "GET", "route": "/hasty", "status": 200}));
@@ -168,5 +170,9 @@ fn an_outlier_of_its_own_route_fires_a_trigger() {
     let [.., usual, _, outlier] = requests[..] else { panic!("too few requests") };
     // A busy machine can make the usual one an outlier too.
     assert!(triggers.len() == 1 || (triggers.len() == 2 && usual.end - usual.start > 64.0), "{triggers:?}");
-    assert!(triggers.last().is_some_and(|it| it.start >= outlier.end && it.data["reason"] == "unusually slow request"));
+    assert!(
+        triggers
+            .last()
+            .is_some_and(|it| it.start >= outlier.end && it.data["reason"].to_string().contains("outlier request"))
+    );
 }

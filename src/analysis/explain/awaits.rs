@@ -1,6 +1,7 @@
 //! The pieces of a stretch of a root task's time, from its polls and waits.
 
 use super::Explainer;
+use super::arms::Blame;
 use super::parts::{Culprit, Lead, Note, PartState, Party, Pieces, Reason, Times};
 use crate::analysis::tasks::{Interval, Key, Wait};
 use crate::profile::Ns;
@@ -14,6 +15,9 @@ const EDGES: Ns = 1_000_000;
 const JOIN_DELAY: Ns = 250_000;
 /// One of these is in the stack of an await of a task's result.
 const JOINS: [&str; 3] = ["::JoinHandle<", "tokio::runtime::task::harness::", "async_task::"];
+
+/// One of these is in the stack of a thread that polls futures.
+const SCHEDULERS: [&str; 3] = ["tokio::runtime::scheduler::", "async_executor::", "futures_executor::"];
 
 /// What has ended a wait.
 #[derive(Clone, Copy, Default)]
@@ -61,18 +65,7 @@ impl<'a> Explainer<'a> {
                 &mut known,
             );
         }
-        // A task that waits at several places is held up by the one that it is still at later, so this goes backwards.
-        let mut later: Option<(Place, Ending)> = None;
-        for wait in waits.iter().rev() {
-            let places = self.places_of(wait, name);
-            let ended_at =
-                self.tasks.arms(wait).first().filter(|_| wait.has_ended_at_first).and_then(|&it| self.place(it));
-            let is_for_another = |place: &Place| wait.woken.is_none() || ended_at.is_some_and(|it| it != *place);
-            let goes_on = |(place, _): &(Place, Ending)| places.contains(place) && is_for_another(place);
-            let (place, ending) = later.filter(goes_on).unwrap_or_else(|| (places[0], self.ending_of(wait)));
-            later = Some((place, ending));
-            self.add_wait(wait, (place, &places), ending, (from, to), &mut known);
-        }
+        self.for_each_blame(waits, name, |blame| self.add_wait(blame, (from, to), &mut known));
 
         let length = (to - from).max(0) as f64;
         let rest = length - pieces.add_at_most(known, length);
@@ -84,28 +77,8 @@ impl<'a> Explainer<'a> {
         pieces.add(Reason::new(state, Place::named(name), Some(note)), rest);
     }
 
-    /// The distinct places of a wait that lie in the span `name`, or all of them if none does. There is at least one.
-    fn places_of(&self, wait: &Wait, name: &'a str) -> Vec<Place<'a>> {
-        let arms = self.tasks.arms(wait);
-        let is_inside = |arm: &&StackId| arms.len() == 1 || has_label(&self.timeline.stacks, **arm, name);
-        let has_any_inside = arms.iter().any(|arm| is_inside(&arm));
-        let mut places = Vec::new();
-        for place in arms.iter().filter(|arm| !has_any_inside || is_inside(arm)).filter_map(|&arm| self.place(arm)) {
-            if !places.contains(&place) {
-                places.push(place);
-            }
-        }
-        if places.is_empty() { vec![Place::named(name)] } else { places }
-    }
-
-    fn add_wait(
-        &'a self,
-        wait: &Wait,
-        (place, all): (Place<'a>, &[Place<'a>]),
-        ending: Ending<'a>,
-        (from, to): Times,
-        pieces: &mut Pieces<'a>,
-    ) {
+    fn add_wait(&'a self, blame: &Blame<'a>, (from, to): Times, pieces: &mut Pieces<'a>) {
+        let (wait, place) = (blame.wait, blame.places[0]);
         let within = |start: Ns, end: Ns| (start.max(from), end.min(to));
         let woken = wait.woken.unwrap_or(wait.end);
         if self.is_yield(wait) {
@@ -116,20 +89,23 @@ impl<'a> Explainer<'a> {
                 pieces,
             );
         }
-        let due = self.starved_since(wait).unwrap_or(woken);
+        let (due, mut ending) = (self.starved_since(wait).unwrap_or(woken), self.ending_of(blame.last_wait));
+        if blame.has_timed_out {
+            ending.note = Some(Note::TimedOut);
+        } else if let Some(worker) = self.busy_worker(wait).filter(|_| due == woken) {
+            (ending.note, ending.culprit) = (Some(Note::WorkerBusy), Some(Culprit::Thread(worker)));
+        }
         let awaited = within(wait.start, due);
         let reason = Reason { woken_by: ending.party, ..Reason::new(PartState::Awaiting, place, ending.note) };
-        pieces.add_with(reason, (awaited.1 - awaited.0) as f64, || Lead {
-            culprit: ending.culprit.map(|culprit| (culprit, awaited)),
-            woken_in: ending.woken_in,
-            also_awaiting: all.iter().copied().filter(|other| *other != place).collect(),
-        });
+        let lead = || Lead { woken_in: ending.woken_in, also_awaiting: blame.places[1..].to_vec() };
+        pieces.add_wait(reason, awaited, ending.culprit, lead);
         self.add_queue(wait, Reason::new(PartState::Queued, place, Some(Note::AtMost)), within(due, woken), pieces);
         self.add_queue(wait, Reason::new(PartState::Queued, place, None), within(woken, wait.end), pieces);
     }
 
     pub(super) fn driver_of(&self, wait: &Wait) -> Option<Driver> {
-        Driver::of(&self.timeline.stacks, wait.wake_stack.filter(|_| wait.waker.is_none())?)
+        let stack = wait.wake_stack.filter(|_| wait.waker.is_none())?;
+        *self.drivers.borrow_mut().entry(stack).or_insert_with(|| Driver::of(&self.timeline.stacks, stack))
     }
 
     fn is_yield(&self, wait: &Wait) -> bool {
@@ -137,7 +113,7 @@ impl<'a> Explainer<'a> {
     }
 
     fn ending_of(&'a self, wait: &Wait) -> Ending<'a> {
-        let woken_in = wait.wake_stack.and_then(|stack| self.place(stack));
+        let woken_in = wait.wake_stack.and_then(|stack| self.place(stack)).filter(|place| place.file.is_some());
         let task = |task, woken_in| Ending {
             party: Some(Party::Task(self.tasks.name_of(task))),
             culprit: Some(Culprit::Task(task)),
@@ -147,16 +123,18 @@ impl<'a> Explainer<'a> {
         if let Some(waker) = wait.waker {
             task(waker, woken_in)
         } else if let Some(driver) = self.driver_of(wait) {
-            Ending { party: Some(Party::Driver(driver.name())), ..Ending::default() }
+            Ending { party: Some(Party::Driver(driver)), ..Ending::default() }
         } else if let Some(joined) = self.joined_task(wait) {
             task(joined, None)
         } else if let Some(track) = wait.woken_on {
             let party = Some(Party::Thread(&self.timeline.tracks[track].name));
-            Ending {
-                party,
-                culprit: Some(Culprit::Thread(track)),
-                woken_in: woken_in.filter(|it| it.file.is_some()),
-                note: None,
+            // What a worker did says nothing about a future that it has polled for a moment.
+            let is_worker = |stack| {
+                self.timeline.stacks.walk(stack).any(|it| SCHEDULERS.iter().any(|name| it.function.contains(name)))
+            };
+            match wait.wake_stack.is_some_and(is_worker) {
+                true => Ending { party, culprit: None, woken_in, note: Some(Note::WakerIsNoTask) },
+                false => Ending { party, culprit: Some(Culprit::Thread(track)), woken_in, note: None },
             }
         } else {
             let notes =

@@ -12,6 +12,8 @@ use crate::analysis::tasks::{Interval, Key, Reader, key_in};
 use crate::profile::timeline::tasks::key;
 use crate::profile::timeline::{Marker, Value};
 
+const MOST_VALUES: usize = 8;
+
 /// A field must have this value.
 #[derive(Clone)]
 pub(crate) struct Condition {
@@ -23,7 +25,7 @@ impl Condition {
     fn accepts(&self, value: &Value) -> bool {
         match to_json(value) {
             // `Debug` puts quotes around a text.
-            JsonValue::String(text) => text == self.value || text == format!("{:?}", self.value),
+            JsonValue::String(text) => text.trim_matches('"') == self.value.trim_matches('"'),
             JsonValue::Number(number) if number.is_f64() => self.value.parse().ok() == number.as_f64(),
             other => serde_json::from_str::<JsonValue>(&self.value).is_ok_and(|wanted| wanted == other),
         }
@@ -33,8 +35,10 @@ impl Condition {
 pub(crate) enum NoInterval {
     /// None has that name. These are the names that intervals have.
     Named(BTreeSet<String>),
-    /// None of so many meets the conditions. These are the keys that they have.
-    Matching(usize, BTreeSet<String>),
+    /// No interval has a field with this key. These are the keys that there are.
+    WithKey(String, BTreeSet<String>),
+    /// None of that name meets the conditions. For each of those, these are some of the values that its field has.
+    Matching(Vec<BTreeSet<String>>),
 }
 
 impl Explainer<'_> {
@@ -45,6 +49,7 @@ impl Explainer<'_> {
         let mut holders = vec![FxHashSet::<Key>::default(); conditions.len()];
         let (mut reader, mut named, mut names, mut keys) =
             (Reader::new(self.timeline), Vec::new(), BTreeSet::new(), BTreeSet::new());
+        let mut values = vec![BTreeSet::new(); conditions.len()];
         for (index, track) in self.timeline.tracks.iter().enumerate() {
             let pick = |marker: &Marker| {
                 let verdicts =
@@ -53,16 +58,20 @@ impl Explainer<'_> {
                     let interval = key_in(marker, track.process, key::ID).and_then(|key| self.tasks.interval(key));
                     holders.extend(interval.into_iter().flat_map(|it| self.tasks.ancestry(it)).filter_map(|it| it.key));
                 }
-                if marker.name != name && !names.contains(marker.name) {
+                if !names.contains(marker.name) {
                     names.insert(marker.name.to_owned());
-                } else if marker.name == name && keys.is_empty() {
                     keys.extend(fields_of(marker).into_iter().map(|(key, _)| key));
+                }
+                for (condition, values) in
+                    conditions.iter().zip(&mut values).filter(|(_, seen)| seen.len() < MOST_VALUES)
+                {
+                    values.extend(marker.value(&condition.key).map(|value| spell(&to_json(value))));
                 }
                 (marker.name == name).then_some(verdicts)
             };
             reader.for_each_interval(index, pick, |verdicts, interval| named.push((verdicts, interval)))?;
         }
-        let count = named.len();
+        let is_named = !named.is_empty();
         let meets = |(verdicts, interval): &(Vec<Option<bool>>, Interval)| {
             let holds_one = |holders: &FxHashSet<Key>| interval.key.is_some_and(|key| holders.contains(&key));
             verdicts.iter().zip(&holders).all(|(verdict, holders)| verdict.unwrap_or_else(|| holds_one(holders)))
@@ -75,10 +84,16 @@ impl Explainer<'_> {
         };
         chosen.retain(|interval| !lies_in_another(interval));
         chosen.sort_by_key(|interval| (-interval.duration(), interval.start));
-        Ok(match count {
-            0 => Err(NoInterval::Named(names)),
-            _ if chosen.is_empty() => Err(NoInterval::Matching(count, keys)),
-            _ => Ok(chosen),
+        Ok(match values.iter().position(BTreeSet::is_empty) {
+            _ if !is_named => Err(NoInterval::Named(names)),
+            Some(unknown) => Err(NoInterval::WithKey(conditions[unknown].key.clone(), keys)),
+            None if chosen.is_empty() => Err(NoInterval::Matching(values)),
+            None => Ok(chosen),
         })
     }
+}
+
+/// A text without its quotes, or else JSON.
+pub(crate) fn spell(value: &JsonValue) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

@@ -4,6 +4,7 @@
 //! and waits (`awaits`, `queues`), or by what its spans have counted (`untracked`). Pieces with the same reason make a
 //! *part* (`parts`), and the largest parts are followed to the task or thread that they were waiting for.
 
+mod arms;
 mod awaits;
 mod children;
 mod choice;
@@ -20,13 +21,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 pub(crate) use children::Child;
-pub(crate) use choice::{Condition, NoInterval};
+pub(crate) use choice::{Condition, NoInterval, spell};
 pub(crate) use parts::{Meanwhile, Note, Part, PartState, Party, Reason};
 
-use super::slowest::fields_of;
+use super::notices::{Notice, notices};
+use super::slowest::{fields_of, to_json};
 use super::tasks::{Interval, Tasks};
 use crate::profile::Ns;
 use crate::profile::timeline::places::Place;
+use crate::profile::timeline::tasks::{Driver, key};
 use crate::profile::timeline::{JsonObject, Sample, StackId, Timeline, milliseconds};
 use parts::Pieces;
 
@@ -46,6 +49,7 @@ pub(crate) struct Explanation<'a> {
     pub parts: Vec<Part<'a>>,
     /// Slow intervals whose largest part has another reason.
     pub others: Vec<Other<'a>>,
+    pub losses: Vec<Notice<'a>>,
 }
 
 #[derive(Serialize)]
@@ -73,6 +77,7 @@ pub(crate) struct Tail<'a> {
     pub count: usize,
     pub median: Group<'a>,
     pub tail: Group<'a>,
+    pub losses: Vec<Notice<'a>>,
 }
 
 /// The mean of some intervals.
@@ -89,19 +94,20 @@ pub(crate) struct Explainer<'a> {
     pub(super) tasks: Tasks,
     /// For each track, its samples in order.
     samples: Vec<OnceCell<Vec<Sample>>>,
-    is_cpu_only: OnceCell<bool>,
+    sampled: OnceCell<threads::Sampled>,
     /// The names of the labels in any stack.
     labels: OnceCell<FxHashSet<&'a str>>,
     /// For the name of each pool of threads in a process, when those woke a task outside any poll.
     driver_turns: OnceCell<FxHashMap<(u32, &'a str), Vec<Ns>>>,
+    drivers: RefCell<FxHashMap<StackId, Option<Driver>>>,
     places: RefCell<FxHashMap<StackId, Option<Place<'a>>>>,
 }
 
 impl<'a> Explainer<'a> {
     pub fn new(timeline: &'a Timeline<'a>) -> io::Result<Self> {
         let samples = timeline.tracks.iter().map(|_| OnceCell::new()).collect();
-        let (is_cpu_only, labels, driver_turns, places) = Default::default();
-        Ok(Self { timeline, tasks: Tasks::read(timeline)?, samples, is_cpu_only, labels, driver_turns, places })
+        let (sampled, labels, driver_turns, drivers, places) = Default::default();
+        Ok(Self { timeline, tasks: Tasks::read(timeline)?, samples, sampled, labels, driver_turns, drivers, places })
     }
 
     /// This is much quicker for a timeline that has none.
@@ -123,6 +129,7 @@ impl<'a> Explainer<'a> {
             children: self.children(slowest)?,
             parts: self.parts(self.pieces(slowest), 1),
             others: Vec::new(),
+            losses: notices(self.timeline),
         };
         let mut wanted = vec![slowest];
         for (interval, count) in self.with_other_reasons(chosen) {
@@ -154,8 +161,10 @@ impl<'a> Explainer<'a> {
             Group { count, duration_ms: total / count as f64, parts: self.parts(pieces, count) }
         };
         let (median, tail) = (group(&chosen[(chosen.len() - count).div_ceil(2)..][..count]), group(&chosen[..count]));
-        let (mut result, mut fields) =
-            (Tail { name: &chosen[0].name, count: chosen.len(), median, tail }, Fields::default());
+        let (mut result, mut fields) = (
+            Tail { name: &chosen[0].name, count: chosen.len(), median, tail, losses: notices(self.timeline) },
+            Fields::default(),
+        );
         result.median.parts.iter_mut().chain(&mut result.tail.parts).for_each(|part| part.want_fields(&mut fields));
         fields.fill(self.timeline)?;
         Ok(result)
@@ -218,6 +227,8 @@ impl<'b> Fields<'b> {
             timeline.for_each_marker(&timeline.tracks[track], |marker| {
                 for place in rows.next().and_then(|row| wanted.remove(&row)).unwrap_or_default() {
                     *place = fields_of(marker);
+                    // With it, a reader can ask about this very interval.
+                    place.extend(marker.value(key::ID).map(|id| (key::ID.to_owned(), to_json(id))));
                 }
             })?;
         }

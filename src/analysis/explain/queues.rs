@@ -32,7 +32,7 @@ impl<'a> Explainer<'a> {
                 for poll in overlapping.filter(|poll| poll.task != wait.task) {
                     let held = (poll.start.max(from), poll.end.min(to));
                     let reason = Reason { behind: Some(Party::Task(self.tasks.name_of(poll.task))), ..reason };
-                    pieces.add_with(reason, (held.1 - held.0) as f64, || lead(Culprit::Task(poll.task), held));
+                    pieces.add_wait(reason, held, Some(Culprit::Task(poll.task)), Lead::default);
                     unexplained.extend((held.1 < to).then_some((held.1, to)));
                     to = held.0;
                 }
@@ -43,8 +43,7 @@ impl<'a> Explainer<'a> {
         let worker = workers.into_iter().flatten().next();
         let reason = Reason { behind: worker.map(|track| Party::Thread(&self.timeline.tracks[track].name)), ..reason };
         for times in unexplained {
-            let lead = || worker.map_or_else(Lead::default, |track| lead(Culprit::Thread(track), times));
-            pieces.add_with(reason, (times.1 - times.0) as f64, lead);
+            pieces.add_wait(reason, times, worker.map(Culprit::Thread), Lead::default);
         }
     }
 
@@ -78,33 +77,47 @@ impl<'a> Explainer<'a> {
 
     /// The time for which a thread was blocked in a task that is not profiled, up to the end of those times.
     fn blocked_task_before(&self, track: usize, (since, time): Times) -> Option<Times> {
-        // A worker is itself a task of the blocking pool, so it is idle if its scheduler lies further in than any task.
-        let is_in_task = |stack| {
-            let mut modules =
-                self.timeline.stacks.walk(stack).filter_map(|it| it.function.strip_prefix("tokio::runtime::"));
-            modules
-                .find(|it| it.starts_with("task::") || it.starts_with("scheduler::"))
-                .is_some_and(|it| it.starts_with("task::"))
-        };
         let is_seen_wait =
             |it: &&Sample| it.state == State::Blocked && it.stack.is_some_and(|it| self.place(it).is_some());
         let earlier = self.samples_in(track, (since, time)).iter().rev().skip_while(|sample| sample.time > time);
         let mut waits = earlier.filter(is_seen_wait).peekable();
-        let last = **waits.peek().filter(|sample| sample.stack.is_some_and(is_in_task))?;
+        let last = **waits.peek().filter(|sample| self.is_in_task(sample))?;
         let first = waits.take_while(|sample| sample.stack == last.stack).last()?;
         // The sampler looks at a long wait only every few milliseconds, so it may have missed its end.
         let start = first.time - first.weight;
         (time - last.time <= 5 * TIMER_STEP + (last.time - start) / 10).then_some((start, last.time - last.weight))
     }
 
+    /// The worker that has woken a task through its driver, if it has run other futures for most of that wait and up to its
+    /// end. Those are not profiled, so nothing tells whether the driver had its turns between them.
+    pub(super) fn busy_worker(&self, wait: &Wait) -> Option<usize> {
+        let (woken, track) = (wait.woken?, wait.woken_on?);
+        self.driver_of(wait).filter(|_| woken - wait.start >= 10 * TIMER_STEP)?;
+        let samples = self.samples_in(track, (wait.start, woken)).iter().rev().skip_while(|sample| sample.time > woken);
+        let seen = samples.filter(|sample| sample.stack.is_some_and(|stack| self.place(stack).is_some()));
+        let first = seen.take_while(|sample| self.is_in_task(sample)).last()?;
+        let turns = self.driver_turns(track);
+        let last_turn =
+            turns[..turns.partition_point(|&turn| turn < woken - TIMER_STEP)].last().copied().unwrap_or(Ns::MIN);
+        (first.time.max(last_turn) <= wait.start.midpoint(woken)).then_some(track)
+    }
+
+    /// A worker is itself a task of tokio's blocking pool, so it is idle if its scheduler lies further in than any task.
+    fn is_in_task(&self, sample: &Sample) -> bool {
+        let frames = sample.stack.into_iter().flat_map(|stack| self.timeline.stacks.walk(stack));
+        let mut modules =
+            frames.filter_map(|frame| frame.function.strip_prefix("tokio::runtime::")?.split("::").next());
+        modules.find(|module| matches!(*module, "task" | "scheduler")) == Some("task")
+    }
+
     /// When the workers in the pool of `track` were seen to be outside any poll, in order.
     fn driver_turns(&self, track: usize) -> &[Ns] {
         let pool = |track: usize| (self.timeline.tracks[track].process, &*self.timeline.tracks[track].name);
         let all = self.driver_turns.get_or_init(|| {
-            let (mut all, mut is_driver) = (FxHashMap::<_, Vec<Ns>>::default(), FxHashMap::default());
+            let mut all = FxHashMap::<_, Vec<Ns>>::default();
             for wait in self.tasks.waits.iter().filter(|wait| wait.waker.is_none()) {
                 if let Some((time, track)) = wait.woken.zip(wait.woken_on)
-                    && *is_driver.entry(wait.wake_stack).or_insert_with(|| self.driver_of(wait).is_some())
+                    && self.driver_of(wait).is_some()
                 {
                     all.entry(pool(track)).or_default().push(time);
                 }
@@ -114,8 +127,4 @@ impl<'a> Explainer<'a> {
         });
         all.get(&pool(track)).map_or(&[], Vec::as_slice)
     }
-}
-
-fn lead<'a>(culprit: Culprit, times: Times) -> Lead<'a> {
-    Lead { culprit: Some((culprit, times)), ..Lead::default() }
 }

@@ -8,6 +8,17 @@ use crate::profile::Ns;
 use crate::profile::timeline::places::{Place, has_label};
 use crate::profile::timeline::{FrameKind, Sample, State};
 
+/// In a time with fewer samples, only a wait that was seen to last says where the thread was blocked.
+const LEAST_SAMPLES: Ns = 32;
+
+/// Which time of its threads a timeline has samples of.
+#[derive(Clone, Copy)]
+pub(super) enum Sampled {
+    Nothing,
+    Cpu,
+    Wall,
+}
+
 impl<'a> Explainer<'a> {
     /// The samples of a track whose time reaches into `times`, in order.
     pub(super) fn samples_in(&self, track: usize, (from, to): Times) -> &[Sample] {
@@ -28,7 +39,8 @@ impl<'a> Explainer<'a> {
         let (mut sampled, length, stacks) = (Pieces::default(), (to - from).max(0), &self.timeline.stacks);
         // Frames and other intervals that were never open are in no stack.
         let label = label.filter(|label| self.labels().contains(label));
-        for sample in self.samples_in(track, (from, to)) {
+        let samples = self.samples_in(track, (from, to));
+        for (index, sample) in samples.iter().enumerate() {
             // A sample stands for more than its moment, and the moment of a short wait is known only roughly. So a sample
             // may be of other work, which its label tells.
             let is_inside = sample.time - sample.weight >= from && sample.time <= to;
@@ -40,18 +52,29 @@ impl<'a> Explainer<'a> {
             };
             if is_ours {
                 let overlap = sample.time.min(to) - (sample.time - sample.weight).max(from);
-                sampled.add(self.reason_of(sample, name), overlap as f64);
+                // The samples of a wait that was seen follow each other. One on its own is an estimate, which holds only
+                // over many.
+                let is_same_wait = |other: &Sample| other.state == sample.state && other.stack == sample.stack;
+                let is_alone =
+                    ![index.wrapping_sub(1), index + 1].iter().filter_map(|&it| samples.get(it)).any(is_same_wait);
+                let is_guess = sample.state == State::Blocked
+                    && is_alone
+                    && length < self.timeline.interval.saturating_mul(LEAST_SAMPLES);
+                let sample = Sample { stack: sample.stack.filter(|_| !is_guess), ..*sample };
+                sampled.add(self.reason_of(&sample, name), overlap as f64);
             }
         }
-        if let Some(holder) = self.holder_of_lock(track, (from, to)) {
-            let blocked = sampled.leads_mut().filter(|(reason, _)| Some(reason.place) == holder.0);
-            blocked.for_each(|(_, lead)| lead.culprit = Some(holder.1));
+        if let Some((Some(place), holder)) = self.holder_of_lock(track, (from, to)) {
+            sampled.add_culprit(place, holder);
         }
         let rest = length as f64 - pieces.add_at_most(sampled, length as f64);
-        // Where only running threads are sampled, a thread without samples was not running.
-        let is_off_cpu = rest > 4.0 * self.timeline.interval as f64 && self.is_cpu_only();
-        let state = if is_off_cpu { PartState::Blocked } else { PartState::Running };
-        pieces.add(Reason::new(state, Place::named(name), Some(Note::NotSampled)), rest);
+        let (state, note) = match self.sampled() {
+            Sampled::Nothing => (PartState::Running, Note::NoSamples),
+            // Where only running threads are sampled, a thread without samples was not running.
+            Sampled::Cpu if rest > 4.0 * self.timeline.interval as f64 => (PartState::Blocked, Note::OffCpu),
+            Sampled::Cpu | Sampled::Wall => (PartState::Running, Note::NotSampled),
+        };
+        pieces.add(Reason::new(state, Place::named(name), Some(note)), rest);
     }
 
     pub(super) fn reason_of(&self, sample: &Sample, name: &'a str) -> Reason<'a> {
@@ -83,11 +106,15 @@ impl<'a> Explainer<'a> {
         self.labels.get_or_init(|| labels().map(|frame| frame.function).collect())
     }
 
-    fn is_cpu_only(&self) -> bool {
-        *self.is_cpu_only.get_or_init(|| {
-            let samples = || self.timeline.tracks.iter().flat_map(|track| track.samples.iter());
-            let mut of_threads = samples().filter(|sample| sample.state.is_of_thread()).peekable();
-            of_threads.peek().is_some() && of_threads.all(|sample| sample.state.is_on_cpu())
+    fn sampled(&self) -> Sampled {
+        *self.sampled.get_or_init(|| {
+            let states = self.timeline.tracks.iter().flat_map(|track| track.samples.iter()).map(|sample| sample.state);
+            let mut of_threads = states.filter(|state| state.is_of_thread()).peekable();
+            match of_threads.peek().is_some() {
+                true if of_threads.all(State::is_on_cpu) => Sampled::Cpu,
+                true => Sampled::Wall,
+                false => Sampled::Nothing,
+            }
         })
     }
 }

@@ -6,7 +6,7 @@ mod show;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 
 pub use parts::describe_reason;
 
@@ -52,6 +52,7 @@ impl Explain {
         let chosen = with_progress(WORKING, || explainer.choose(&self.name, &self.conditions))?;
         let chosen = chosen.map_err(|lack| self.complaint(lack))?;
         if self.tail {
+            ensure!(chosen.len() > 1, "there is only one such interval, so it has no tail; leave out --tail");
             with_progress(WORKING, || explainer.tail(&chosen))?.print(&self.style)
         } else {
             with_progress(WORKING, || explainer.explain(&chosen))?.print(&self.style)
@@ -64,10 +65,15 @@ impl Explain {
         match lack {
             NoInterval::Named(names) if names.is_empty() => anyhow!("the profile has no spans or tasks"),
             NoInterval::Named(names) => anyhow!("no span or task is named {name}; there are {}", list(names)),
-            NoInterval::Matching(count, keys) => {
-                let wanted = Vec::from_iter(self.conditions.iter().map(|it| format!("{}={}", it.key, it.value)));
-                let fields = if keys.is_empty() { "no fields".into() } else { format!("the fields {}", list(keys)) };
-                anyhow!("none of the {count} intervals named {name} has {}; they have {fields}", wanted.join(" and "))
+            NoInterval::WithKey(key, keys) if keys.is_empty() => {
+                anyhow!("no span or task has the field {key}, or any other")
+            }
+            NoInterval::WithKey(key, keys) => anyhow!("no span or task has the field {key}; there are {}", list(keys)),
+            NoInterval::Matching(values) => {
+                let describe =
+                    |(it, values): (&Condition, _)| format!("{}={} (seen: {})", it.key, it.value, list(values));
+                let wanted = Vec::from_iter(self.conditions.iter().zip(values).map(describe));
+                anyhow!("no interval named {name} has {}", wanted.join(" and "))
             }
         }
     }

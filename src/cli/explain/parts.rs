@@ -1,8 +1,6 @@
 //! Puts the parts of an explanation into words.
 
-use serde_json::Value as JsonValue;
-
-use crate::analysis::explain::{Meanwhile, Note, Part, PartState, Party, Reason};
+use crate::analysis::explain::{Meanwhile, Note, Part, PartState, Party, Reason, spell};
 use crate::cli::terminal::{Page, duration};
 use crate::profile::timeline::JsonObject;
 
@@ -16,11 +14,10 @@ const OUR_FIELDS: [&str; 6] = ["busy", "polls", "entered", "flow", "ended_on", "
 
 /// Such as `method=GET status=200`, after two spaces unless there are none.
 pub fn describe_fields(fields: &JsonObject) -> String {
-    let is_shown = |(key, value): &(&String, &JsonValue)| !OUR_FIELDS.contains(&key.as_str()) || **value == true;
-    let spell = |(key, value): (&String, &JsonValue)| {
-        format!(" {key}={}", value.as_str().map_or(value.to_string(), str::to_owned))
-    };
-    let text = String::from_iter(fields.iter().filter(is_shown).map(spell));
+    // An id comes last, as it is only there to be asked about.
+    let (ids, others): (Vec<_>, Vec<_>) = fields.iter().partition(|(key, _)| key.starts_with('@'));
+    let shown = others.into_iter().filter(|(key, _)| !OUR_FIELDS.contains(&key.as_str())).chain(ids);
+    let text = String::from_iter(shown.map(|(key, value)| format!(" {key}={}", spell(value))));
     if text.is_empty() { text } else { format!(" {text}") }
 }
 
@@ -28,7 +25,7 @@ fn describe_party(party: Party) -> String {
     match party {
         Party::Task(name) => format!("task {name}"),
         Party::Thread(name) => format!("thread {name}"),
-        Party::Driver(name) => name.to_owned(),
+        Party::Driver(driver) => driver.name().to_owned(),
     }
 }
 
@@ -38,16 +35,21 @@ pub fn describe_reason(reason: &Reason) -> String {
     match (reason.state, call) {
         (PartState::Running, _) if reason.note == Some(Note::WaitingForCpu) => format!("waiting for a CPU in {place}"),
         (PartState::Running, _) if reason.note == Some(Note::NotSampled) => format!("running in {place}, not sampled"),
+        (PartState::Running, _) if reason.note == Some(Note::NoSamples) => format!("running or blocked in {place}"),
+        (PartState::Blocked, _) if reason.note == Some(Note::OffCpu) => format!("off the CPU in {place}"),
         (PartState::Running, _) => format!("running in {place}"),
         (PartState::Blocked, Some(call)) => format!("blocked on {call} in {place}"),
         (PartState::Blocked, None) => format!("blocked in {place}"),
         (PartState::Awaiting, Some(_)) => format!("awaiting {}", place.with_call()),
         (PartState::Awaiting, None) => format!("awaiting in {place}"),
-        (PartState::Queued, _) => match reason.behind {
-            Some(Party::Thread(name)) => format!("queued on thread {name}, after {place}"),
-            Some(party) => format!("queued behind {}, after {place}", describe_party(party)),
-            None => format!("queued after {place}"),
-        },
+        (PartState::Queued, _) => {
+            let bound = if reason.note == Some(Note::AtMost) { " at most this long" } else { "" };
+            let behind = match reason.behind {
+                Some(Party::Thread(name)) => format!(" on thread {name}"),
+                party => party.map_or(String::new(), |party| format!(" behind {}", describe_party(party))),
+            };
+            format!("queued{bound}{behind}, to resume {place}")
+        }
     }
 }
 
@@ -55,9 +57,14 @@ fn describe_note(reason: &Reason) -> Option<&'static str> {
     Some(match reason.note? {
         Note::NotSampled if reason.state == PartState::Blocked => "no sample shows in which call",
         Note::NotSampled | Note::WaitingForCpu => return None,
+        Note::NoSamples => "the profile has no samples that could tell which",
+        Note::OffCpu => "only running threads were sampled",
+        Note::WorkerBusy => "it may have been due earlier: its worker was busy with futures that are not tasks",
+        Note::WakerIsNoTask => "the future that woke it is not a task; to follow it, use #[profile] or task! on that",
+        Note::TimedOut => "a timeout cut it short",
         Note::ProcessStopped => "the whole process was stopped",
         Note::Yielded => "it had yielded",
-        Note::AtMost => "at most: the busy worker could not run its timers and I/O, which may have been due later",
+        Note::AtMost => "the busy worker could not run its timers and I/O, and nothing tells when those were due",
         Note::Pending => "it was still waiting when the profile ended",
         Note::Cancelled => "it was cancelled there",
         Note::NoWakeSeen => "it was polled again without a wake of its own",

@@ -2,8 +2,10 @@
 
 use super::parts::{LEAST_SHARE, describe_fields, describe_reason, show_details};
 use crate::analysis::explain::{Child, Explanation, Other, Part, Subject, Tail};
+use crate::cli::report::show_notices;
 use crate::cli::terminal::{Page, Show, duration, percent};
 
+const LOSSES: &str = "Losses and warnings";
 /// Where the details of a part begin.
 const UNDER_PART: &str = "                     ";
 /// Of each parent's children, only the longest are shown, unless all is.
@@ -12,7 +14,11 @@ const MOST_CHILDREN: usize = 8;
 impl Show for Explanation<'_> {
     fn show(&self, page: &mut Page) {
         let Subject { start_ms, duration_ms, unfinished, thread, fields } = &self.subject;
-        let verb = if *unfinished { "had not ended after" } else { "took" };
+        let verb = match fields.get("cancelled") {
+            _ if *unfinished => "had not ended after",
+            Some(cancelled) if *cancelled == true => "was cancelled after",
+            _ => "took",
+        };
         let rank = if self.count == 1 { String::new() } else { format!(", the slowest of {}", self.count) };
         page.line(format_args!(
             "{} {verb} {}{rank}. It began at {} on {thread}.",
@@ -58,13 +64,14 @@ impl Show for Explanation<'_> {
                 describe_reason(&part.reason)
             ));
             page.line(format_args!(
-                "{UNDER_PART}the slowest took {} from {}{}",
+                "{UNDER_PART}the slowest took {}, at {}{}",
                 duration(subject.duration_ms),
                 duration(subject.start_ms),
                 describe_fields(&subject.fields)
             ));
             show_details(part, UNDER_PART, page);
         }
+        show_notices(&self.losses, LOSSES, page);
     }
 }
 
@@ -91,7 +98,7 @@ fn show_children(children: &[Child], depth: usize, page: &mut Page) {
 
 impl Show for Tail<'_> {
     fn show(&self, page: &mut Page) {
-        let (Tail { name, count, median, tail }, is_full) = (self, page.is_full());
+        let (Tail { name, count, median, tail, losses }, is_full) = (self, page.is_full());
         page.line(format_args!(
             "{name}: the mean of the slowest {} of {count}, beside that of as many around the median",
             tail.count
@@ -110,5 +117,6 @@ impl Show for Tail<'_> {
                 show_details(part, &format!("{UNDER_PART} "), page);
             }
         }
+        show_notices(losses, LOSSES, page);
     }
 }

@@ -163,6 +163,11 @@ impl Task {
         poll
     }
 
+    #[cfg(feature = "tower")]
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
     /// Whether its interval is the one that it got in the recording with this id.
     #[cfg(feature = "tower")]
     pub(crate) fn is_described_in(&self, recording: u32) -> bool {

@@ -51,6 +51,8 @@ pub(super) struct Recorded {
 
 /// Times a request, and fires a trigger when it is dropped.
 struct Stopwatch {
+    /// The id of its task.
+    task: u64,
     began: Instant,
     route: Route,
     triggers: Triggers,
@@ -60,10 +62,10 @@ impl Drop for Stopwatch {
     fn drop(&mut self) {
         let elapsed = self.began.elapsed();
         let is_outlier = self.triggers.outliers.as_ref().is_some_and(|outliers| outliers.add(self.route, elapsed));
-        if self.triggers.above.is_some_and(|limit| elapsed > limit) {
-            trigger("slow request");
-        } else if is_outlier {
-            trigger("unusually slow request");
+        let is_slow = self.triggers.above.is_some_and(|limit| elapsed > limit);
+        if is_slow || is_outlier {
+            // The trigger's file may hold slower requests, so its reason says which one it is for.
+            trigger(&format!("{} request @id={}", if is_slow { "slow" } else { "outlier" }, self.task));
         }
     }
 }
@@ -89,6 +91,7 @@ impl Recorded {
             None => task(&SITE, &[method_name, route_name]),
         };
         let stopwatch = (triggers.above.is_some() || triggers.outliers.is_some()).then(|| Stopwatch {
+            task: task.id(),
             began: Instant::now(),
             route: Route::new(method, route),
             triggers: triggers.clone(),

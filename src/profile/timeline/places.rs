@@ -35,8 +35,7 @@ const LIBRARY_CRATES: [&str; 24] = [
     "tracing",
 ];
 /// These only pass a poll on, and so say nothing about what is awaited.
-const WRAPPERS: [&str; 5] =
-    ["profiler::event::", "tracing::instrument::", "core::pin::", "core::future::", "core::task::"];
+const WRAPPERS: [&str; 5] = ["profiler::", "tracing::instrument::", "core::pin::", "core::future::", "core::task::"];
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[cfg_attr(feature = "cli", derive(serde::Serialize))]
@@ -60,17 +59,28 @@ impl<'a> Place<'a> {
     /// `None` if the stack has neither code nor a label.
     pub fn of(stacks: &'a Stacks, stack: StackId) -> Option<Self> {
         let mut call = None;
-        for frame in stacks.walk(stack).filter(|frame| frame.kind == FrameKind::Code) {
+        let mut code = stacks.walk(stack).filter(|frame| frame.kind == FrameKind::Code);
+        while let Some(frame) = code.next() {
+            let function = without_async_parts(frame.function);
             if is_own(stacks, &frame) {
-                let function = without_async_parts(frame.function);
-                return Some(Self { function, file: frame.file, line: frame.line, call });
+                // Code from a library's macro, such as `select!`, has the lines of that macro.
+                let same_function = code.take_while(|outer| without_async_parts(outer.function) == function);
+                let in_own_file = [frame].into_iter().chain(same_function).find(|it| is_in_own_file(stacks, it));
+                return Some(Self {
+                    function,
+                    file: in_own_file.and_then(|it| it.file),
+                    line: in_own_file.and_then(|it| it.line),
+                    call,
+                });
             }
             if !WRAPPERS.iter().any(|module| frame.function.trim_start_matches('<').starts_with(module)) {
-                call = Some(without_async_parts(frame.function));
+                call = Some(function);
             }
         }
         let innermost = |kind| stacks.walk(stack).find(|frame| frame.kind == kind);
-        innermost(FrameKind::Label).or_else(|| innermost(FrameKind::Code)).map(|frame| Self::named(frame.function))
+        let call = stacks.walk(stack).map(|frame| frame.function).find(|function| function.contains("::Future>::poll"));
+        let label = innermost(FrameKind::Label).map(|label| Self { call, ..Self::named(label.function) });
+        label.or_else(|| innermost(FrameKind::Code).map(|leaf| Self::named(leaf.function)))
     }
 
     pub fn short_call(&self) -> Option<String> {
@@ -117,20 +127,30 @@ pub(crate) fn has_label(stacks: &Stacks, stack: StackId, name: &str) -> bool {
     stacks.walk(stack).any(|frame| frame.kind == FrameKind::Label && frame.function == name)
 }
 
+fn program_name(stacks: &Stacks) -> Option<&str> {
+    stacks.libraries.iter().find(|library| library.is_main_program).map(|library| library.name.as_str())
+}
+
+/// `cargo install` builds the program itself in a folder for dependencies.
+fn is_in_own_file(stacks: &Stacks, frame: &Frame<&str>) -> bool {
+    let is_programs = |file: &str| program_name(stacks).is_some_and(|name| file.contains(&format!("/{name}-")));
+    frame.file.is_some_and(|file| is_programs(file) || !DEPENDENCY_FOLDERS.iter().any(|folder| file.contains(folder)))
+}
+
 fn is_own(stacks: &Stacks, frame: &Frame<&str>) -> bool {
-    let function = without_generic_arguments(frame.function);
+    let (function, program) =
+        (without_generic_arguments(frame.function), program_name(stacks).map(|it| it.replace('-', "_")));
     let mut crates = function.split(" as ").map(|path| path.trim_start_matches(['<', '&']).split("::").next());
-    let program = stacks.libraries.iter().find(|library| library.is_main_program).map(|it| it.name.replace('-', "_"));
-    // `cargo install` builds the program itself in one of those folders.
     if function.contains("::") && crates.clone().any(|name| name == program.as_deref()) {
         return true;
     }
     let is_library = |name: &str| LIBRARY_CRATES.contains(&name) || matches!(name, "std" | "core" | "alloc");
-    let is_in_dependency = |file: &str| DEPENDENCY_FOLDERS.iter().any(|folder| file.contains(folder));
     let is_in_program = frame.place.is_none_or(|(library, _)| stacks.libraries[library as usize].is_main_program);
+    // Without a file, `<F as axum::Handler>::call` could pass for a function of a crate named `F`.
+    let is_type_parameter = |name: &str| name.len() <= 2 && name.starts_with(char::is_uppercase);
     !is_standard(stacks, frame)
-        && !crates.all(|name| name.is_some_and(is_library))
-        && frame.file.map_or(is_in_program && function != "_start", |file| !is_in_dependency(file))
+        && !crates.all(|name| name.is_some_and(|name| is_library(name) || is_type_parameter(name)))
+        && if frame.file.is_some() { is_in_own_file(stacks, frame) } else { is_in_program && function != "_start" }
 }
 
 /// `app::load::{async_fn#0}::{async_block#0}` becomes `app::load`.

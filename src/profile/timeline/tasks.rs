@@ -37,7 +37,8 @@ pub(crate) mod key {
 }
 
 /// A part of a runtime that wakes tasks by itself.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(feature = "cli", derive(serde::Serialize), serde(rename_all = "lowercase"))]
 pub(crate) enum Driver {
     Timer,
     Io,
