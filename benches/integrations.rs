@@ -166,8 +166,12 @@ fn probes() {
 
 fn main() -> Result<(), profiler::Error> {
     // Small enough to wrap at once: the steady state has no page faults.
-    profiler::start(Config::default().sampling(Sampling::Off).capacity(4 << 20))?;
+    let config = || Config::default().sampling(Sampling::Off).capacity(4 << 20);
+    // What a suspension adds to a poll is measured in the benchmark `awaits`.
+    profiler::start(config().awaits(false))?;
     polls();
+    drop(profiler::stop()?);
+    profiler::start(config())?;
     tracing_layer("tracing span: new, enter, exit, close; ns", || drop(tracing::info_span!("span").entered()));
     tracing_layer("the same with two fields, ns", || drop(tracing::info_span!("span", n = 1, s = "abc").entered()));
     tracing_layer("tracing event with two fields, ns", || tracing::info!(n = 1, s = "abc"));

@@ -30,7 +30,12 @@ fn serve(runtime: &Runtime, wrap: fn(Router) -> Router) -> std::io::Result<Vec<T
         _ = tokio::spawn(async {}).await;
         format!("item {id}")
     };
-    let page = async |Path(id): Path<u64>| String::from_iter((0..200).map(|row| format!("<p>{}", id * row * 997)));
+    // An allocation for each row would make the time depend on the layout of the heap, by more than is being measured.
+    let page = async |Path(id): Path<u64>| {
+        let mut page = Vec::with_capacity(4096);
+        (0..200).for_each(|row| _ = write!(page, "<p>{:.2}", (id * row) as f64 * 9.97));
+        page
+    };
     let routes = Router::new()
         .route("/page/{id}", get(page))
         .route("/now/{id}", get(at_once))

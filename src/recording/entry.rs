@@ -29,7 +29,8 @@ pub(crate) enum Purpose {
     Upkeep,
 }
 
-/// Why a thread has got no [`Entry`].
+/// Why a thread has got no [`Entry`]. It fills a word, or a result would be copied in pieces, which stalls the processor.
+#[repr(usize)]
 pub(crate) enum Refusal {
     /// The recording does not want the event, so this is no loss.
     Unwanted,

@@ -10,9 +10,16 @@ use crate::os::cpu::{Registers, without_signature};
 const PLACES: usize = 256;
 /// How many places a leaf may be in. Stacks of different tasks often end at the same depth in the same function.
 const WAYS: usize = 8;
-const CHECKS: usize = 6 << 10;
-/// A check has the value that a word must have in this many bits, and below them the word's distance from the leaf.
-const VALUE_BITS: u32 = 48;
+const CHECKS: usize = 1200;
+const WORDS_PER_CHECK: usize = 4;
+
+/// The values that some words must have, and how many words above the leaf each lies. A check takes several at once, as
+/// a loop over single words would cost as much as reading them.
+#[derive(Clone, Copy)]
+struct Check {
+    values: [u64; WORDS_PER_CHECK],
+    distances: [u16; WORDS_PER_CHECK],
+}
 
 #[derive(Clone, Copy)]
 struct Known {
@@ -33,7 +40,7 @@ struct Known {
 pub(crate) struct Recall {
     used_checks: usize,
     known: [Known; PLACES],
-    checks: [u64; CHECKS],
+    checks: [Check; CHECKS],
 }
 
 #[inline(always)]
@@ -61,10 +68,12 @@ impl Recall {
             }
             // Nearly always every word is unchanged, so the loop has no early exit.
             let mut differences = 0;
-            for &check in &self.checks[known.first.into()..known.end.into()] {
-                // SAFETY: a walk of this thread has found the word on the thread's own stack.
-                let word = unsafe { memory.own_word(leaf.sp + u64::from(check as u16) * 8) };
-                differences |= without_signature(word) ^ check >> u16::BITS;
+            for check in &self.checks[known.first.into()..known.end.into()] {
+                for (&distance, value) in check.distances.iter().zip(&check.values) {
+                    // SAFETY: a walk of this thread has found the word on the thread's own stack.
+                    let word = unsafe { memory.own_word(leaf.sp + u64::from(distance) * 8) };
+                    differences |= without_signature(word) ^ value;
+                }
             }
             if differences == 0 {
                 return Some(known.number);
@@ -76,15 +85,17 @@ impl Recall {
     /// Remembers the last walk of `walker`, which began at `leaf`, if that can be checked.
     pub(crate) fn remember(&mut self, walker: &Walker, leaf: Registers, labels: u64, number: u32) -> Option<()> {
         let words = walker.words_read()?;
-        if self.used_checks + 2 * walker.frames().len() > CHECKS {
+        if self.used_checks + (2 * walker.frames().len()).div_ceil(WORDS_PER_CHECK) > CHECKS {
             self.forget();
         }
         let (first, mut end) = (self.used_checks, self.used_checks);
-        for (address, value) in words {
-            let distance =
-                u16::try_from(address.checked_sub(leaf.sp)? / 8).ok().filter(|_| value >> VALUE_BITS == 0)?;
-            *self.checks.get_mut(end)? = value << u16::BITS | u64::from(distance);
-            end += 1;
+        for (index, (address, value)) in words.enumerate() {
+            let distance = u16::try_from(address.checked_sub(leaf.sp)? / 8).ok()?;
+            end = first + index / WORDS_PER_CHECK + 1;
+            let check = self.checks.get_mut(end - 1)?;
+            // The last word fills up the last check.
+            check.values[index % WORDS_PER_CHECK..].fill(without_signature(value));
+            check.distances[index % WORDS_PER_CHECK..].fill(distance);
         }
         self.used_checks = end;
         // If no place is free, the stacks take turns in all of them.

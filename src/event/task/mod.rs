@@ -248,7 +248,9 @@ impl<'a> Polling<'a> {
         if wakers::is_on_offer(runtime) {
             task.has_changed_root |= Root::of(entry.slot).id != task.root;
         } else if entry.session().records_awaits() {
-            self.offer = Some(task.waits.resume(&entry, (root, task.interval), runtime, self.label.since));
+            let since = self.label.since;
+            // An assignment would build the offer elsewhere and copy it, which stalls the processor.
+            self.offer.get_or_insert_with(|| task.waits.resume(&entry, (root, task.interval), runtime, since));
             task.has_changed_root |= task.id != task.root;
         }
         self.in_task = Some(InTask::enter(entry.slot, task.id, self.offer.is_some().then_some(root)));
