@@ -20,7 +20,7 @@ pub use file::SMALL;
 pub const TIMES: &str = "report FILE --json --time wall --limit 1000000";
 
 /// `FILE` stands for the input, and `SMALL` for a sound profile.
-const CALLS: [&str; 16] = [
+const CALLS: [&str; 19] = [
     TIMES,
     "report FILE --sort total --min-percent 0",
     "report FILE --by thread --time off-cpu --thread r -n 1",
@@ -37,6 +37,9 @@ const CALLS: [&str; 16] = [
     "scrub FILE -o -",
     "convert FILE --to folded --threads --time wall",
     "convert FILE --to pprof -o -",
+    "explain FILE query --full",
+    "explain FILE query --tail",
+    "explain FILE query --json",
 ];
 
 pub fn seeds() -> Vec<Vec<u8>> {
