@@ -148,7 +148,8 @@ impl Config {
     /// Keeps the buffer in this file, from which `Profile::recover` gets the profile even after SIGKILL.
     ///
     /// [`start`](crate::start) fails if another process is using the file. A recording there that has been neither
-    /// stopped nor recovered is kept as `NAME.old-1.rec`. The file is removed once the [output](Self::output) has been saved.
+    /// stopped nor recovered is kept as `NAME.old-1.rec`. The file is removed once the [output](Self::output) has been
+    /// saved.
     pub fn recording_file(self, path: impl Into<PathBuf>) -> Self {
         Self { recording_file: Some(path.into()), ..self }
     }

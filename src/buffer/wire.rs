@@ -209,8 +209,8 @@ pub(crate) mod tag {
     pub(crate) const ACTIVITY: u8 = 0x41;
     /// The serial number of the thread that held a lock.
     pub(crate) const HOLDER: u8 = 0x42;
-    /// These three have [`ID_LEN`](super::ID_LEN) bytes: the id of a task or a `tracing` span, that of its parent, and that of the task whose
-    /// polls and suspensions it shares. A later one replaces an earlier one.
+    /// These three have [`ID_LEN`](super::ID_LEN) bytes: the id of a task or a `tracing` span, that of its parent, and
+    /// that of the task whose polls and suspensions it shares. A later one replaces an earlier one.
     pub(crate) const ID: u8 = 0x43;
     pub(crate) const PARENT: u8 = 0x44;
     pub(crate) const TASK: u8 = 0x45;

@@ -128,7 +128,6 @@ impl Waits {
             return;
         }
         let ticks = now.saturating_sub(parked_at);
-        self.signs.note_wait(ticks);
         let wake = if self.has_yielded {
             Some((ticks, Cause { arm: UNKNOWN_ARM, stack: 0, thread: 0, task, site: self.site }))
         } else {
@@ -137,6 +136,8 @@ impl Waits {
                 ((now - wake.time).min(ticks), Cause { arm, ..wake.cause })
             })
         };
+        // The time after the wake does not count, as taking the wake's stack can be slow.
+        self.signs.note_wait(ticks - wake.map_or(0, |(queued, _)| queued));
         entry.write_suspension(now, Suspension { task, site: self.site, ticks, stacks: self.stacks, is_dropped, wake });
     }
 
