@@ -101,6 +101,21 @@ impl Slicer {
         (slice, Self { recorded, last_state: seen, still: 0, last_blocked })
     }
 
+    /// Time that a hypervisor takes from a running thread is in none of the kernel's totals, and so looks like a wait
+    /// that no look has seen. It counts as waiting for a CPU, unless the thread has really blocked.
+    pub(super) fn attribute_stolen_time(
+        self,
+        slice: &mut Slice,
+        seen: ThreadState,
+        known: Evidence,
+        has_blocked: impl FnOnce() -> bool,
+    ) {
+        let was_seen_blocked = [self.last_state, seen].iter().any(|state| matches!(state, ThreadState::Blocked(_)));
+        if !was_seen_blocked && !known.is_switching && slice.loose() > known.period / 4 && !has_blocked() {
+            slice.waiting += slice.loose();
+        }
+    }
+
     /// Attributes a slice's remaining blocked time to the wait at its start, the wait at its end, or unknown waits.
     ///
     /// A reader splits any time that is left unattributed between the waits at the two ends. That is at most half a
@@ -170,5 +185,19 @@ mod tests {
         assert_eq!((slice.on_cpu, slice.waiting), (96, 4));
         let (next, _) = slicer.close(totals(200, 146, 15, 2), ThreadState::Blocked(1));
         assert_eq!(next.waiting, 10, "time that the hypervisor took hides no later wait");
+    }
+
+    #[test]
+    fn a_thread_that_was_only_preempted_was_not_blocked() {
+        let known = Evidence { period: 10, is_switching: false, awake_for: None };
+        let slicer = Slicer::open(totals(0, 0, 0, 1));
+        let waiting_and_blocked = |seen, has_blocked| {
+            let (mut slice, _) = slicer.close(totals(100, 40, 15, 2), seen);
+            slicer.attribute_stolen_time(&mut slice, seen, known, || has_blocked);
+            (slice.waiting, slice.loose())
+        };
+        assert_eq!(waiting_and_blocked(ThreadState::OnCpu, false), (60, 0));
+        assert_eq!(waiting_and_blocked(ThreadState::OnCpu, true), (15, 45));
+        assert_eq!(waiting_and_blocked(ThreadState::Blocked(1), false), (15, 45));
     }
 }

@@ -106,6 +106,10 @@ impl<'a> Watch<'a> {
                 is_switching: self.is_switching,
                 awake_for: (slicer.recorded.time..=totals.time).contains(&woke).then(|| totals.time - woke),
             };
+            slicer.attribute_stolen_time(&mut slice, self.seen, evidence, || {
+                // A review in the middle of the slice may have counted the wait already.
+                self.has_unseen_waits() || self.found_unseen_waits > slicer.recorded.time
+            });
             slicer.attribute_blocked_time(&mut slice, self.seen, evidence, || self.has_unseen_waits());
         }
         // The wait is stored first, so that the check that the thread has not run, which decides about the slice,
@@ -134,7 +138,16 @@ impl<'a> Watch<'a> {
     /// only when the answer matters.
     fn has_unseen_waits(&mut self) -> bool {
         let Ok(Some(sched_counts)) = self.read("sched", TaskFile::sched_counts) else { return true };
-        sched_counts.waits > std::mem::replace(&mut self.known_waits, sched_counts.waits)
+        self.count_waits(sched_counts.waits)
+    }
+
+    /// Takes the kernel's count of the thread's waits, and returns whether any of them is news.
+    pub(super) fn count_waits(&mut self, waits: u64) -> bool {
+        let has_unseen = waits > std::mem::replace(&mut self.known_waits, waits);
+        if has_unseen {
+            self.found_unseen_waits = self.looked.ns;
+        }
+        has_unseen
     }
 
     /// Frees the stored wait, if there is one. Call it after writing the slice that ends that wait.

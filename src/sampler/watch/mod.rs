@@ -54,6 +54,8 @@ pub(super) struct Watch<'a> {
     wait: Option<(Allotted<'a, StoredWait>, u64)>,
     /// How often it had blocked by some recent time, plus the waits that have been seen since.
     known_waits: u64,
+    /// When the kernel last had counted more than those.
+    found_unseen_waits: u64,
     /// The totals at the last review, and the time until the next.
     reviewed: Totals,
     review_in: u64,
@@ -118,6 +120,7 @@ impl<'a> Watch<'a> {
             slicer: None,
             wait: None,
             known_waits: 0,
+            found_unseen_waits: 0,
             reviewed: now,
             review_in: MS / 2,
             is_switching: false,

@@ -35,7 +35,8 @@ impl<'a> Watch<'a> {
         } else {
             self.reviewed = self.totals(sources)?;
             if let Some(sched_counts) = self.read("sched", TaskFile::sched_counts)? {
-                (self.reviewed.migrations, self.known_waits) = (sched_counts.migrations, sched_counts.waits);
+                self.reviewed.migrations = sched_counts.migrations;
+                self.count_waits(sched_counts.waits);
             }
             self.review_in = (self.review_in * 2).min(REVIEW);
         }
