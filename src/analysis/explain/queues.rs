@@ -77,10 +77,7 @@ impl<'a> Explainer<'a> {
 
     /// The time for which a thread was blocked in a task that is not profiled, up to the end of those times.
     fn blocked_task_before(&self, track: usize, (since, time): Times) -> Option<Times> {
-        let is_seen_wait =
-            |it: &&Sample| it.state == State::Blocked && it.stack.is_some_and(|it| self.place(it).is_some());
-        let earlier = self.samples_in(track, (since, time)).iter().rev().skip_while(|sample| sample.time > time);
-        let mut waits = earlier.filter(is_seen_wait).peekable();
+        let mut waits = self.seen_backwards(track, (since, time)).filter(|it| it.state == State::Blocked).peekable();
         let last = **waits.peek().filter(|sample| self.is_in_task(sample))?;
         let first = waits.take_while(|sample| sample.stack == last.stack).last()?;
         // The sampler looks at a long wait only every few milliseconds, so it may have missed its end.
@@ -93,13 +90,34 @@ impl<'a> Explainer<'a> {
     pub(super) fn busy_worker(&self, wait: &Wait) -> Option<usize> {
         let (woken, track) = (wait.woken?, wait.woken_on?);
         self.driver_of(wait).filter(|_| woken - wait.start >= 10 * TIMER_STEP)?;
-        let samples = self.samples_in(track, (wait.start, woken)).iter().rev().skip_while(|sample| sample.time > woken);
-        let seen = samples.filter(|sample| sample.stack.is_some_and(|stack| self.place(stack).is_some()));
-        let first = seen.take_while(|sample| self.is_in_task(sample)).last()?;
+        // The worker may be sampled on its way to the wake, and its waits for a CPU are dated only roughly. So a little of
+        // its time may lie outside any task, but no sleep.
+        let mut outside = 0;
+        let while_busy = self.seen_backwards(track, (wait.start, woken)).take_while(|sample| {
+            self.is_in_task(sample) || {
+                outside += sample.weight;
+                sample.state != State::Blocked && outside <= (woken - wait.start) / 10
+            }
+        });
+        let first = while_busy.filter(|sample| self.is_in_task(sample)).last()?;
         let turns = self.driver_turns(track);
         let last_turn =
             turns[..turns.partition_point(|&turn| turn < woken - TIMER_STEP)].last().copied().unwrap_or(Ns::MIN);
         (first.time.max(last_turn) <= wait.start.midpoint(woken)).then_some(track)
+    }
+
+    /// The samples of those times that have a place, the last first.
+    ///
+    /// The time that is left over between two looks at a thread goes to the wait that the second has found, and may be
+    /// dated before that wait began. So waits outside any task count only once they add up to a sleep.
+    fn seen_backwards(&self, track: usize, (since, time): Times) -> impl Iterator<Item = &Sample> {
+        let earlier = self.samples_in(track, (since, time)).iter().rev().skip_while(move |sample| sample.time > time);
+        let mut slept = 0;
+        earlier.filter(|sample| sample.stack.is_some_and(|stack| self.place(stack).is_some())).filter(move |sample| {
+            let is_idle = sample.state == State::Blocked && !self.is_in_task(sample);
+            slept += if is_idle { sample.weight } else { 0 };
+            !is_idle || slept >= TIMER_STEP
+        })
     }
 
     /// A worker is itself a task of tokio's blocking pool, so it is idle if its scheduler lies further in than any task.
