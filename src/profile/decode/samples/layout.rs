@@ -231,6 +231,10 @@ impl Layout<'_> {
     }
 
     fn add_account(&mut self, account: &Account, samples: &[Running], scale: Scale, mut pieces: Vec<Piece>) {
+        // The wait in which the account ends began after its last sample, whatever gaps lie before that.
+        let is_last_wait =
+            |&(state, stack, _): &Piece| state == State::Blocked && stack.is_some() && stack == account.blocked_in;
+        let last_wait = pieces.first().is_some_and(is_last_wait).then(|| pieces.remove(0));
         let mut time = account.start();
         for sample in samples {
             let gap = sample.time - sample.weight - time;
@@ -240,6 +244,7 @@ impl Layout<'_> {
             self.add_running(sample, scale);
             time = sample.time;
         }
+        pieces.splice(..0, last_wait);
         self.fill(&mut pieces, time, Ns::MAX, account.end);
     }
 
@@ -271,5 +276,29 @@ impl Layout<'_> {
     fn push(&mut self, mut row: Row) {
         row.end = row.end.max(self.rows.last().map_or(Ns::MIN, |last| last.end));
         self.budget.push(&mut self.rows, row);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::buffer::wire::Sample;
+    use crate::profile::timeline::{Frame, Stacks};
+
+    #[test]
+    fn the_wait_that_ends_a_slice_follows_its_samples() {
+        const MS: u64 = 1_000_000;
+        let budget = std::rc::Rc::new(Budget::new());
+        let stack = Some(Stacks::new(&budget).add_call(None, Frame::UNSEEN_WAIT));
+        let slice = Slice { wall: 10 * MS, on_cpu: 2 * MS, waiting: 3 * MS, arrived: 5 * MS, ..Slice::default() };
+        // The gap between the samples is a little longer than the wait for a CPU that fills it.
+        let running = [MS, 5 * MS + MS / 10]
+            .map(|time| Running::new(time as Ns, Sample { weight: MS, ..Sample::default() }, stack));
+        let accounts = vec![Account::new(10 * MS as Ns, slice, stack)];
+        let thread = Observed { running: running.into(), accounts, ..Observed::default() };
+        let rows = thread.rows(Grain { is_wall: true, row_length: MS as Ns }, &budget);
+        let states = Vec::from_iter(rows.iter().map(|row| row.state));
+        assert_eq!(states, [State::Running, State::WaitingForCpu, State::Running, State::Blocked]);
+        assert_eq!(rows[3].end, 10 * MS as Ns);
     }
 }
