@@ -106,26 +106,31 @@ impl<'a> Explainer<'a> {
         (first.time.max(last_turn) <= wait.start.midpoint(woken)).then_some(track)
     }
 
-    /// The samples of those times that have a place, the last first.
+    /// The samples of those times that are inside the runtime, the last first.
     ///
     /// The time that is left over between two looks at a thread goes to the wait that the second has found, and may be
     /// dated before that wait began. So waits outside any task count only once they add up to a sleep.
     fn seen_backwards(&self, track: usize, (since, time): Times) -> impl Iterator<Item = &Sample> {
         let earlier = self.samples_in(track, (since, time)).iter().rev().skip_while(move |sample| sample.time > time);
         let mut slept = 0;
-        earlier.filter(|sample| sample.stack.is_some_and(|stack| self.place(stack).is_some())).filter(move |sample| {
+        earlier.filter(|sample| self.runtime_part(sample).is_some()).filter(move |sample| {
             let is_idle = sample.state == State::Blocked && !self.is_in_task(sample);
             slept += if is_idle { sample.weight } else { 0 };
             !is_idle || slept >= TIMER_STEP
         })
     }
 
-    /// A worker is itself a task of tokio's blocking pool, so it is idle if its scheduler lies further in than any task.
     fn is_in_task(&self, sample: &Sample) -> bool {
+        self.runtime_part(sample) == Some("task")
+    }
+
+    /// Whether a sample is in a `task` or in the `scheduler`. A worker is itself a task of tokio's blocking pool, so the
+    /// innermost of the two counts.
+    fn runtime_part(&self, sample: &Sample) -> Option<&'a str> {
         let frames = sample.stack.into_iter().flat_map(|stack| self.timeline.stacks.walk(stack));
         let mut modules =
             frames.filter_map(|frame| frame.function.strip_prefix("tokio::runtime::")?.split("::").next());
-        modules.find(|module| matches!(*module, "task" | "scheduler")) == Some("task")
+        modules.find(|module| matches!(*module, "task" | "scheduler"))
     }
 
     /// When the workers in the pool of `track` were seen to be outside any poll, in order.
