@@ -23,6 +23,12 @@ pub(super) enum ThreadState {
     Blocked(u64),
 }
 
+impl ThreadState {
+    pub(super) fn is_blocked(self) -> bool {
+        matches!(self, Self::Blocked(_))
+    }
+}
+
 /// The kernel's totals for a thread, at one moment.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Totals {
@@ -70,8 +76,7 @@ impl Slicer {
         let wall = now.time.saturating_sub(before.time);
         let on_cpu = now.cpu.saturating_sub(before.cpu).min(wall);
         let switches = now.scheduling.switches.saturating_sub(before.scheduling.switches);
-        let is_blocked = |seen| matches!(seen, ThreadState::Blocked(_));
-        let last_blocked = if is_blocked(seen) || is_blocked(self.last_state) { now.time } else { self.last_blocked };
+        let last_blocked = if seen.is_blocked() || self.last_state.is_blocked() { now.time } else { self.last_blocked };
         let has_not_blocked = last_blocked != now.time
             && seen != ThreadState::NotRead
             && (seen == ThreadState::Waiting
@@ -110,7 +115,7 @@ impl Slicer {
         known: Evidence,
         has_blocked: impl FnOnce() -> bool,
     ) {
-        let was_seen_blocked = [self.last_state, seen].iter().any(|state| matches!(state, ThreadState::Blocked(_)));
+        let was_seen_blocked = self.last_state.is_blocked() || seen.is_blocked();
         if !was_seen_blocked && !known.is_switching && slice.loose() > known.period / 4 && !has_blocked() {
             slice.waiting += slice.loose();
         }
@@ -128,8 +133,7 @@ impl Slicer {
         has_unseen_waits: impl FnOnce() -> bool,
     ) {
         let (unattributed, period) = (slice.loose(), known.period);
-        let (began_blocked, ends_blocked) =
-            (matches!(self.last_state, ThreadState::Blocked(_)), matches!(seen, ThreadState::Blocked(_)));
+        let (began_blocked, ends_blocked) = (self.last_state.is_blocked(), seen.is_blocked());
         let was_left_alone = self.still > 4 * period;
         if known.is_switching || (!was_left_alone && slice.switches * 2 * period >= slice.wall) {
             return;

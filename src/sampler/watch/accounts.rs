@@ -38,7 +38,7 @@ impl<'a> Watch<'a> {
         let Some(slicer) = &mut self.slicer else { return Ok(()) };
         let (elapsed, open_for) = (self.looked.ns - gap.start, self.looked.ns - slicer.recorded.time);
         let is_due = is_flush || open_for >= SLICE;
-        let was_blocked = matches!(slicer.last_state, ThreadState::Blocked(_));
+        let was_blocked = slicer.last_state.is_blocked();
         let is_settled = if !sources.settings.is_wall {
             !is_due || self.cpu == slicer.recorded.cpu
         } else if was_blocked && self.cpu == slicer.recorded.cpu {
@@ -165,7 +165,7 @@ impl<'a> Watch<'a> {
     /// the end.
     pub(in super::super) fn leave_waiting(&mut self) {
         if let Some(slicer) = &self.slicer
-            && matches!(slicer.last_state, ThreadState::Blocked(_))
+            && slicer.last_state.is_blocked()
             && slicer.recorded.cpu == self.cpu
         {
             self.slicer = None;
@@ -176,10 +176,7 @@ impl<'a> Watch<'a> {
     pub(super) fn record_last_slice(&mut self, sources: &Sources) {
         let (Some(mut slicer), Ok(entry)) = (self.slicer.take(), Entry::enter(Purpose::Upkeep)) else { return };
         let woke = if self.is_same_thread() { self.slot.sampling.woke_at.swap(0, Relaxed) } else { 0 };
-        if woke > self.looked.ns
-            && matches!(slicer.last_state, ThreadState::Blocked(_))
-            && self.cpu == slicer.recorded.cpu
-        {
+        if woke > self.looked.ns && slicer.last_state.is_blocked() && self.cpu == slicer.recorded.cpu {
             let tick_length = f64::from_bits(sources.session.pool.header(Word::TickLength).load(Relaxed));
             let timestamp = self.looked.timestamp + ((woke - self.looked.ns) as f64 / tick_length) as u64;
             self.looked = Moment { ns: woke, timestamp };
@@ -188,7 +185,7 @@ impl<'a> Watch<'a> {
         let totals =
             Totals { time: self.looked.ns, cpu: self.cpu, migrations: self.reviewed.migrations, ..slicer.recorded };
         let (slice, _) = slicer.close(totals, self.seen);
-        if slice.wall != 0 || matches!(slicer.last_state, ThreadState::Blocked(_)) {
+        if slice.wall != 0 || slicer.last_state.is_blocked() {
             entry.write_slice(self.looked.timestamp, &self.identity, slice, None, || true);
         }
         self.end_wait(slice, &entry);

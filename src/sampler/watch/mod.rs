@@ -236,7 +236,7 @@ impl<'a> Watch<'a> {
         }
         self.check_pace(look.is_flush, sources);
 
-        let is_blocked = matches!(self.seen, ThreadState::Blocked(_));
+        let is_blocked = self.seen.is_blocked();
         let is_idle = is_blocked || self.seen == ThreadState::NotRead || self.slicer.is_none();
         // When a thread ends, its time since the last look is lost. During churn, that must stay a small part of its
         // life.
