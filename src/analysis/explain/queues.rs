@@ -54,9 +54,7 @@ impl<'a> Explainer<'a> {
         self.driver_of(wait).filter(|&driver| driver != Driver::Scheduler)?;
         let (busy_from, busy_to) =
             self.long_polls_before(track, woken).or_else(|| self.blocked_task_before(track, (wait.start, woken)))?;
-        let turns = self.driver_turns(track);
-        let last_turn = turns[..turns.partition_point(|&turn| turn < busy_to)].last().copied().unwrap_or(Ns::MIN);
-        Some(busy_from.max(last_turn).clamp(wait.start, woken))
+        Some(busy_from.max(self.last_driver_turn(track, busy_to)).clamp(wait.start, woken))
     }
 
     /// The time of the polls that follow each other without a pause up to `time`, from the first long one.
@@ -92,18 +90,19 @@ impl<'a> Explainer<'a> {
         self.driver_of(wait).filter(|_| woken - wait.start >= 10 * TIMER_STEP)?;
         // The worker may be sampled on its way to the wake, and its waits for a CPU are dated only roughly. So a little of
         // its time may lie outside any task, but no sleep.
-        let mut outside = 0;
-        let while_busy = self.seen_backwards(track, (wait.start, woken)).take_while(|sample| {
-            self.is_in_task(sample) || {
-                outside += sample.weight;
-                sample.state != State::Blocked && outside <= (woken - wait.start) / 10
+        let (mut busy_since, mut outside) = (None, 0);
+        for sample in self.seen_backwards(track, (wait.start, woken)) {
+            if self.is_in_task(sample) {
+                busy_since = Some(sample.time);
+                continue;
             }
-        });
-        let first = while_busy.filter(|sample| self.is_in_task(sample)).last()?;
-        let turns = self.driver_turns(track);
-        let last_turn =
-            turns[..turns.partition_point(|&turn| turn < woken - TIMER_STEP)].last().copied().unwrap_or(Ns::MIN);
-        (first.time.max(last_turn) <= wait.start.midpoint(woken)).then_some(track)
+            outside += sample.weight;
+            if sample.state == State::Blocked || outside > (woken - wait.start) / 10 {
+                break;
+            }
+        }
+        let busy_since = busy_since?.max(self.last_driver_turn(track, woken - TIMER_STEP));
+        (busy_since <= wait.start.midpoint(woken)).then_some(track)
     }
 
     /// The samples of those times that are inside the runtime, the last first.
@@ -133,8 +132,8 @@ impl<'a> Explainer<'a> {
         modules.find(|module| matches!(*module, "task" | "scheduler"))
     }
 
-    /// When the workers in the pool of `track` were seen to be outside any poll, in order.
-    fn driver_turns(&self, track: usize) -> &[Ns] {
+    /// When a worker in the pool of `track` was last seen to be outside any poll before that time, or `Ns::MIN`.
+    fn last_driver_turn(&self, track: usize, before: Ns) -> Ns {
         let pool = |track: usize| (self.timeline.tracks[track].process, &*self.timeline.tracks[track].name);
         let all = self.driver_turns.get_or_init(|| {
             let mut all = FxHashMap::<_, Vec<Ns>>::default();
@@ -148,6 +147,7 @@ impl<'a> Explainer<'a> {
             all.values_mut().for_each(|turns| turns.sort_unstable());
             all
         });
-        all.get(&pool(track)).map_or(&[], Vec::as_slice)
+        let turns = all.get(&pool(track)).map_or(&[][..], Vec::as_slice);
+        turns[..turns.partition_point(|&turn| turn < before)].last().copied().unwrap_or(Ns::MIN)
     }
 }
