@@ -1,7 +1,7 @@
 //! What a profile says about the suspensions of tasks.
 #![forbid(unsafe_code)]
 
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Barrier};
 use std::task::{Context, Poll, Waker};
@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use profiler::{Config, profile, task};
+use profiler::{profile, task};
 use support::{Child, Marker, Phase, ProfileFile, Viewer};
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
-use crate::tools::{finish, on_thread, read, snapshot};
+use crate::task_tools::{config, line_in, one_thread, poll, start, waits, weight, workers};
+use crate::tools::{finish, on_thread, snapshot};
 
 pub fn tests() -> Vec<support::Test> {
     support::tests![
@@ -31,56 +32,17 @@ pub fn tests() -> Vec<support::Test> {
         a_child_of_futures_unordered_wakes_its_parent,
         a_cancelled_task_ends_its_wait,
         a_yield_is_all_queue,
-        a_snapshot_shows_a_hundred_thousand_parked_tasks,
-        a_trigger_shows_tasks_whose_polls_are_long_overwritten,
-        a_crash_shows_parked_tasks_and_the_poll_that_crashed,
-        a_task_from_before_the_recording_shows_once_it_is_polled,
         stacks_without_end_go_to_the_ring,
         names_from_run_time_use_up_no_stacks,
-        a_task_that_is_polled_during_a_pause_stays_in_the_dump,
         a_poll_that_outlasts_its_recording_is_not_named_in_the_next,
         the_setting_turns_it_off,
         the_viewer_has_the_waits_and_their_call_tree,
     ]
 }
 
-/// The defaults, but for the allocator that all these tests run on.
-pub fn config() -> Config {
-    Config::default().exclude_categories(["Memory"])
-}
-
-pub fn start() {
-    profiler::start(config()).unwrap();
-}
-
-pub fn one_thread() -> Runtime {
-    Builder::new_current_thread().enable_all().build().unwrap()
-}
-
-pub fn workers() -> Runtime {
-    Builder::new_multi_thread().worker_threads(4).enable_all().build().unwrap()
-}
-
-pub fn poll<F: Future + ?Sized>(future: Pin<&mut F>) -> Poll<F::Output> {
-    future.poll(&mut Context::from_waker(Waker::noop()))
-}
-
-fn waits<'a>(file: &'a ProfileFile, task: &str) -> Vec<&'a Marker> {
-    let mut all = Vec::from_iter(file.markers("task awaits").into_iter().filter(|wait| wait.data["task"] == task));
-    all.sort_by(|one, other| one.start.total_cmp(&other.start));
-    all
-}
-
 /// The text of the innermost line of this file in the marker's stack.
-fn source_of(marker: &Marker) -> &'static str {
-    let frame = marker.stack.iter().find(|frame| frame.file.as_ref().is_some_and(|file| file.ends_with(file!())));
-    include_str!("awaits.rs").lines().nth(frame.unwrap().line.unwrap() as usize - 1).unwrap().trim()
-}
-
-/// The weight of the samples of the tasks' track whose stacks have all these frames.
-fn weight(file: &ProfileFile, frames: &[&str]) -> f64 {
-    let samples = file.thread("[tasks]").samples.iter();
-    samples.filter(|sample| frames.iter().all(|frame| sample.stack.has(frame))).map(|sample| sample.weight).sum()
+pub fn source_of(marker: &Marker) -> &'static str {
+    line_in(marker, file!(), include_str!("awaits.rs"))
 }
 
 /// Runs `then` once `future` has returned `Pending`, so that whatever that sets off finds it waiting.
@@ -199,7 +161,7 @@ fn async_io_names_its_reactor() {
 }
 
 #[profile]
-async fn inner(receiver: oneshot::Receiver<()>) {
+pub async fn inner(receiver: oneshot::Receiver<()>) {
     _ = receiver.await;
 }
 
@@ -344,83 +306,6 @@ fn a_yield_is_all_queue() {
     assert!((wait.data["queued"].as_f64().unwrap() - (wait.end - wait.start)).abs() < 1e-5);
 }
 
-#[profile]
-async fn parked(n: usize, first: Arc<Notify>, second: Arc<Notify>) {
-    if n.is_multiple_of(4) {
-        first.notified().await;
-    } else {
-        second.notified().await;
-    }
-}
-
-fn a_snapshot_shows_a_hundred_thousand_parked_tasks() {
-    const TASKS: usize = 100_000;
-    start();
-    let (runtime, [first, second]) = (one_thread(), [(); 2].map(|()| Arc::new(Notify::new())));
-    let tasks = Vec::from_iter((0..TASKS).map(|n| runtime.spawn(parked(n, first.clone(), second.clone()))));
-    runtime.block_on(runtime.spawn(async {})).unwrap();
-    // These are now in the queue of a runtime that nobody runs.
-    first.notify_waiters();
-    let file = snapshot();
-    let waits = file.markers("task awaits");
-    assert!(waits.len() == TASKS && waits.iter().all(|wait| wait.phase == Phase::Start));
-    let woken = Vec::from_iter(waits.iter().filter(|wait| wait.data.get("queued").is_some()));
-    assert!(woken.len() == TASKS / 4 && source_of(woken[0]) == "first.notified().await;");
-    assert!(woken.iter().all(|wait| wait.cause["stack"] == woken[0].cause["stack"]));
-    second.notify_waiters();
-    tasks.into_iter().for_each(|task| runtime.block_on(task).unwrap());
-    assert_eq!(profiler::stop().unwrap().stats().dropped(), 0);
-}
-
-fn a_trigger_shows_tasks_whose_polls_are_long_overwritten() {
-    let triggers = config().trigger_folder("triggers").trigger_before(Duration::ZERO).trigger_after(Duration::ZERO);
-    profiler::start(triggers.capacity(1 << 20)).unwrap();
-    let [(_silent, never), (sender, once)] = [(); 2].map(|()| oneshot::channel());
-    let (mut waiting, mut woken) = (pin!(task!("waiting").wrap(inner(never))), pin!(task!("woken").wrap(inner(once))));
-    assert!(poll(waiting.as_mut()).is_pending() && poll(woken.as_mut()).is_pending() && sender.send(()).is_ok());
-    (0..400_000).for_each(|_| profiler::marker!("flood"));
-    profiler::trigger("hung");
-    drop(profiler::stop().unwrap());
-    let file = ProfileFile::read(std::fs::read_dir("triggers").unwrap().next().unwrap().unwrap().path());
-    assert!(file.markers("task poll").is_empty());
-    for (task, state, other) in [("waiting", "[awaiting]", "[queued]"), ("woken", "[queued]", "[awaiting]")] {
-        assert_eq!(source_of(waits(&file, task)[0]), "_ = receiver.await;");
-        assert!(weight(&file, &[task, state]) > 0.0 && weight(&file, &[task, other]) == 0.0);
-    }
-}
-
-fn a_crash_shows_parked_tasks_and_the_poll_that_crashed() {
-    let ending = Child::scenario(|| {
-        profiler::start(config().output("p.json")).unwrap();
-        let (_sender, receiver) = oneshot::channel();
-        let mut future = pin!(inner(receiver));
-        assert!(poll(future.as_mut()).is_pending());
-        _ = poll(pin!(task!("fatal").wrap(async { std::process::abort() })));
-    })
-    .run();
-    let file = read(profiler::Profile::recover(ending.assert_signal(libc::SIGABRT).dir().join("p.json.rec")).unwrap());
-    assert_eq!(source_of(file.marker("task awaits")), "_ = receiver.await;");
-    let unfinished = file.main_thread().markers("task poll").into_iter().filter(|poll| poll.phase == Phase::Start);
-    assert!(unfinished.map(|poll| &poll.data["task"]).eq(["fatal"]));
-}
-
-fn a_task_from_before_the_recording_shows_once_it_is_polled() {
-    let (sender, receiver) = oneshot::channel();
-    let mut future = pin!(inner(receiver));
-    assert!(poll(future.as_mut()).is_pending());
-    for _ in 0..2 {
-        start();
-        assert!(poll(future.as_mut()).is_pending());
-        let file = finish();
-        assert!(file.markers("inner").is_empty() && source_of(waits(&file, "inner")[0]) == "_ = receiver.await;");
-        assert_eq!(file.marker("task awaits").phase, Phase::Start);
-    }
-    start();
-    assert!(sender.send(()).is_ok() && poll(future).is_ready());
-    let file = finish();
-    assert!(file.markers("inner").is_empty() && file.markers("task awaits").is_empty());
-}
-
 /// The stack has `left` or `right` for each bit of `path` below its highest.
 fn descend(path: u32, context: &mut Context) -> Waker {
     #[inline(never)]
@@ -465,20 +350,6 @@ fn names_from_run_time_use_up_no_stacks() {
     let waits = file.markers("task awaits");
     assert!(waits.len() == 100 && waits.iter().all(|wait| wait.cause["stack"] == waits[0].cause["stack"]));
     assert!(waits[7].data["@task"] == file.marker("request 7").data["@id"] && !waits[7].stack.has("request 0"));
-}
-
-fn a_task_that_is_polled_during_a_pause_stays_in_the_dump() {
-    start();
-    let mut future = pin!(task!("idle").wrap(pending::<()>()));
-    assert!(poll(future.as_mut()).is_pending());
-    profiler::pause().unwrap();
-    assert!(poll(future.as_mut()).is_pending());
-    profiler::resume().unwrap();
-    let file = finish();
-    let [before, during] = waits(&file, "idle")[..] else { panic!("not two waits") };
-    // A future that keeps no waker is placed at its task.
-    assert!(before.phase == Phase::Interval && before.stack.has("idle"));
-    assert!(during.phase == Phase::Start && during.stack.is_empty());
 }
 
 fn a_poll_that_outlasts_its_recording_is_not_named_in_the_next() {

@@ -8,6 +8,8 @@ mod locks;
 mod logger;
 mod probes;
 mod returned_futures;
+mod task_dumps;
+mod task_tools;
 mod tools;
 mod tower_layer;
 mod tracing_layer;
@@ -26,6 +28,7 @@ fn main() -> std::process::ExitCode {
         logger::tests(),
         probes::tests(),
         returned_futures::tests(),
+        task_dumps::tests(),
         tower_layer::tests(),
         tracing_layer::tests(),
         tracing_levels::tests(),

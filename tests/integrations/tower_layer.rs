@@ -15,7 +15,7 @@ use support::{Marker, ProfileFile};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::awaits::{config, poll, start, workers};
+use crate::task_tools::{config, poll, start, workers};
 use crate::tools::{allocations_in, finish};
 
 pub fn tests() -> Vec<support::Test> {

@@ -7,7 +7,7 @@ use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::layer::Identity;
 use tracing_subscriber::prelude::*;
 
-use crate::awaits::{start, workers};
+use crate::task_tools::{start, workers};
 use crate::tools::{finish, on_thread};
 
 pub fn tests() -> Vec<support::Test> {

@@ -14,7 +14,7 @@ use futures_util::future::join;
 use profiler::{profile, task};
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::awaits::{start, workers};
+use crate::task_tools::{start, workers};
 use crate::tools::{allocations_in, finish, live_blocks_after, on_thread};
 
 pub fn tests() -> Vec<support::Test> {
