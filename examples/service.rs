@@ -62,7 +62,7 @@ fn shop(address: SocketAddr, client: u64) -> std::io::Result<()> {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    profiler::start(profiler::Config::default().output("profile.json.gz"))?;
+    profiler::start(profiler::Config::default().output("profile.json.gz").with_env())?;
     let routes = axum::Router::new().route("/item/{id}", get(item)).layer(profiler::TowerLayer::new());
 
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;

@@ -1,6 +1,7 @@
 //! The settings of a recording.
 #![cfg_attr(not(engine), allow(dead_code))]
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -17,6 +18,29 @@ pub enum Sampling {
     Off,
 }
 
+/// A setting that may hold a credential, and so is never printed.
+#[derive(Clone)]
+pub(crate) struct Secret(String);
+
+impl Secret {
+    #[cfg(any(feature = "serve", feature = "push"))]
+    pub(crate) fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(if self.0.is_empty() { "(empty)" } else { "(hidden)" })
+    }
+}
+
 /// The settings for [`start`](crate::start), which checks them.
 ///
 /// ```
@@ -28,6 +52,7 @@ pub struct Config {
     pub(crate) capacity: usize,
     pub(crate) sampling: Sampling,
     pub(crate) interval: Duration,
+    pub(crate) frugal: bool,
     pub(crate) threads: Option<Vec<String>>,
     pub(crate) exclude_threads: Vec<String>,
     pub(crate) categories: Option<Vec<String>>,
@@ -45,6 +70,19 @@ pub struct Config {
     pub(crate) trigger_after: Duration,
     pub(crate) trigger_gap: Duration,
     pub(crate) trigger_keep: usize,
+    pub(crate) start_signal: Option<i32>,
+    pub(crate) save_signal: Option<i32>,
+    pub(crate) window: Duration,
+    pub(crate) window_folder: Option<PathBuf>,
+    pub(crate) window_keep: usize,
+    pub(crate) listen: Option<String>,
+    pub(crate) listen_token: Option<Secret>,
+    pub(crate) push: Option<Secret>,
+    pub(crate) push_user: Option<Secret>,
+    pub(crate) push_password: Option<Secret>,
+    pub(crate) push_tenant: Option<String>,
+    pub(crate) service: Option<String>,
+    pub(crate) labels: Vec<(String, String)>,
 }
 
 impl Default for Config {
@@ -53,6 +91,7 @@ impl Default for Config {
             capacity: 64 << 20,
             sampling: Sampling::default(),
             interval: Duration::from_millis(1),
+            frugal: false,
             threads: None,
             exclude_threads: Vec::new(),
             categories: None,
@@ -70,6 +109,19 @@ impl Default for Config {
             trigger_after: Duration::from_secs(1),
             trigger_gap: Duration::from_secs(30),
             trigger_keep: 10,
+            start_signal: None,
+            save_signal: None,
+            window: Duration::from_secs(10),
+            window_folder: None,
+            window_keep: 360,
+            listen: None,
+            listen_token: None,
+            push: None,
+            push_user: None,
+            push_password: None,
+            push_tenant: None,
+            service: None,
+            labels: Vec::new(),
         }
     }
 }
@@ -79,6 +131,32 @@ fn strings(patterns: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
 }
 
 impl Config {
+    /// Settings for a recording that is left on: a sample each 10 ms, a [frugal](Self::frugal) sampler, and a buffer of
+    /// 32 MiB. Add a [folder](Self::window_folder), an [endpoint](Self::listen) or a [store](Self::push) for its profiles.
+    ///
+    /// ```no_run
+    /// profiler::start(profiler::Config::production().window_folder("windows").with_env())?;
+    /// # Ok::<(), profiler::Error>(())
+    /// ```
+    pub fn production() -> Self {
+        Self::default().with_production_preset()
+    }
+
+    pub(crate) fn with_production_preset(self) -> Self {
+        self.interval(Duration::from_millis(10)).frugal(true).capacity(32 << 20)
+    }
+
+    /// These settings, with those of the `PROFILER_*` variables on top.
+    ///
+    /// A bad value or an unknown name is reported on stderr, and changes nothing. The variables are ignored in a setuid
+    /// program.
+    pub fn with_env(self) -> Self {
+        #[cfg(engine)]
+        return crate::control::env::apply(self).0;
+        #[cfg(not(engine))]
+        self
+    }
+
     /// The size of the buffer in bytes, at least 64 KiB. When it is full, the oldest events make way. Default: 64 MiB.
     pub fn capacity(self, bytes: usize) -> Self {
         Self { capacity: bytes, ..self }
@@ -92,6 +170,12 @@ impl Config {
     /// The time between samples. One shorter than 100 µs is raised to that. Default: 1 ms.
     pub fn interval(self, interval: Duration) -> Self {
         Self { interval, ..self }
+    }
+
+    /// Keeps the sampler's own thread within a budget of CPU time, however many threads there are. It then looks at
+    /// blocked threads less often, so that short waits have stacks only on average. Default: off.
+    pub fn frugal(self, is_frugal: bool) -> Self {
+        Self { frugal: is_frugal, ..self }
     }
 
     /// Records only threads with these names. `*` stands for any text, and `main` for the main thread.
@@ -140,7 +224,7 @@ impl Config {
     ///
     /// The four newest files that had the name before are kept, as `profile.old-1.json.gz` and so on.
     ///
-    /// In this path and the other two, `%p` is the process id, `%t` the time in UTC, and `%%` a percent sign.
+    /// In this path and the others, `%p` is the process id, `%t` the time in UTC, and `%%` a percent sign.
     pub fn output(self, path: impl Into<PathBuf>) -> Self {
         Self { output: Some(path.into()), ..self }
     }
@@ -187,5 +271,73 @@ impl Config {
     /// How many trigger files the folder keeps; the oldest are removed. Default: 10.
     pub fn trigger_keep(self, files: usize) -> Self {
         Self { trigger_keep: files, ..self }
+    }
+
+    /// Has [`start`](crate::start) only listen for this signal, and the recording begin when it comes. It may be `SIGUSR1`,
+    /// `SIGUSR2`, `SIGHUP`, `SIGQUIT`, `SIGPROF` or a real-time signal. Linux only.
+    pub fn start_signal(self, signal: i32) -> Self {
+        Self { start_signal: Some(signal), ..self }
+    }
+
+    /// Saves a snapshot to the [output](Self::output) whenever this signal comes. The output then defaults to
+    /// `profile-%p-%t.json.gz`. It may be the [start signal](Self::start_signal) too. Linux only.
+    pub fn save_signal(self, signal: i32) -> Self {
+        Self { save_signal: Some(signal), ..self }
+    }
+
+    /// How much time each *window* sums up, for the folder and the push: 100 ms to 30 min. Default: 10 s.
+    pub fn window(self, time: Duration) -> Self {
+        Self { window: time, ..self }
+    }
+
+    /// Saves each window as a pprof file in this folder, which is created if need be.
+    pub fn window_folder(self, path: impl Into<PathBuf>) -> Self {
+        Self { window_folder: Some(path.into()), ..self }
+    }
+
+    /// How many windows the folder keeps; the oldest are removed. Default: 360.
+    pub fn window_keep(self, files: usize) -> Self {
+        Self { window_keep: files, ..self }
+    }
+
+    /// Serves `/debug/pprof/` at this address, such as `127.0.0.1:6060`. It needs the feature `serve` and, on any address
+    /// but loopback, a [token](Self::listen_token).
+    pub fn listen(self, address: impl Into<String>) -> Self {
+        Self { listen: Some(address.into()), ..self }
+    }
+
+    /// What a client of the endpoint must send: as a bearer token, or as the password of basic authentication.
+    pub fn listen_token(self, token: impl Into<String>) -> Self {
+        Self { listen_token: Some(Secret(token.into())), ..self }
+    }
+
+    /// Sends each window to the Pyroscope at this URL, such as `http://localhost:4040`. It needs the feature `push`.
+    pub fn push(self, url: impl Into<String>) -> Self {
+        Self { push: Some(Secret(url.into())), ..self }
+    }
+
+    /// The user for the push's basic authentication.
+    pub fn push_user(self, user: impl Into<String>) -> Self {
+        Self { push_user: Some(Secret(user.into())), ..self }
+    }
+
+    /// That user's password.
+    pub fn push_password(self, password: impl Into<String>) -> Self {
+        Self { push_password: Some(Secret(password.into())), ..self }
+    }
+
+    /// The tenant, for a store that has several. It is sent as `X-Scope-OrgID`.
+    pub fn push_tenant(self, tenant: impl Into<String>) -> Self {
+        Self { push_tenant: Some(tenant.into()), ..self }
+    }
+
+    /// The name under which the store lists what is pushed. Default: that of the program's file.
+    pub fn service(self, name: impl Into<String>) -> Self {
+        Self { service: Some(name.into()), ..self }
+    }
+
+    /// Up to 20 names and values that go with all that is pushed, such as `[("region", "eu")]`.
+    pub fn labels(self, labels: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
+        Self { labels: labels.into_iter().map(|(name, value)| (name.into(), value.into())).collect(), ..self }
     }
 }

@@ -11,6 +11,8 @@ pub(crate) mod cli;
 pub(crate) mod control;
 pub(crate) mod event;
 pub(crate) mod formats;
+#[cfg(feature = "__http")]
+pub(crate) mod net;
 pub(crate) mod os;
 pub(crate) mod profile;
 pub(crate) mod recording;
@@ -33,6 +35,8 @@ pub use event::{Profiled, Span, Task, trigger};
 pub use formats::PprofKind;
 pub use profile::{DropCause, Profile, Stats};
 pub use recording::{Stack, ThreadHandle, Timestamp, current_thread};
+#[cfg(feature = "serve")]
+pub use sinks::windows::endpoint::PprofService;
 
 /// The engine's part of `__private`.
 pub(crate) mod private {

@@ -189,6 +189,18 @@ impl Status {
         None
     }
 
+    pub fn listening_on(&self) -> Option<std::net::SocketAddr> {
+        None
+    }
+
+    pub fn pushed(&self) -> u64 {
+        0
+    }
+
+    pub fn pushes_given_up(&self) -> u64 {
+        0
+    }
+
     pub fn warnings(&self) -> &[String] {
         &[]
     }

@@ -7,7 +7,9 @@ use serde::Serialize;
 
 use super::call_tree::CallTree;
 use super::markers;
-use crate::profile::timeline::{Time, Timeline, Weights, milliseconds};
+use super::rewrite::edit_samples;
+use crate::profile::Ns;
+use crate::profile::timeline::{MAX_TIME, Sample, Time, Timeline, Weights, milliseconds};
 
 /// Markers that take less of the run than this are too noisy to fail a build unasked.
 const LEAST_SHARE_OF_RUN: f64 = 0.01;
@@ -83,4 +85,14 @@ pub(crate) fn compare(before: &Timeline, after: &Timeline, time: Time) -> io::Re
         })
     }));
     Ok(Comparison { total: Change::new(time.name(), total_before, total_after, total_before), functions, markers })
+}
+
+/// Multiplies the time of each sample by `factor`.
+pub(crate) fn stretch(timeline: &mut Timeline, factor: f64) {
+    let scaled = |time: Ns| ((time as f64 * factor) as Ns).min(MAX_TIME);
+    edit_samples(timeline, |sample| Sample {
+        weight: scaled(sample.weight),
+        cpu_time: scaled(sample.cpu_time),
+        ..sample
+    });
 }

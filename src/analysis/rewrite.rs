@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use crate::profile::timeline::{CategoryId, Cause, Frame, Library, Marker, Sample, Samples, StackId, Stacks, Timeline};
+use crate::profile::timeline::{CategoryId, Cause, Frame, Marker, Sample, Samples, StackId, Stacks, Timeline};
 
 /// Has each marker pass through `edit`, which gives the marker that takes its place to its second argument.
 pub(super) fn edit_markers<'a>(timeline: &mut Timeline<'a>, edit: impl Fn(&Marker, &mut dyn FnMut(&Marker)) + 'a) {
@@ -33,7 +33,7 @@ pub(super) fn edit_frames(timeline: &mut Timeline, edit: impl EditFrame) {
 /// Copies the timeline's stacks into `into`, with edits, and points everything in the timeline at the copies.
 pub(super) fn move_stacks(timeline: &mut Timeline, into: &mut Stacks, edit: impl EditFrame) {
     let from = &timeline.stacks;
-    let libraries = Vec::from_iter(from.libraries.iter().map(|library| find_or_add(&mut into.libraries, library)));
+    let libraries = Vec::from_iter(from.libraries.iter().map(|library| into.add_library(library)));
     let categories: Vec<CategoryId> = from.categories().iter().map(|category| into.add_category(category)).collect();
     let frames = Vec::from_iter(from.frames().map(|frame| {
         let mut replacements = Vec::new();
@@ -64,13 +64,4 @@ pub(super) fn move_stacks(timeline: &mut Timeline, into: &mut Stacks, edit: impl
         let cause = marker.cause.and_then(|cause| Some(Cause { stack: moved(Some(cause.stack))?, ..cause }));
         emit(&Marker { category: categories[marker.category as usize], cause, ..*marker });
     });
-}
-
-fn find_or_add(libraries: &mut Vec<Library>, library: &Library) -> u32 {
-    let is_same = |known: &Library| known.breakpad_id == library.breakpad_id && known.debug_name == library.debug_name;
-    let index = libraries.iter().position(is_same).unwrap_or_else(|| {
-        libraries.push(library.clone());
-        libraries.len() - 1
-    });
-    index as u32
 }

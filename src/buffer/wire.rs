@@ -103,16 +103,19 @@ pub(crate) struct Balance {
     pub(crate) profiler_cpu: u64,
     /// The share of recent short threads that block the sampler's signal, in thousandths.
     pub(crate) signal_blocking_share: u64,
+    /// The CPU time that the process has used in the recording so far, without its pauses.
+    pub(crate) process_cpu: u64,
 }
 
 impl Balance {
     #[cfg(not(portable))]
-    pub(crate) fn numbers(self) -> [u64; 5] {
-        [self.wall, self.unseen_before, self.unseen, self.profiler_cpu, self.signal_blocking_share]
+    pub(crate) fn numbers(self) -> [u64; 6] {
+        [self.wall, self.unseen_before, self.unseen, self.profiler_cpu, self.signal_blocking_share, self.process_cpu]
     }
 
-    pub(crate) fn from_numbers([wall, unseen_before, unseen, profiler_cpu, signal_blocking_share]: [u64; 5]) -> Self {
-        Self { wall, unseen_before, unseen, profiler_cpu, signal_blocking_share }
+    pub(crate) fn from_numbers(numbers: [u64; 6]) -> Self {
+        let [wall, unseen_before, unseen, profiler_cpu, signal_blocking_share, process_cpu] = numbers;
+        Self { wall, unseen_before, unseen, profiler_cpu, signal_blocking_share, process_cpu }
     }
 }
 

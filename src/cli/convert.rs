@@ -15,7 +15,7 @@ use crate::profile::timeline::Time;
   profiler convert profile.json.gz --to pprof && go tool pprof -top profile.pb.gz
   profiler convert profile.json.gz --to folded | inferno-flamegraph > flame.svg")]
 pub struct Convert {
-    /// The profile
+    /// The profile, an endpoint's URL, or windows: FOLDER or FOLDER@FROM..TO
     file: PathBuf,
     /// The format
     #[arg(long, value_enum)]
@@ -47,7 +47,7 @@ impl Convert {
             Format::Pprof => Output::named_after(&self.file, "pb.gz", self.output)?,
             Format::Folded => Output::new(self.output.unwrap_or("-".into()), &[&self.file])?,
         };
-        let timeline = self.reader.read(&self.file)?;
+        let (timeline, _) = self.reader.read_profile_or_windows(&self.file)?;
         let has = |time| timeline.tracks.iter().any(|track| track.samples.of(time).next().is_some());
         ensure!(has(Time::Wall), "the profile has no samples, and these formats cannot hold markers");
         ensure!(has(self.time), "the profile has no samples of {}; try `--time wall`", self.time.name());

@@ -7,19 +7,20 @@ use serde::Serialize;
 
 use super::input::Reader;
 use super::report::show_notices;
-use super::terminal::{Page, Show, Style, cut_to, duration};
-use crate::analysis::compare::{Change, Comparison, compare};
+use super::terminal::{Page, Show, Style, cut_to, duration, note};
+use crate::analysis::compare::{Change, Comparison, compare, stretch};
 use crate::analysis::notices::{Notice, notices};
-use crate::profile::timeline::Time;
+use crate::profile::timeline::{Time, milliseconds};
 
 /// Compare two profiles of the same work
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   profiler diff before.json.gz after.json.gz
   profiler diff before.json.gz after.json.gz --fail-above 5%
-  profiler diff before.json.gz after.json.gz --fail-above 10% --marker request")]
+  profiler diff before.json.gz after.json.gz --fail-above 10% --marker request
+  profiler diff windows@40min..30min windows@10min")]
 pub struct Diff {
-    /// The baseline
+    /// The baseline: a profile, or windows as FOLDER or FOLDER@FROM..TO
     before: PathBuf,
     /// The profile to judge
     after: PathBuf,
@@ -67,7 +68,16 @@ struct Verdict<'a> {
 
 impl Diff {
     pub fn run(self) -> Result<()> {
-        let (before, after) = (self.reader.read(&self.before)?, self.reader.read(&self.after)?);
+        let (mut before, sums_before) = self.reader.read_profile_or_windows(&self.before)?;
+        let (after, sums_after) = self.reader.read_profile_or_windows(&self.after)?;
+        if let Some((sums_before, sums_after)) = sums_before.zip(sums_after) {
+            // A service that is watched for longer has not become slower.
+            stretch(&mut before, sums_after.covered as f64 / sums_before.covered.max(1) as f64);
+            let [from, to] = [sums_before, sums_after].map(|sums| duration(milliseconds(sums.covered)));
+            if from != to {
+                note(format_args!("The baseline's windows cover {from}, and are scaled to the {to} of the others."));
+            }
+        }
         let mut comparison = compare(&before, &after, self.time)?;
         let regressions = self.fail_above.map_or(Ok(Vec::new()), |threshold| self.judge(&comparison, threshold))?;
         let failed = regressions.len();

@@ -2,6 +2,7 @@
 
 mod convert;
 mod diff;
+mod download;
 mod explain;
 mod input;
 mod merge;
@@ -13,6 +14,7 @@ mod report;
 mod scrub;
 mod symbolicate;
 mod terminal;
+mod windows;
 mod wrong_call;
 
 use std::process::ExitCode;
@@ -30,6 +32,8 @@ use wrong_call::WrongCall;
   profiler report profile.json.gz --annotate parse
   profiler explain profile.json.gz request
   profiler diff before.json.gz after.json.gz --fail-above 5%
+  profiler report windows@10min
+  profiler open http://localhost:6060
 
 Exit status: 0, 1 for a failure, 2 for a wrong call; `record` returns that of its command.")]
 pub struct Arguments {

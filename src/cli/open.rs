@@ -17,7 +17,7 @@ use crate::cli::terminal::{Page, note};
   profiler open profile.json.gz
   ssh -t -L 3000:127.0.0.1:3000 server profiler open --port 3000 --no-open profile.json.gz")]
 pub struct Open {
-    /// The profile
+    /// The profile, or an endpoint's URL
     file: PathBuf,
     /// Only print the URL
     #[arg(long)]

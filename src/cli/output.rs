@@ -9,6 +9,8 @@ use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
+use crate::cli::download::as_url;
+use crate::cli::windows::Windows;
 use crate::cli::{WrongCall, terminal};
 use crate::formats::firefox;
 use crate::profile::timeline::Timeline;
@@ -28,7 +30,9 @@ impl Output {
 
     /// `chosen`, or a file in the current folder named after `input`: `a.json.gz` gives `a.SUFFIX`.
     pub fn named_after(input: &Path, suffix: &str, chosen: Option<PathBuf>) -> Result<Output> {
-        let mut stem = Path::new(input.file_name().filter(|name| *name != "-").unwrap_or(OsStr::new("profile")));
+        // A URL may hold a token.
+        let is_file = input != "-" && as_url(input).is_none() && Windows::named_by(input).is_none();
+        let mut stem = Path::new(input.file_name().filter(|_| is_file).unwrap_or(OsStr::new("profile")));
         for extension in ["rec", "gz", "json"] {
             if stem.extension() == Some(OsStr::new(extension)) {
                 stem = stem.file_stem().map_or(stem, Path::new);

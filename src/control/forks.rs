@@ -33,6 +33,8 @@ pub(super) fn follow(config: &Config, source: &Source) {
     for path in [&mut config.output, &mut config.recording_file].into_iter().flatten() {
         *path = paths::per_process(path);
     }
+    // The parent has the port, and has checked the signals.
+    (config.listen, config.start_signal, config.save_signal) = (None, None, None);
     let ancestors = ancestors::for_children(source);
     *FOR_CHILDREN.get().lock() = Some(Inheritance { config, ancestors });
     IS_FOLLOWING.store(true, Relaxed);

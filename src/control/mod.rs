@@ -9,6 +9,9 @@ pub(crate) mod env;
 mod forks;
 mod recorder;
 mod settings;
+#[cfg_attr(not(portable), path = "linux/signals.rs")]
+#[cfg_attr(portable, path = "portable_signals.rs")]
+mod signals;
 mod status;
 mod threads;
 pub(crate) mod units;

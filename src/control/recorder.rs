@@ -13,7 +13,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::callbacks::{self, State};
-use super::{back_end, forks, status, threads};
+use super::{back_end, forks, signals, status, threads};
 use crate::buffer::Pool;
 use crate::buffer::layout::{Geometry, Word};
 use crate::os::memory::Mapping;
@@ -71,6 +71,8 @@ pub(super) fn reset_after_fork() {
 
 /// Starts recording. Any thread may, and again after each [`stop`].
 ///
+/// With a [start signal](Config::start_signal), it only begins to listen for that.
+///
 /// ```
 /// # fn main() -> Result<(), profiler::Error> {
 /// # let path = std::env::temp_dir().join(format!("doc-{}.json.gz", std::process::id()));
@@ -80,7 +82,25 @@ pub(super) fn reset_after_fork() {
 /// # std::fs::remove_file(path).unwrap();
 /// # Ok(()) }
 /// ```
-pub fn start(config: Config) -> Result<(), Error> {
+pub fn start(mut config: Config) -> Result<(), Error> {
+    if config.start_signal.is_none() && config.save_signal.is_none() {
+        return start_now(config);
+    }
+    if config.save_signal.is_some() || !config.has_destination() {
+        config.output.get_or_insert_with(|| "profile-%p-%t.json.gz".into());
+    }
+    let config = config.checked()?;
+    if config.start_signal.is_none() {
+        start_now(config.clone())?;
+    } else if status::is_running() {
+        return Err(Error::AlreadyRunning);
+    }
+    signals::listen(config);
+    Ok(())
+}
+
+/// Starts recording, even if the settings have a start signal.
+pub(super) fn start_now(config: Config) -> Result<(), Error> {
     start_with(config, back_end::remove_old_runs)
 }
 
@@ -95,11 +115,7 @@ fn start_with(config: Config, make_room: fn(&Config)) -> Result<(), Error> {
     if recorder.running.is_some() || recorder.left_by_ending.is_some() {
         return Err(Error::AlreadyRunning);
     }
-    let config = config.with_absolute_paths()?;
-    if let Some(reason) = config.problem() {
-        return Err(Error::InvalidConfig { reason });
-    }
-    let (config, warnings) = back_end::prepare_back_end(config);
+    let (config, warnings) = back_end::prepare_back_end(config.checked()?);
     let time = paths::now();
     let sinks = Prepared::new(&config, &time)?;
     make_room(&config);

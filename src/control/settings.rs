@@ -9,14 +9,22 @@ use crate::{Config, Error};
 
 impl Config {
     fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        [&mut self.output, &mut self.recording_file, &mut self.trigger_folder].into_iter().flatten()
+        [&mut self.output, &mut self.recording_file, &mut self.trigger_folder, &mut self.window_folder]
+            .into_iter()
+            .flatten()
     }
 
-    pub(super) fn with_absolute_paths(mut self) -> Result<Self, Error> {
+    /// The same settings with absolute paths, unless they have a [problem](Self::problem).
+    pub(super) fn checked(mut self) -> Result<Self, Error> {
         for path in self.paths() {
             *path = paths::absolute(path)?;
         }
-        Ok(self)
+        self.problem().map_or(Ok(self), |reason| Err(Error::InvalidConfig { reason }))
+    }
+
+    /// Whether a recording with these settings leaves anything behind by itself.
+    pub(super) fn has_destination(&self) -> bool {
+        self.has_sinks() || self.recording_file.is_some()
     }
 
     /// Returns why the settings cannot be used, if they cannot.
@@ -38,7 +46,8 @@ impl Config {
         } else if self.output.is_some() && self.output == self.recording_file {
             "the output and the recording file are the same file".to_owned()
         } else {
-            return None;
+            let mut signals = [self.start_signal, self.save_signal].into_iter().flatten();
+            return signals.find_map(super::signals::problem).or_else(|| self.problem_with_windows());
         })
     }
 }

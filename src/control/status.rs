@@ -1,6 +1,8 @@
 //! What the profiler is doing. Its lock is held only to copy or change it, so any callback may ask.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::recording::session;
@@ -13,6 +15,9 @@ use crate::sync::ForkSafe;
 pub struct Status {
     interval: Option<Duration>,
     sampler: Option<(&'static str, f64)>,
+    listening_on: Option<SocketAddr>,
+    pushed: u64,
+    pushes_given_up: u64,
     warnings: Vec<String>,
 }
 
@@ -31,6 +36,21 @@ impl Status {
     /// The interval in use, which may have been raised; `None` without sampling.
     pub fn interval(&self) -> Option<Duration> {
         self.interval
+    }
+
+    /// The address of the [endpoint](crate::Config::listen), with the port that it has got.
+    pub fn listening_on(&self) -> Option<SocketAddr> {
+        self.listening_on
+    }
+
+    /// How many profiles the [store](crate::Config::push) has taken. A window has one of each kind that it has data for.
+    pub fn pushed(&self) -> u64 {
+        self.pushed
+    }
+
+    /// How many will never reach it: they were refused, failed too often, or had to make way in the queue.
+    pub fn pushes_given_up(&self) -> u64 {
+        self.pushes_given_up
     }
 
     /// What makes the recording less than it could be. Its profile has these too.
@@ -52,7 +72,14 @@ pub(super) static STATUS: ForkSafe<Current> = ForkSafe::new();
 pub fn status() -> Status {
     let Current { source, interval } = STATUS.get().lock().clone();
     let Some(source) = source else { return Status::default() };
-    let mut status = Status { interval, sampler: None, warnings: source.warnings() };
+    let mut status = Status {
+        interval,
+        sampler: None,
+        listening_on: source.listening_on.get().copied(),
+        pushed: source.pushes.delivered.load(Relaxed),
+        pushes_given_up: source.pushes.given_up.load(Relaxed),
+        warnings: source.warnings(),
+    };
     if let Some(sampler) = source.sampler() {
         status.sampler = sampler.check();
         status.warnings.extend(sampler.warnings());

@@ -6,7 +6,7 @@ pub(crate) mod firefox;
 pub(crate) mod folded;
 pub(crate) mod pprof;
 mod pprof_kind;
-mod protobuf;
+pub(crate) mod protobuf;
 #[cfg(feature = "cli")]
 pub(crate) mod text;
 

@@ -21,6 +21,12 @@ impl Message {
         self
     }
 
+    #[cfg(feature = "push")]
+    pub fn bytes(mut self, field: u64, bytes: &[u8]) -> Self {
+        self.push(field, bytes);
+        self
+    }
+
     /// Adds a string or an encoded message.
     pub fn push(&mut self, field: u64, bytes: &[u8]) {
         self.varint(field << 3 | 2);

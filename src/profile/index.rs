@@ -156,6 +156,8 @@ impl Index {
         // What was overwritten cannot be newer than all that is left, and believing it would hide every chunk.
         index.stats.damaged += u64::from(by_room.take_if(|time| *time > last && profile.until.is_none()).is_some());
         let by_age = Ns::try_from(header(Word::MaxAgeNs)).ok().filter(|age| *age != 0).map(|age| index.end - age);
+        // A piece goes back to the one before it, whatever the age.
+        let by_age = by_age.filter(|_| profile.follows.is_none());
         index.after = by_room.max(by_age).max(profile.from).unwrap_or(Ns::MIN);
         index.start = index.after.clamp(0, index.end);
         index.shown = (index.start, index.end);

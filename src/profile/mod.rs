@@ -10,6 +10,7 @@ pub(crate) mod graphs;
 pub(crate) mod index;
 pub(crate) mod records;
 mod stats;
+pub(crate) mod summary;
 mod task_records;
 mod threads;
 pub(crate) mod timeline;
@@ -37,6 +38,8 @@ pub struct Profile {
     until: Option<u64>,
     /// Earlier records are not wanted.
     from: Option<Ns>,
+    /// If it is one of the successive pieces of a recording: where the one before it has ended.
+    follows: Option<window::Cut>,
     /// Made on first use, to keep `stop` short.
     index: OnceLock<Index>,
     /// Stands in while there is no memory for the index. It has the counts, but lists nothing.
@@ -47,7 +50,8 @@ impl Profile {
     pub(crate) fn new(mut contents: Contents, until: Option<u64>) -> Result<Self, OutOfMemory> {
         let catalog = Catalog::read(&mut contents)?;
         let clock = Clock::of(&contents);
-        Ok(Self { contents, catalog, clock, until, from: None, index: OnceLock::new(), counts_only: OnceLock::new() })
+        let (from, follows, index, counts_only) = Default::default();
+        Ok(Self { contents, catalog, clock, until, from, follows, index, counts_only })
     }
 
     /// For a recording of this process's.
@@ -91,7 +95,8 @@ impl Profile {
     /// What makes the profile less than it could be, such as missing symbols. The viewer shows these too.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = self.warnings_about_records();
-        warnings.extend(self.warning_about_program().map(|(_, text)| text));
+        let program = self.catalog.modules.iter().find(|module| module.is_main);
+        warnings.extend(program.and_then(|program| self.catalog.symbols_of(program).warning(true)));
         warnings
     }
 
@@ -99,13 +104,6 @@ impl Profile {
     fn warnings_about_records(&self) -> Vec<String> {
         let index = self.index();
         [self.catalog.warnings.clone(), index.stats.warnings(), index.graphs.warnings()].concat()
-    }
-
-    /// The program's path and what its files lack, if they lack anything.
-    fn warning_about_program(&self) -> Option<(String, String)> {
-        let program = self.catalog.modules.iter().find(|module| module.is_main)?;
-        let text = self.catalog.symbols_of(program).warning(true)?;
-        Some((program.binary.path.to_string_lossy().into_owned(), text))
     }
 
     /// The whole index. If there is no memory for it now, a later call tries again.

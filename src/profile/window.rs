@@ -20,6 +20,32 @@ use crate::buffer::wire::{kind, site};
 /// This much before a window is copied too. A wait that has lasted longer has its stack recorded again when it ends.
 const LEAD_IN: Duration = Duration::from_secs(1);
 
+/// The same for a piece. Those are summed up often, and need no frames.
+const LEAD_IN_OF_PIECE: Duration = Duration::from_millis(100);
+
+/// Where one *piece* of a recording ends and the next begins. Successive pieces hold each nanosecond once: a slice of a
+/// thread's time that crosses a cut gives all its CPU time to the piece in which it ends.
+///
+/// The default is the start of the recording.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Cut {
+    pub(super) tick: u64,
+    /// The sampler's running totals of CPU time that earlier pieces have covered: that of no known thread, and all.
+    pub(super) unseen_cpu: u64,
+    pub(super) process_cpu: u64,
+}
+
+/// The CPU time in a piece, by the process's clock.
+pub(crate) struct CpuBooks {
+    pub(super) process: Ns,
+    /// The part of it that the profiler's threads have used.
+    pub(super) profiler: Ns,
+    /// Whether the beginning of the piece has been overwritten.
+    pub(super) has_gap: bool,
+    /// The cut at its end.
+    pub(super) cut: Cut,
+}
+
 /// The beginning of a window: some time before a tick.
 #[derive(Clone, Copy)]
 pub(crate) struct WindowStart {
@@ -47,6 +73,29 @@ impl Profile {
             Some(start) => profile.starting(start),
             None => profile,
         })
+    }
+
+    /// A copy of the piece of a recording from the cut `after` until the tick `until`.
+    pub(crate) fn piece(pool: &Pool, after: Cut, until: u64) -> Result<Self, OutOfMemory> {
+        let tick_length = f64::from_bits(pool.header(Word::TickLength).load(Relaxed));
+        let than = after.tick.saturating_sub((LEAD_IN_OF_PIECE.as_nanos() as f64 / tick_length) as u64);
+        let options = CopyOptions { leave_out: Some(Older { than, except: None }), spill_to: None };
+        let profile = Self::new(Contents::copy(pool, options)?, Some(until.max(after.tick)))?;
+        Ok(Self { from: (after.tick != 0).then(|| profile.clock().ns(after.tick)), follows: Some(after), ..profile })
+    }
+
+    pub(super) fn start_of_piece(&self) -> Ns {
+        self.from.unwrap_or(0)
+    }
+
+    /// Spans that end during the copy move the index's end on, but not this.
+    pub(super) fn end_of_piece(&self) -> Ns {
+        self.until.map_or(self.index().end, |until| self.clock().ns(until))
+    }
+
+    /// Whether it is a piece that begins right where the one before it has ended.
+    pub(super) fn is_seamless_piece(&self) -> bool {
+        self.follows.is_some() && self.index().start <= self.start_of_piece()
     }
 
     /// Leaves out what is older than `start`.

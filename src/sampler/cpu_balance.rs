@@ -21,11 +21,14 @@ pub(super) struct CpuBalance {
     last: Option<Reading>,
     /// The CPU time in this recording that no thread accounts for. It falls when a look finds that a thread used some.
     unseen: i64,
+    /// The process's CPU time in this recording, without its pauses.
+    process_cpu: u64,
 }
 
 #[derive(Clone, Copy)]
 struct Reading {
     time: u64,
+    process: u64,
     left_over: i64,
     profiler_cpu: u64,
 }
@@ -39,16 +42,18 @@ impl CpuBalance {
         }
         let Some((own, process)) = timers::cpu_time(thread::tid()).zip(timers::process_cpu_time()) else { return };
         let left_over = process.wrapping_sub(threads.all + own) as i64;
-        let reading = Reading { time: now, left_over, profiler_cpu: threads.profiler_cpu + own };
+        let reading = Reading { time: now, process, left_over, profiler_cpu: threads.profiler_cpu + own };
         let Some(last) = self.last.replace(reading) else { return };
         let before = self.unseen;
         self.unseen += left_over - last.left_over;
+        self.process_cpu += process.saturating_sub(last.process);
         let balance = Balance {
             wall: now.saturating_sub(last.time),
             unseen_before: before.max(0) as u64,
             unseen: self.unseen.max(0) as u64,
             profiler_cpu: reading.profiler_cpu.saturating_sub(last.profiler_cpu),
             signal_blocking_share,
+            process_cpu: self.process_cpu,
         };
         if let Ok(entry) = Entry::enter(Purpose::Upkeep) {
             entry.write_numbers(note::BALANCE, None, balance.numbers());

@@ -7,6 +7,7 @@
 //! - It also samples threads that end too soon for that ([`new_threads`]), checks the sum of their CPU time against the
 //!   process's ([`cpu_balance`]), and detects loops that run in step with the ticks ([`lockstep`]) and times when the
 //!   process was stopped ([`stops`]).
+//! - A *frugal* sampler does all this only as often as its [`cpu_budget`] allows.
 //!
 //! | Term | Meaning |
 //! |---|---|
@@ -28,6 +29,7 @@
 //! after `stop` does nothing.
 
 mod cpu_balance;
+mod cpu_budget;
 mod handler;
 mod health;
 mod lockstep;
@@ -49,7 +51,7 @@ mod watch;
 use std::cell::UnsafeCell;
 use std::ffi::CString;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use crate::buffer::layout::Word;
@@ -71,18 +73,14 @@ const STARTUP_CPU_TIME: u64 = 250_000;
 /// A thread that ends with less CPU time than this is *short*: it has too few samples for a profile of its own.
 const SHORT_THREAD: u64 = 8_000_000;
 
-/// How long the sampler may leave something unchecked that has not changed for `steady` nanoseconds. Waking up is most
-/// of the sampler's cost, and the time that it can misattribute is small compared with `steady`.
-fn polling_delay(steady: u64) -> u64 {
-    (steady / 16).min(4_000_000)
-}
-
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
     /// The time between two samples. It is in nanoseconds, like all times in this folder.
     pub(crate) interval: u64,
     /// Whether time off the CPU is sampled too.
     pub(crate) is_wall: bool,
+    /// Whether the sampler keeps to a [`cpu_budget`].
+    pub(crate) is_frugal: bool,
 }
 
 impl Settings {
@@ -90,6 +88,21 @@ impl Settings {
     /// threads and hangs are still noticed.
     fn period(self) -> u64 {
         self.interval.clamp(if self.is_wall { 250_000 } else { 2_000_000 }, 100_000_000)
+    }
+
+    /// How long the sampler may leave something unchecked that has not changed for `steady` nanoseconds. Waking up is
+    /// most of the sampler's cost, and the time that it can misattribute is small compared with `steady`.
+    fn polling_delay(self, steady: u64) -> u64 {
+        (steady / 16).min(self.longest_polling_delay())
+    }
+
+    fn longest_polling_delay(self) -> u64 {
+        if self.is_frugal { 125_000_000 } else { 4_000_000 }
+    }
+
+    /// The time between two runs of a chore, given the `usual` one. A frugal sampler does chores a tenth as often.
+    fn time_between(self, usual: u64) -> u64 {
+        if self.is_frugal { 10 * usual } else { usual }
     }
 }
 
@@ -115,11 +128,10 @@ impl Shared {
         self.report.warn(&self.session, warning);
     }
 
-    /// Asks for a round that records all pending time, and waits for it.
-    fn await_round(&self) {
-        if let Some(request) = self.requests.ask_for_round(&self.session.wakeup) {
-            health::await_answer(self, request, HANG_TIMEOUT);
-        }
+    /// Asks for a round that records all pending time, and waits for it. Returns whether it has come.
+    fn await_round(&self) -> bool {
+        let request = self.requests.ask_for_round(&self.session.wakeup);
+        request.is_some_and(|request| matches!(health::await_answer(self, request, HANG_TIMEOUT), Outcome::Answered))
     }
 }
 
@@ -207,11 +219,11 @@ impl Monitor {
         health::is_healthy(&self.0).then(|| self.0.report.source())
     }
 
-    /// Has every thread's time recorded up to now, if the sampler is healthy.
-    pub(crate) fn catch_up(&self) {
-        if health::is_healthy(&self.0) {
-            self.0.await_round();
-        }
+    /// Has every thread's time recorded up to now, if the sampler is healthy. Returns a tick, from after this call
+    /// began, up to which the sampler has written all its records.
+    pub(crate) fn catch_up(&self) -> Option<u64> {
+        let has_caught_up = health::is_healthy(&self.0) && self.0.await_round();
+        has_caught_up.then(|| self.0.session.pool.header(Word::Heartbeat).load(Acquire))
     }
 
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {

@@ -11,6 +11,7 @@
 use std::ffi::c_int;
 
 use super::STARTUP_CPU_TIME;
+use super::cpu_budget::Deadline;
 use super::schedule::Tick;
 use super::sources::{Allotted, Sources};
 use super::timer::SlotTimer;
@@ -105,12 +106,18 @@ impl<'a> NewThreads<'a> {
     }
 
     /// Removes the threads that should get a watch, and passes each to `adopt`, which returns false if it has ended.
-    /// That is all of them or, during churn, those that have lived for `min_age`.
-    pub(super) fn hand_over(&mut self, now: u64, min_age: u64, mut adopt: impl FnMut(NewThread) -> bool) {
+    /// That is all of them or, during churn, those that have lived for `min_age`. Those that are left at `deadline` stay.
+    pub(super) fn hand_over(
+        &mut self,
+        now: u64,
+        min_age: u64,
+        deadline: Deadline,
+        mut adopt: impl FnMut(NewThread) -> bool,
+    ) {
         let min_age = if self.has_churn(now) { min_age.min(LONGEST_MIN_AGE) } else { 0 };
         let mut is_any_gone = false;
         self.all.retain_mut(|new_thread| {
-            if now - new_thread.found < min_age {
+            if now - new_thread.found < min_age || deadline.has_passed() {
                 return true;
             }
             is_any_gone |= !adopt(*new_thread);

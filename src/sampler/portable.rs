@@ -20,7 +20,9 @@ impl Monitor {
         None
     }
 
-    pub(crate) fn catch_up(&self) {}
+    pub(crate) fn catch_up(&self) -> Option<u64> {
+        None
+    }
 
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
         std::iter::empty()

@@ -1,9 +1,7 @@
 //! Records the program's resident memory, the profiler's, and the time that its cgroup's quota has cost it.
 
-use std::ffi::CString;
-
+use super::Shared;
 use super::our_memory::OurMemory;
-use crate::buffer::Pool;
 use crate::buffer::wire::note;
 use crate::os::cgroup::Throttling;
 use crate::os::procfs::Resident;
@@ -19,23 +17,25 @@ pub(super) struct Gauges<'a> {
     resident: (Resident, u64),
     our_memory: (OurMemory<'a>, u64),
     throttling: Option<(Throttling<'a>, u64)>,
+    every: u64,
     /// When the values were last read, and when all were last recorded.
     read: u64,
     recorded: u64,
 }
 
 impl<'a> Gauges<'a> {
-    pub(super) fn new(pool: &'a Pool, quotas: &'a [CString], has_own_table: bool) -> Self {
+    pub(super) fn new(shared: &'a Shared, has_own_table: bool) -> Self {
+        let (pool, quotas) = (&shared.session.pool, &shared.quotas);
         let throttling = Throttling::new(quotas, has_own_table).map(|files| {
             let total = files.total();
             (files, total)
         });
         let (resident, our_memory) = ((Resident::new(has_own_table), 0), (OurMemory::new(pool, has_own_table), 0));
-        Self { resident, our_memory, throttling, read: 0, recorded: 0 }
+        Self { resident, our_memory, throttling, every: shared.settings.time_between(EVERY), read: 0, recorded: 0 }
     }
 
     pub(super) fn tick(&mut self, now: u64) {
-        if now - self.read < EVERY {
+        if now - self.read < self.every {
             return;
         }
         self.read = now;

@@ -1,8 +1,8 @@
 //! Finds the process's threads, and keeps a [`Watch`] on each that lives long enough to be worth one.
 
 use super::cpu_balance::{Clocks, CpuBalance};
+use super::cpu_budget::{CpuBudget, Deadline};
 use super::new_threads::NewThreads;
-use super::polling_delay;
 use super::probes::Probes;
 use super::report::{Source, Warning};
 use super::schedule::Tick;
@@ -15,6 +15,8 @@ use crate::stack::RemoteStack;
 
 const MS: u64 = 1_000_000;
 const SECOND: u64 = 1000 * MS;
+/// For this long, a light flush looks at every thread.
+const LIGHT_FLUSH: u64 = 3 * MS;
 
 #[derive(Clone, Copy)]
 pub(super) struct Round {
@@ -23,8 +25,23 @@ pub(super) struct Round {
     pub(super) slack: u64,
     /// Whether a dozing thread has reported that it runs again.
     pub(super) someone_woke: bool,
-    /// Whether the recording is about to be read, so that every thread's pending time must be recorded.
-    pub(super) is_flush: bool,
+    pub(super) flush: Flush,
+}
+
+/// A *flush* is a round that records the threads' pending time, because the recording is about to be read.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Flush {
+    No,
+    /// A frugal sampler's. It may leave out threads that have hardly run, whose time a later slice then covers.
+    Light,
+    Thorough,
+}
+
+/// Which threads get a look. Each kind of turn goes round all of them by itself.
+#[derive(Clone, Copy, PartialEq)]
+enum Turn {
+    Busy,
+    Any,
 }
 
 /// The totals of the threads that are no longer watched.
@@ -42,6 +59,10 @@ pub(super) struct ThreadList<'a> {
     stack: RemoteStack,
     /// In order of tid.
     watches: MappedVec<Watch<'a>>,
+    /// For each [`Turn`], the index of the watch that it begins with.
+    next_in_turn: [usize; 2],
+    /// Only a frugal sampler has one.
+    budget: Option<CpuBudget>,
     new_threads: NewThreads<'a>,
     probes: Probes,
     cpu_balance: CpuBalance,
@@ -68,6 +89,8 @@ impl<'a> ThreadList<'a> {
             tasks: Tasks::new(sources.has_own_table),
             stack,
             watches: MappedVec::default(),
+            next_in_turn: [0; 2],
+            budget: sources.settings.is_frugal.then(|| CpuBudget::new(sources.stops.now())),
             new_threads: NewThreads::default(),
             probes: Probes::default(),
             cpu_balance: CpuBalance::default(),
@@ -130,40 +153,81 @@ impl<'a> ThreadList<'a> {
 
     /// The rest of a round: looks at each thread that is due. Returns when the next round is needed.
     pub(super) fn look(&mut self, round: Round) -> u64 {
-        let Round { now, is_flush, .. } = round;
-        self.watch_new_threads(now, if is_flush { 0 } else { self.sources.settings.period() });
+        let (Round { now, flush, .. }, settings) = (round, self.sources.settings);
+        self.watch_new_threads(now, flush);
         // A look costs a microsecond, so the more threads there are, the longer the idle ones are left alone.
         let count = self.watches.len() as u64;
-        let longest_doze = (count * MS).clamp(4 * MS, 32 * MS).max(count * 64_000).max(self.sources.settings.period());
+        let shortest_limit = settings.longest_polling_delay().max(settings.period());
+        let longest_doze = (count * MS).min(32 * MS).max(count * 64_000).max(shortest_limit);
         let (name_every, has_churn) = (SECOND.max(count * 100 * MS), self.new_threads.has_churn(now));
-        let look = Look { longest_doze, name_every, has_churn, is_flush };
-        let Self { sources, stack, retired, new_threads, probes, .. } = self;
-        self.watches.retain_mut(|watch| {
-            if sources.shared.requests.is_abandoned() {
-                return false;
+        let look = Look { longest_doze, name_every, has_churn, flush };
+        match self.budget.as_ref().map(CpuBudget::time_for_looks) {
+            Some(time) if flush == Flush::No => {
+                // Threads that use a CPU come first, but cannot crowd the others out.
+                let [halfway, end] = [time / 2, time].map(Deadline::after);
+                self.look_in_turn(Turn::Busy, halfway, round, look);
+                self.look_in_turn(Turn::Any, end, round, look);
             }
-            let is_due = is_flush || watch.due <= now + round.slack || (round.someone_woke && watch.has_woken());
-            let is_gone = is_due && watch.look(look, sources, stack).is_err();
-            if is_gone || is_flush {
-                probes.record_result(watch, sources);
-            }
-            if is_gone {
-                if watch.is_short() {
-                    new_threads.note_short_thread_exit(now);
-                }
-                retired.retire(watch, sources);
-            }
-            !is_gone
-        });
+            Some(_) if flush == Flush::Light => self.look_in_turn(Turn::Any, Deadline::after(LIGHT_FLUSH), round, look),
+            _ => self.look_in_turn(Turn::Any, Deadline::NEVER, round, look),
+        }
+        if self.sources.shared.requests.is_abandoned() {
+            self.watches.clear();
+        }
+        self.watches.retain_mut(|watch| !watch.is_retired);
 
-        if is_flush || now - self.reported.0 >= SECOND / 10 {
+        if flush != Flush::No || now - self.reported.0 >= settings.time_between(SECOND / 10) {
             self.balance(now);
             self.probes.assign(&mut self.watches, now, self.sources);
             self.report(now, false);
             self.sources.patch_new_handlers();
             self.sources.survey_sandbox();
         }
-        self.watches.iter().map(|watch| watch.due).fold(now + polling_delay(now - self.changed), u64::min)
+        self.watches.iter().map(|watch| watch.due).fold(now + settings.polling_delay(now - self.changed), u64::min)
+    }
+
+    /// Looks at the threads that are due, beginning where the last such turn has had to stop. After `deadline`, a flush
+    /// goes on with those that cannot wait.
+    fn look_in_turn(&mut self, turn: Turn, deadline: Deadline, round: Round, look: Look) {
+        let Self { sources, watches, stack, retired, new_threads, probes, next_in_turn, .. } = self;
+        let (count, is_flush, mut is_late) = (watches.len(), round.flush != Flush::No, false);
+        let first = next_in_turn[turn as usize].min(count);
+        for index in (first..count).chain(0..first) {
+            let watch = &mut watches[index];
+            if sources.shared.requests.is_abandoned() || (is_late && !is_flush) {
+                return;
+            }
+            if watch.is_retired || (turn == Turn::Busy && !watch.is_busy) || watch.last_round == round.now {
+                continue;
+            }
+            let is_due = if is_flush {
+                !is_late || !watch.can_skip_flush(sources)
+            } else {
+                watch.due <= round.now + round.slack || (round.someone_woke && watch.has_woken())
+            };
+            if !is_due {
+                continue;
+            }
+            watch.last_round = round.now;
+            let is_gone = watch.look(look, sources, stack).is_err();
+            if is_gone || is_flush {
+                probes.record_result(watch, sources);
+            }
+            if is_gone {
+                if watch.is_short() {
+                    new_threads.note_short_thread_exit(round.now);
+                }
+                retired.retire(watch, sources);
+            }
+            if !is_late && deadline.has_passed() {
+                (is_late, next_in_turn[turn as usize]) = (true, index + 1);
+            }
+        }
+    }
+
+    /// Returns how long the sampler must rest to stay within its budget, if it has one.
+    pub(super) fn pay_for_round(&mut self, now: u64) -> u64 {
+        self.budget.as_mut().map_or(0, |budget| budget.pay_for_round(now, self.watches.len()))
     }
 
     /// Every how many ticks a round should come just before one, if at all.
@@ -187,8 +251,10 @@ impl<'a> ThreadList<'a> {
             }
         });
         self.new_threads.end_listing(now);
-        // Listing takes long with many threads, and gets at most a twentieth of our time.
-        self.next_listing = self.next_listing.max(now) + spent().saturating_sub(before).min(SECOND / 500) * 20;
+        // Listing takes long with many threads. It gets at most a twentieth of our time, or a third of a budget.
+        let cost = spent().saturating_sub(before);
+        let pause = if self.budget.is_some() { cost * 300 } else { cost.min(SECOND / 500) * 20 };
+        self.next_listing = self.next_listing.max(now) + pause;
         self.listed = Some(now);
         if listing.is_err() {
             self.sources.warn(Warning::Unlisted);
@@ -199,19 +265,26 @@ impl<'a> ThreadList<'a> {
     }
 
     /// Gives a watch to the new threads that are old enough for one.
-    fn watch_new_threads(&mut self, now: u64, min_age: u64) {
-        if self.sources.shared.requests.is_abandoned() {
+    fn watch_new_threads(&mut self, now: u64, flush: Flush) {
+        if self.sources.shared.requests.is_abandoned() || self.new_threads.count() == 0 {
             return;
         }
-        let Self { sources, watches, new_threads, .. } = self;
-        let before = watches.len();
-        new_threads.hand_over(now, min_age, |new_thread| {
-            let Some(watch) = Watch::new(new_thread, sources) else { return false };
-            if !watches.push(watch) {
-                sources.warn(Warning::OutOfMemory);
-            }
-            true
-        });
+        let Self { sources, watches, new_threads, budget, .. } = self;
+        let (before, min_age) = (watches.len(), if flush == Flush::No { sources.settings.period() } else { 0 });
+        let mut adopt = |deadline| {
+            new_threads.hand_over(now, min_age, deadline, |new_thread| {
+                let Some(watch) = Watch::new(new_thread, sources) else { return false };
+                if !watches.push(watch) {
+                    sources.warn(Warning::OutOfMemory);
+                }
+                true
+            });
+        };
+        match budget {
+            // The balance needs the clocks of all threads that are older than the recording.
+            Some(budget) if flush != Flush::Thorough && before != 0 => budget.spend_on_adoptions(adopt),
+            _ => adopt(Deadline::NEVER),
+        }
         if watches.len() != before {
             watches.sort_unstable_by_key(|watch| watch.tid);
         }
@@ -222,7 +295,7 @@ impl<'a> ThreadList<'a> {
         let now = self.sources.stops.now();
         if self.listed.is_some() {
             self.discover(now, None, true);
-            self.look(Round { now, slack: 0, someone_woke: false, is_flush: true });
+            self.look(Round { now, slack: 0, someone_woke: false, flush: Flush::Thorough });
         }
         self.new_threads.clear(self.sources);
         if is_final {

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use super::endings::service;
+use crate::os::thread::OurThread;
 use crate::os::{process, thread};
 
 #[derive(Default)]
@@ -59,8 +60,15 @@ impl Completion {
         });
     }
 
+    /// Waits for the end of a thread that does a part of the saving.
+    pub(super) fn wait_for_helper(&self, helper: OurThread) {
+        #[cfg(not(portable))]
+        self.set_helper(helper.tid());
+        self.count_progress_during(|| helper.join());
+    }
+
     /// Runs `wait`, which waits for the saver or its helper. An exit does not give up while either makes progress.
-    pub(super) fn count_progress_during(&self, wait: impl FnOnce()) {
+    fn count_progress_during(&self, wait: impl FnOnce()) {
         service::count_progress_of([&self.saver, &self.helper].map(|tid| tid.load(Relaxed)));
         wait();
         service::count_progress_of([0; 2]);

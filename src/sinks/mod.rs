@@ -1,4 +1,4 @@
-//! Where profiles go: the [`output`] and [`triggers`]. Each is a [`Sink`].
+//! Where profiles go: the [`output`], [`triggers`] and [`windows`]. Each is a [`Sink`].
 //!
 //! `control` drives the sinks of a recording together, through [`Sinks`]. They read the recording through its
 //! [`Source`], and write with the one file writer, [`files`]. [`endings`] has them save when the program ends without
@@ -21,6 +21,7 @@ mod save;
 mod signal_safe_lock;
 pub(crate) mod source;
 mod triggers;
+pub(crate) mod windows;
 
 use std::sync::Arc;
 
@@ -74,7 +75,8 @@ trait Sink: Send {
 
 /// Every kind of sink, in the order in which they start and stop. The output is first, so that the raw recording is on
 /// disk before anything else is saved.
-const KINDS: [Kind; 2] = [Kind::of::<output::Output>(), Kind::of::<triggers::Triggers>()];
+const KINDS: [Kind; 3] =
+    [Kind::of::<output::Output>(), Kind::of::<triggers::Triggers>(), Kind::of::<windows::Windows>()];
 
 type AnySink = Box<dyn Sink>;
 
@@ -96,7 +98,7 @@ impl Kind {
 impl Config {
     /// Whether the settings ask for any sink.
     pub(crate) fn has_sinks(&self) -> bool {
-        self.output.is_some() || self.trigger_folder.is_some()
+        self.output.is_some() || self.trigger_folder.is_some() || self.has_windows()
     }
 
     pub(crate) fn needs_threads(&self) -> bool {

@@ -94,7 +94,7 @@ pub(crate) fn starts_with_time(text: &[u8]) -> bool {
 
 /// Formats a time like `20261225T093753.004200Z`, which sorts by time. It has microseconds, since seconds would not
 /// tell apart the programs before and after an `exec`, which share their id.
-fn utc(since_epoch: Duration) -> String {
+pub(crate) fn utc(since_epoch: Duration) -> String {
     let (mut days, seconds) = (since_epoch.as_secs() / 86_400, since_epoch.as_secs() % 86_400);
     let (mut year, mut month) = (1970, 1);
     loop {

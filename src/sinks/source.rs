@@ -5,8 +5,10 @@
 //! Nothing here needs the control lock. Each lock is held only to copy or change what it guards. Whoever stops
 //! the recording stops its sinks before it empties the buffer, so no sink's snapshot finds that half gone.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
@@ -15,7 +17,7 @@ use super::endings::crash;
 use super::files::Destination;
 use crate::buffer::budget::OutOfMemory;
 use crate::os::clock;
-use crate::profile::window::WindowStart;
+use crate::profile::window::{Cut, WindowStart};
 use crate::recording::lifecycle;
 use crate::recording::session::{Closed, Session};
 use crate::sampler::Monitor;
@@ -26,8 +28,18 @@ use crate::{Error, Profile};
 /// have run through, which are released under this lock.
 static UNTAKEN: ForkSafe<u32> = ForkSafe::new();
 
+/// A recording may run for months, and its warnings are never overwritten.
+const MOST_WARNINGS: usize = 256;
+
 pub(super) fn reset_after_fork() {
     UNTAKEN.abandon();
+}
+
+/// What has become of the profiles that were to be pushed.
+#[derive(Default)]
+pub(crate) struct PushCounts {
+    pub(crate) delivered: AtomicU64,
+    pub(crate) given_up: AtomicU64,
 }
 
 /// It keeps the recording's buffer mapped.
@@ -36,6 +48,9 @@ pub(crate) struct Source {
     /// The file that the buffer lives in.
     pub(crate) recording_file: Option<PathBuf>,
     pub(super) completion: Arc<Completion>,
+    /// These two are for `status`.
+    pub(crate) listening_on: OnceLock<SocketAddr>,
+    pub(crate) pushes: Arc<PushCounts>,
     sampler: Mutex<Option<Monitor>>,
     warnings: Mutex<Vec<String>>,
 }
@@ -43,7 +58,8 @@ pub(crate) struct Source {
 impl Source {
     pub(crate) fn new(session: Arc<Session>, recording_file: Option<PathBuf>) -> Self {
         *UNTAKEN.get().lock() += 1;
-        Self { session, recording_file, completion: Arc::default(), sampler: None.into(), warnings: Vec::new().into() }
+        let (completion, listening_on, pushes, sampler, warnings) = Default::default();
+        Self { session, recording_file, completion, listening_on, pushes, sampler, warnings }
     }
 
     pub(crate) fn sampler(&self) -> Option<Monitor> {
@@ -56,11 +72,18 @@ impl Source {
 
     /// Adds a warning to the profile and to `status()`, unless it has been given before.
     pub(crate) fn warn(&self, text: &str) {
+        self.warn_if_new(text);
+    }
+
+    /// The same, and returns whether the warning is new.
+    pub(super) fn warn_if_new(&self, text: &str) -> bool {
         let mut warnings = self.warnings.lock();
-        if !warnings.iter().any(|given| given == text) {
+        let is_new = warnings.len() < MOST_WARNINGS && !warnings.iter().any(|given| given == text);
+        if is_new {
             warnings.push(text.to_owned());
             self.session.warn(text);
         }
+        is_new
     }
 
     /// The sampler keeps its own apart from these, as its thread may not take our lock.
@@ -70,17 +93,30 @@ impl Source {
 
     /// Gets a running recording ready to be read: has the sampler book each thread's time up to now, settles whether a
     /// fault was a crash, records the names that threads have taken since they last wrote, and calibrates the clock.
-    pub(crate) fn bring_up_to_date(&self) {
+    ///
+    /// Returns the tick up to which the sampler's records are known to be complete, if there is a sampler.
+    pub(crate) fn bring_up_to_date(&self) -> Option<u64> {
         // A recording that has stopped was brought up to date then, and all this would go to the next one.
         if !self.session.is_running() {
-            return;
+            return None;
         }
-        if let Some(sampler) = self.sampler() {
-            sampler.catch_up();
-        }
+        let complete_until = self.sampler().and_then(|sampler| sampler.catch_up());
         crash::settle_now();
         lifecycle::write_names(&self.session);
         self.session.refresh();
+        complete_until
+    }
+
+    /// Copies the piece of the recording from `cut` until now.
+    pub(super) fn piece_after(&self, cut: Cut) -> Result<Profile, OutOfMemory> {
+        let until = self.bring_up_to_date().unwrap_or_else(clock::now);
+        own_profile(Profile::piece(&self.session.pool, cut, until), false)
+    }
+
+    /// Copies what has been recorded in the last `time`.
+    #[cfg(feature = "serve")]
+    pub(super) fn last(&self, time: std::time::Duration) -> Result<Profile, Error> {
+        self.copy(Some(WindowStart { before: time, tick: clock::now() }), None)
     }
 
     /// Copies what has been recorded so far.

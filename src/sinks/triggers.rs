@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::files::Destination;
+use super::files::{Destination, series};
 use super::{Sink, Source, paths, save};
 use crate::os::thread::OurThread;
 use crate::profile::window::WindowStart;
@@ -48,7 +48,7 @@ impl Sink for Triggers {
     fn stop(&mut self) {
         if let Some((source, thread)) = self.saver.take() {
             source.session.trigger.end();
-            source.completion.count_progress_during(|| thread.join());
+            source.completion.wait_for_helper(thread);
         }
     }
 }
@@ -66,7 +66,7 @@ fn run(source: &Source, folder: &Path, config: &Config) {
             trigger.arm();
         }
         match save::snapshot_to(&destination, &source.session, profile) {
-            Ok(_) => remove_oldest(folder, config.trigger_keep),
+            Ok(path) => series::keep_newest(folder, PREFIX, SUFFIX, config.trigger_keep, &path),
             Err(error) => source.warn(&format!("a trigger was not saved in {}: {}", folder.display(), cause(&error))),
         }
         if is_within_gap {
@@ -85,18 +85,4 @@ fn file_name(time: &str, reason: &[u8]) -> String {
     let words = reason.split(|byte| !byte.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let reason: String = words.map(|word| format!("-{}", String::from_utf8_lossy(word))).collect();
     format!("{PREFIX}{time}-{}{reason}{SUFFIX}", std::process::id())
-}
-
-fn remove_oldest(folder: &Path, keep: usize) {
-    let is_ours = |name: &String| {
-        let has_time = name.strip_prefix(PREFIX).is_some_and(|rest| paths::starts_with_time(rest.as_bytes()));
-        has_time && name.strip_suffix(".rec").unwrap_or(name).ends_with(SUFFIX)
-    };
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<String> =
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(is_ours).collect();
-    names.sort();
-    for name in names.iter().rev().skip(keep) {
-        let _ = fs::remove_file(folder.join(name));
-    }
 }

@@ -75,6 +75,7 @@ pub(super) struct Elf {
     pub path: PathBuf,
     source: Source,
     data: Data,
+    mapping: OnceCell<SharedBytes>,
     fingerprint: OnceCell<Option<Fingerprint>>,
 }
 
@@ -101,10 +102,28 @@ impl Elf {
     }
 
     fn new(path: &Path, source: Source) -> io::Result<Elf> {
-        let elf =
-            Elf { path: path.to_owned(), data: ReadCache::new(source.clone()), source, fingerprint: OnceCell::new() };
+        let (mapping, fingerprint) = Default::default();
+        let elf = Elf { path: path.to_owned(), data: ReadCache::new(source.clone()), source, mapping, fingerprint };
         elf.header().ok_or_else(|| io::Error::other("not a 64-bit ELF file"))?;
         Ok(elf)
+    }
+
+    /// Closes the file, and reads from a mapping of it from now on. The pages that have been read so far are given back.
+    pub fn close(&mut self) -> io::Result<()> {
+        let bytes = self.mapped()?;
+        if matches!(self.source, Source::File(_)) {
+            *self = Self::in_memory(&self.path, bytes.clone())?;
+        }
+        bytes.release_pages();
+        Ok(())
+    }
+
+    fn mapped(&self) -> io::Result<SharedBytes> {
+        match (&self.source, self.mapping.get()) {
+            (Source::Memory(bytes), _) => Ok(bytes.get_ref().clone()),
+            (Source::File(_), Some(mapping)) => Ok(mapping.clone()),
+            (Source::File(file), None) => SharedBytes::map(file).map(|new| self.mapping.get_or_init(|| new).clone()),
+        }
     }
 
     fn header(&self) -> Option<&Header> {
@@ -223,11 +242,7 @@ impl Elf {
         &self,
         name: N,
     ) -> Option<impl FnMut(SectionId) -> gimli::Result<Reader> + use<N>> {
-        let bytes = match &self.source {
-            Source::File(file) => SharedBytes::map(file).ok()?,
-            Source::Memory(bytes) => bytes.get_ref().clone(),
-        };
-        let whole = Reader::new(bytes, gimli::LittleEndian);
+        let whole = Reader::new(self.mapped().ok()?, gimli::LittleEndian);
         Some(move |id| {
             let file = object::read::elf::ElfFile64::<LE>::parse(whole.bytes()).map_err(|_| gimli::Error::Io)?;
             let Some(section) = name(id).and_then(|name| file.section_by_name(name)) else {

@@ -19,6 +19,7 @@ mod table;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 mod units;
+mod warm;
 mod warnings;
 
 use std::cell::OnceCell;
@@ -41,6 +42,7 @@ pub(crate) use own::FindLoaded;
 pub(crate) use own::OwnFile;
 use search::Files;
 use table::SymbolTable;
+pub(crate) use warm::WarmSymbols;
 use warnings::Gaps;
 
 /// Where distributions install split debug files.
@@ -119,6 +121,16 @@ pub(crate) trait Lookup {
     /// Says that only these addresses, which are in order, will be looked up. That can save much memory.
     fn expect_only(&mut self, _addresses: &[u32]) {}
 
+    /// Does without lines and inlined functions, unless the library is written in Rust. Those of the C library alone can
+    /// take 60 MiB, which is too much to hold for good.
+    fn forgo_foreign_lines(&mut self) {}
+
+    /// Has the symbols hold none of the program's descriptors, which it may close or run out of. Returns whether they do
+    /// not.
+    fn close_files(&mut self) -> bool {
+        true
+    }
+
     /// Asks for the memory that a look-up of `address` may take. A library gives up its lines rather than the profile.
     fn make_room(&mut self, address: u32, is_main_program: bool, budget: &Budget) -> Result<(), OutOfMemory>;
 
@@ -148,6 +160,14 @@ impl Lookup for Symbols {
     fn expect_only(&mut self, addresses: &[u32]) {
         let base = self.files.with_dwarf().map_or(0, Elf::base);
         self.expected = Some(addresses.iter().map(|&address| base.saturating_add(address.into())).collect());
+    }
+
+    fn forgo_foreign_lines(&mut self) {
+        self.files.ignore_dwarf_unless(Elf::is_from_rustc);
+    }
+
+    fn close_files(&mut self) -> bool {
+        self.files.close().is_ok()
     }
 
     fn make_room(&mut self, address: u32, is_main_program: bool, budget: &Budget) -> Result<(), OutOfMemory> {

@@ -75,6 +75,15 @@ impl Files {
         self.matching.get(self.with_dwarf?)
     }
 
+    pub fn ignore_dwarf_unless(&mut self, is_wanted: fn(&Elf) -> bool) {
+        self.with_dwarf.take_if(|index| !is_wanted(&self.matching[*index]));
+    }
+
+    /// See [`Elf::close`].
+    pub fn close(&mut self) -> io::Result<()> {
+        self.matching.iter_mut().try_for_each(Elf::close)
+    }
+
     /// The rest of a sentence that starts with the recorded path.
     pub fn why_missing(&self) -> &str {
         self.refusal.as_deref().unwrap_or("is missing")

@@ -22,7 +22,7 @@ use crate::analysis::explain::{Condition, Explainer, NoInterval};
   profiler explain profile.json.gz request --where route=/checkout --where status=200
   profiler explain profile.json.gz request --tail")]
 pub struct Explain {
-    /// The profile
+    /// The profile, or an endpoint's URL
     file: PathBuf,
     /// The name of a span, a task or another interval
     name: String,

@@ -29,7 +29,7 @@ use crate::viewer::HOSTED_VIEWER;
 use signals::Signals;
 
 /// The limit is for other people's files.
-const OWN_FILES: Reader = Reader { max_size: u64::MAX };
+const OWN_FILES: Reader = Reader { max_size: u64::MAX, token_file: None };
 
 /// Run a program and its children, and save one profile of them all
 ///

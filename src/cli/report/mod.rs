@@ -9,6 +9,7 @@ mod slowest;
 mod summary;
 mod tasks;
 mod waits;
+mod windows;
 
 use std::path::PathBuf;
 
@@ -30,9 +31,12 @@ use crate::profile::timeline::Time;
   profiler report profile.json.gz --time off-cpu --thread worker
   profiler report profile.json.gz --slowest request
   profiler report profile.json.gz --by cpu
-  profiler report profile.json.gz --annotate parse_header")]
+  profiler report profile.json.gz --annotate parse_header
+  profiler report windows@10min
+  profiler report windows@2027-01-31T14:00..2027-01-31T14:05
+  profiler report 'http://localhost:6060?seconds=30'")]
 pub struct Report {
-    /// The profile
+    /// The profile, an endpoint's URL, or windows: FOLDER or FOLDER@FROM..TO
     file: PathBuf,
     /// List the longest markers of this name, with their fields
     #[arg(long, value_name = "NAME", group = "view")]
@@ -75,7 +79,7 @@ enum Sort {
 
 impl Report {
     pub fn run(self) -> Result<()> {
-        let mut timeline = self.reader.read(&self.file)?;
+        let (mut timeline, sums) = self.reader.read_profile_or_windows(&self.file)?;
         if let Some(wanted) = &self.thread {
             timeline.tracks.retain(|track| track.name.contains(wanted) || track.tid.to_string() == *wanted);
             ensure!(!timeline.tracks.is_empty(), "no thread matches {wanted}; `--by thread` lists them");
@@ -89,7 +93,8 @@ impl Report {
             with_progress(WORKING, || annotate::annotate(&timeline, function, self.time))?.print(&self.style)
         } else {
             let explainer = with_progress(WORKING, || Explainer::if_there_are_tasks(&timeline))?;
-            with_progress(WORKING, || summary::summarize(&timeline, explainer.as_ref(), &self))?.print(&self.style)
+            let summarize = || summary::summarize(&timeline, explainer.as_ref(), sums.as_ref(), &self);
+            with_progress(WORKING, summarize)?.print(&self.style)
         }
     }
 

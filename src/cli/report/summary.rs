@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::graphs::{self, Graphs};
 use super::tasks::{self, Tasks};
+use super::windows::{self, Windows};
 use super::{Report, function_table, show_notices};
 use crate::analysis::call_tree::{CallTree, FunctionTime};
 use crate::analysis::explain::Explainer;
@@ -14,6 +15,7 @@ use crate::analysis::notices::{Notice, notices};
 use crate::analysis::totals::{Totals, cut_stacks_ms, totals};
 use crate::analysis::waits::{self, Wait};
 use crate::cli::terminal::{Page, Show, cut_to, duration, percent};
+use crate::formats::pprof::read::Sums;
 use crate::profile::timeline::names::is_standard;
 use crate::profile::timeline::{Frame, Time, Timeline, Weights, milliseconds};
 
@@ -26,6 +28,8 @@ const MOST_FAILURES: usize = 3;
 pub struct Summary<'a> {
     program: &'a str,
     duration_ms: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    windows: Option<Windows<'a>>,
     failures: Vec<Failure<'a>>,
     omitted_failures: usize,
     threads: usize,
@@ -65,6 +69,7 @@ struct TreeRow<'a> {
 pub fn summarize<'a>(
     timeline: &'a Timeline,
     explainer: Option<&'a Explainer<'a>>,
+    sums: Option<&Sums>,
     options: &Report,
 ) -> Result<Summary<'a>> {
     let (stacks, weights) = (&timeline.stacks, Weights::of(timeline, options.time));
@@ -77,6 +82,7 @@ pub fn summarize<'a>(
     Ok(Summary {
         program: &timeline.program,
         duration_ms: milliseconds(timeline.range.1 - timeline.range.0),
+        windows: sums.map(|sums| windows::summarize(timeline, sums, options.limit)),
         failures,
         omitted_failures,
         threads: timeline.tracks.iter().filter(|track| track.is_of_threads()).count(),
@@ -86,7 +92,8 @@ pub fn summarize<'a>(
         omitted_functions: options.select(&mut functions),
         functions,
         tree: tree_rows(&tree, weights.total_ms() * options.min_percent / 100.0),
-        waits: waits::longest(timeline, options.limit.min(MOST_WAITS)),
+        // A sample of a window stands for any number of waits.
+        waits: if sums.is_some() { Vec::new() } else { waits::longest(timeline, options.limit.min(MOST_WAITS)) },
         tasks: explainer.map(|explainer| tasks::summarize(timeline, explainer, options.limit)).unwrap_or_default(),
         omitted_markers: cut_to(&mut markers, options.limit),
         markers,
@@ -115,8 +122,9 @@ impl Show for Summary<'_> {
     fn show(&self, page: &mut Page) {
         let Summary { program, threads, .. } = self;
         let Totals { samples, cpu_ms, blocked_ms, waiting_for_cpu_ms, stopped_ms } = self.totals;
-        page.line(format_args!("{program}: {}, threads: {threads}, samples: {samples}", duration(self.duration_ms)));
-        if samples > 0 {
+        let extent = self.windows.as_ref().map_or_else(|| format!("threads: {threads}"), Windows::heading);
+        page.line(format_args!("{program}: {}, {extent}, samples: {samples}", duration(self.duration_ms)));
+        if cpu_ms + blocked_ms + waiting_for_cpu_ms > 0.0 || samples > 0 {
             let [cpu, blocked, waiting] = [cpu_ms, blocked_ms, waiting_for_cpu_ms].map(duration);
             page.line(format_args!("On a CPU: {cpu}, blocked: {blocked}, waiting for a CPU: {waiting}"));
         }
@@ -148,6 +156,7 @@ impl Show for Summary<'_> {
             page.function_table(["total", "", "self", "function"], rows);
         }
         super::waits::show(&self.waits, page);
+        self.windows.iter().for_each(|windows| windows.show_waits(page));
         self.tasks.show(page);
         if !self.markers.is_empty() {
             page.heading("Markers");
@@ -156,7 +165,7 @@ impl Show for Summary<'_> {
         }
         self.graphs.show(page);
         show_notices(&self.losses, "Losses and warnings", page);
-        if self.losses.is_empty() {
+        if self.losses.is_empty() && self.windows.is_none() {
             page.heading("No events were lost.");
         }
         if self.cut_stacks_ms > 0.0 {

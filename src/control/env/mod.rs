@@ -1,66 +1,94 @@
 //! Settings from `PROFILER_*` variables.
 
-#[cfg_attr(portable, path = "portable_signals.rs")]
-mod signals;
 pub(crate) mod values;
 
-use std::ffi::{OsStr, OsString, c_int};
+use std::ffi::{OsStr, OsString};
 
 use super::{choices, recorder};
 use crate::sinks::complain;
 use crate::{Config, Error};
-use values::{count, duration, flag, list, path, sampling, signal, size};
+use values::{count, duration, flag, labels, list, path, preset, sampling, secret, signal, size, text};
 
 const PREFIX: &str = "PROFILER_";
-
-#[derive(Default)]
-struct Settings {
-    config: Config,
-    start_signal: Option<c_int>,
-    save_signal: Option<c_int>,
-    wants_help: bool,
-}
 
 struct Variable {
     name: &'static str,
     help: &'static str,
-    set: fn(&mut Settings, &OsStr) -> Result<(), String>,
+    /// Whether its value may hold a credential, and so must not be repeated.
+    is_secret: bool,
+    set: fn(&mut Config, &OsStr) -> Result<(), String>,
 }
 
 macro_rules! variables {
-    ($($name:ident => $($field:ident).+ = $parse:ident, $help:literal;)*) => {
-        const VARIABLES: &[Variable] = &[$(Variable {
-            name: stringify!($name),
-            help: $help,
-            set: |settings, value| $parse(value).map(|value| settings.$($field).+ = value.into()),
-        }),*];
+    ($($name:ident => $field:ident = $parse:ident, $help:literal;)*) => {
+        /// In the order in which they are applied.
+        const VARIABLES: &[Variable] = &[
+            PRESET,
+            $(Variable {
+                name: stringify!($name),
+                help: $help,
+                is_secret: matches!(stringify!($parse).as_bytes(), b"secret"),
+                set: |config, value| $parse(value).map(|value| config.$field = value.into()),
+            },)*
+            HELP,
+        ];
     };
 }
 
+const PRESET: Variable = Variable {
+    name: "PRESET",
+    help: "production: cheap enough to leave on; the other variables go on top",
+    is_secret: false,
+    set: |config, value| preset(value).map(|preset| *config = preset(config.clone())),
+};
+
+const HELP: Variable = Variable {
+    name: "HELP",
+    help: "print this list",
+    is_secret: false,
+    set: |_, value| flag(value).map(|is_wanted| is_wanted.then(print_help).unwrap_or_default()),
+};
+
 variables! {
-    OUTPUT => config.output = path, "record, and save the profile here at the end; %p is the pid, %t the time";
-    RECORDING_FILE => config.recording_file = path, "record into this file, which outlives SIGKILL";
-    TRIGGER_FOLDER => config.trigger_folder = path, "record, and save the time around each trigger here";
-    CAPACITY => config.capacity = size, "size of the buffer (64MiB)";
-    SAMPLING => config.sampling = sampling, "wall, cpu or off (wall)";
-    INTERVAL => config.interval = duration, "time between samples (1ms)";
-    THREADS => config.threads = list, "only these threads, with commas between; * is any text";
-    EXCLUDE_THREADS => config.exclude_threads = list, "not these threads";
-    CATEGORIES => config.categories = list, "only these categories";
-    EXCLUDE_CATEGORIES => config.exclude_categories = list, "not these categories";
-    STACK_DEPTH => config.stack_depth = count, "most frames in a stack (512)";
-    AWAITS => config.awaits = flag, "record where tasks wait, and what wakes them (yes)";
-    MAX_AGE => config.max_age = duration, "leave out what is older than this";
-    EMBED_SOURCES => config.embed_sources = flag, "put source text into the profile (no)";
-    HOOKS => config.hooks = flag, "save at exit, on signals and on a crash (yes)";
-    FOLLOW_FORKS => config.follow_forks = flag, "record forked children too, each to its own file (no)";
-    TRIGGER_BEFORE => config.trigger_before = duration, "time saved before a trigger (5s)";
-    TRIGGER_AFTER => config.trigger_after = duration, "time saved after a trigger (1s)";
-    TRIGGER_GAP => config.trigger_gap = duration, "least time between saved triggers (30s)";
-    TRIGGER_KEEP => config.trigger_keep = count, "trigger files to keep (10)";
+    OUTPUT => output = path, "record, and save the profile here at the end; %p is the pid, %t the time";
+    RECORDING_FILE => recording_file = path, "record into this file, which outlives SIGKILL";
+    TRIGGER_FOLDER => trigger_folder = path, "record, and save the time around each trigger here";
+    WINDOW_FOLDER => window_folder = path, "record, and keep the newest windows here";
+    LISTEN => listen = text, "record, and serve /debug/pprof/ here, such as 127.0.0.1:6060";
+    PUSH => push = secret, "record, and send each window to the Pyroscope at this URL";
+    CAPACITY => capacity = size, "size of the buffer (64MiB)";
+    SAMPLING => sampling = sampling, "wall, cpu or off (wall)";
+    INTERVAL => interval = duration, "time between samples (1ms)";
+    FRUGAL => frugal = flag, "keep the sampler within a CPU budget (no)";
+    THREADS => threads = list, "only these threads, with commas between; * is any text";
+    EXCLUDE_THREADS => exclude_threads = list, "not these threads";
+    CATEGORIES => categories = list, "only these categories";
+    EXCLUDE_CATEGORIES => exclude_categories = list, "not these categories";
+    STACK_DEPTH => stack_depth = count, "most frames in a stack (512)";
+    AWAITS => awaits = flag, "record where tasks wait, and what wakes them (yes)";
+    MAX_AGE => max_age = duration, "leave out what is older than this";
+    EMBED_SOURCES => embed_sources = flag, "put source text into the profile (no)";
+    HOOKS => hooks = flag, "save at exit, on signals and on a crash (yes)";
+    FOLLOW_FORKS => follow_forks = flag, "record forked children too, each to its own file (no)";
+    TRIGGER_BEFORE => trigger_before = duration, "time saved before a trigger (5s)";
+    TRIGGER_AFTER => trigger_after = duration, "time saved after a trigger (1s)";
+    TRIGGER_GAP => trigger_gap = duration, "least time between saved triggers (30s)";
+    TRIGGER_KEEP => trigger_keep = count, "trigger files to keep (10)";
     START_SIGNAL => start_signal = signal, "start recording only on this signal, such as USR1";
     SAVE_SIGNAL => save_signal = signal, "save a snapshot to the output on this signal";
-    HELP => wants_help = flag, "print this list";
+    WINDOW => window = duration, "time that each window sums up (10s)";
+    WINDOW_KEEP => window_keep = count, "windows to keep (360)";
+    LISTEN_TOKEN => listen_token = secret, "what clients of the endpoint must send; needed beyond loopback";
+    PUSH_USER => push_user = secret, "user for the push";
+    PUSH_PASSWORD => push_password = secret, "that user's password";
+    PUSH_TENANT => push_tenant = text, "tenant for the push";
+    SERVICE => service = text, "name in the store (the program's)";
+    LABELS => labels = labels, "labels in the store, such as region=eu,version=1.2";
+}
+
+fn print_help() {
+    let lines = VARIABLES.iter().map(|Variable { name, help, .. }| format!("\n  {PREFIX}{name:<19} {help}"));
+    complain(format_args!("variables, with their defaults:{}", lines.collect::<String>()));
 }
 
 /// Starts recording if `PROFILER_*` variables say so, and returns whether it did. `PROFILER_HELP=1` lists them.
@@ -74,66 +102,62 @@ variables! {
 /// # Ok::<(), profiler::Error>(())
 /// ```
 pub fn start_from_env() -> Result<bool, Error> {
-    if crate::os::process::is_privileged() {
-        return Ok(false);
-    }
-    let (Settings { mut config, start_signal, save_signal, wants_help }, is_any_set) = read(std::env::vars_os());
-    if wants_help {
-        let lines = VARIABLES.iter().map(|Variable { name, help, .. }| format!("\n  {PREFIX}{name:<19} {help}"));
-        complain(format_args!("variables, with their defaults:{}", lines.collect::<String>()));
-    }
-    let has_destination = config.has_sinks() || config.recording_file.is_some();
-    if save_signal.is_some() || (start_signal.is_some() && !has_destination) {
-        config.output.get_or_insert_with(|| "profile-%p-%t.json.gz".into());
-    } else if !has_destination {
+    let (config, is_any_set) = apply(Config::default());
+    let waits_for_signal = config.start_signal.is_some();
+    if !config.has_destination() && !waits_for_signal && config.save_signal.is_none() {
         if is_any_set {
-            complain("not recording, as there is nowhere to save to: set PROFILER_OUTPUT=profile.json.gz");
+            complain(
+                "not recording, as there is nowhere to save to: set PROFILER_OUTPUT=profile.json.gz or, to leave it on, \
+                 PROFILER_WINDOW_FOLDER=windows",
+            );
         }
         return Ok(false);
     }
-    signals::listen("SAVE_SIGNAL", save_signal);
-    let started = match start_signal {
-        Some(signal) => config.with_absolute_paths().map(|config| {
-            signals::set_start(signal, config);
-            signals::listen("START_SIGNAL", start_signal.filter(|_| start_signal != save_signal));
-            false
-        }),
-        None => recorder::start(config).map(|()| true),
-    };
-    match started {
+    match recorder::start(config) {
         Err(error @ (Error::InvalidConfig { .. } | Error::Io { .. })) => {
             complain(format_args!("not recording: {error}"));
             Ok(false)
         }
-        result => result,
+        result => result.map(|()| !waits_for_signal),
     }
 }
 
-/// Returns the settings, and whether any variable gave one. A bad value is reported and ignored.
-fn read(variables: impl Iterator<Item = (OsString, OsString)>) -> (Settings, bool) {
-    let (mut settings, mut is_any_set) = (Settings::default(), false);
-    for (name, value) in variables {
+/// Returns the settings with the variables on top, and whether any variable gave one. A bad value is reported and ignored.
+pub(crate) fn apply(mut config: Config) -> (Config, bool) {
+    let mut is_any_set = false;
+    for (variable, value) in given_variables() {
+        let mut changed = config.clone();
+        // A problem that the settings came with is not this variable's, and is for `start` to report.
+        let new_problem =
+            |changed: &Config| changed.problem().filter(|problem| config.problem().as_ref() != Some(problem));
+        match (variable.set)(&mut changed, &value).and_then(|()| new_problem(&changed).map_or(Ok(()), Err)) {
+            Ok(()) => (config, is_any_set) = (changed, is_any_set || variable.name != HELP.name),
+            Err(why) if variable.is_secret => complain(format_args!("{PREFIX}{} is ignored: {why}", variable.name)),
+            Err(why) => complain(format_args!("{PREFIX}{}={value:?} is ignored: {why}", variable.name)),
+        }
+    }
+    (config, is_any_set)
+}
+
+/// The variables that have a value, in the order of [`VARIABLES`]. An unknown one is reported.
+fn given_variables() -> Vec<(&'static Variable, OsString)> {
+    let mut given = Vec::new();
+    for (name, value) in std::env::vars_os().filter(|_| !crate::os::process::is_privileged()) {
         let name = name.to_string_lossy();
         // `PROFILER_CLI_*` belongs to the Firefox Profiler's command-line front end.
         let Some(short) = name.strip_prefix(PREFIX).filter(|short| !short.starts_with("CLI_")) else { continue };
-        let Some(variable) = VARIABLES.iter().find(|variable| variable.name == short) else {
-            let nearest = choices::nearest(short, VARIABLES.iter().map(|variable| variable.name));
-            complain(format_args!("{} is unknown, and ignored; did you mean {PREFIX}{nearest}?", name.escape_debug()));
-            continue;
-        };
-        if value.as_encoded_bytes().trim_ascii().is_empty() {
-            continue;
-        }
-        let before = settings.config.clone();
-        let checked =
-            (variable.set)(&mut settings, &value).and_then(|()| settings.config.problem().map_or(Ok(()), Err));
-        match checked {
-            Ok(()) => is_any_set |= short != "HELP",
-            Err(why) => {
-                settings.config = before;
-                complain(format_args!("{name}={value:?} is ignored: {why}"));
+        match VARIABLES.iter().position(|variable| variable.name == short) {
+            Some(_) if value.as_encoded_bytes().trim_ascii().is_empty() => {}
+            Some(index) => given.push((index, value)),
+            None => {
+                let nearest = choices::nearest(short, VARIABLES.iter().map(|variable| variable.name));
+                complain(format_args!(
+                    "{} is unknown, and ignored; did you mean {PREFIX}{nearest}?",
+                    name.escape_debug()
+                ));
             }
         }
     }
-    (settings, is_any_set)
+    given.sort();
+    given.into_iter().map(|(index, value)| (&VARIABLES[index], value)).collect()
 }

@@ -5,9 +5,11 @@ use std::ffi::{OsStr, c_int};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Sampling;
+use crate::config::Secret;
 use crate::control::choices::one_of;
+use crate::control::signals;
 use crate::control::units::{parse_duration, parse_size};
+use crate::{Config, Sampling};
 
 type Parsed<T> = Result<T, String>;
 
@@ -52,32 +54,37 @@ pub fn duration(value: &OsStr) -> Parsed<Duration> {
     parse_duration(&value.to_string_lossy())
 }
 
-#[cfg(portable)]
-pub fn signal(_: &OsStr) -> Parsed<c_int> {
-    Err("starting and saving on a signal need Linux".to_owned())
+/// `name=value` pairs, with commas between.
+pub fn labels(value: &OsStr) -> Parsed<Vec<(String, String)>> {
+    let split = |pair: &String| pair.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().into()));
+    let pairs = list(value)?.iter().map(split).collect::<Option<_>>();
+    pairs.ok_or_else(|| "write names and values, such as region=eu,version=1.2".to_owned())
 }
 
-/// Accepts only signals that mean nothing else to the system or to us.
+pub fn text(value: &OsStr) -> Parsed<String> {
+    value.to_str().map(|text| text.trim().to_owned()).ok_or_else(|| "it is not UTF-8".to_owned())
+}
+
+pub(super) fn secret(value: &OsStr) -> Parsed<Secret> {
+    text(value).map(Secret::from)
+}
+
+pub(super) fn preset(value: &OsStr) -> Parsed<fn(Config) -> Config> {
+    let choices = [("production", Config::with_production_preset as fn(_) -> _), ("default", |config| config)];
+    one_of(&normalized(value), &choices)
+        .map_err(|nearest| format!("write production or default; did you mean {nearest}?"))
+}
+
+#[cfg(portable)]
+pub fn signal(_: &OsStr) -> Parsed<c_int> {
+    Err(signals::NEEDS_LINUX.to_owned())
+}
+
 #[cfg(not(portable))]
 pub fn signal(value: &OsStr) -> Parsed<c_int> {
-    let choices = [
-        ("usr1", libc::SIGUSR1),
-        ("usr2", libc::SIGUSR2),
-        ("hup", libc::SIGHUP),
-        ("quit", libc::SIGQUIT),
-        ("prof", libc::SIGPROF),
-    ];
     let text = normalized(value);
-    let is_usable = |number: &c_int| {
-        choices.iter().any(|(_, signal)| signal == number) || (libc::SIGRTMIN()..=libc::SIGRTMAX()).contains(number)
-    };
-    match text.parse().ok().filter(is_usable) {
-        Some(number) => Ok(number),
-        None => one_of(text.trim_start_matches("sig"), &choices).map_err(|nearest| {
-            format!(
-                "write USR1, USR2, HUP, QUIT, PROF or a real-time signal's number; did you mean {}?",
-                nearest.to_uppercase()
-            )
-        }),
-    }
+    text.parse().or_else(|_| one_of(text.trim_start_matches("sig"), &signals::NAMED)).map_err(|nearest| {
+        let nearest = nearest.to_uppercase();
+        format!("write USR1, USR2, HUP, QUIT, PROF or a real-time signal's number; did you mean {nearest}?")
+    })
 }

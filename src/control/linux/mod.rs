@@ -47,7 +47,8 @@ pub(super) fn start_sampler(source: &Source, config: &Config) -> Option<Sampler>
         source.warn(&format!("an interval of {:?} cannot be served, so it is {interval:?}", config.interval));
     }
     super::status::set_interval(interval);
-    let settings = Settings { interval: interval.as_nanos() as u64, is_wall: config.sampling == Sampling::Wall };
+    let is_wall = config.sampling == Sampling::Wall;
+    let settings = Settings { interval: interval.as_nanos() as u64, is_wall, is_frugal: config.frugal };
     let sampler = Sampler::start(source.session.clone(), settings);
     sampler.inspect_err(|why| source.warn(&format!("no samples: {why}"))).ok()
 }

@@ -37,13 +37,14 @@ pub(super) const FRAMES: [FrameMeaning; 9] = {
     ]
 };
 
-pub(super) const ROLES: [(Role, &str); 11] = [
+pub(super) const ROLES: [(Role, &str); 12] = [
     (Role::Event, "event"),
     (Role::Crash, "crash"),
     (Role::Panic, "panic"),
     (Role::OnCpu, "on-cpu"),
     (Role::Scheduling, "scheduling"),
     (Role::GaugePoint, "gauge"),
+    (Role::LockWait, "lock-wait"),
     (Role::Task, "task"),
     (Role::Poll, "poll"),
     (Role::Await, "await"),

@@ -36,10 +36,11 @@ pub(super) fn collect(
     for text in profile.warnings_about_records() {
         warn(text, Meaning::Warning);
     }
-    for (path, text) in profile.warning_about_program().into_iter().chain(symbol_warnings) {
+    for (path, text) in symbol_warnings {
         warn(text, Meaning::LacksSymbols(path));
     }
-    if let Some(text) = coverage.warning(interval) {
+    // A summary gives stacks to much of that time, by pooling its light threads.
+    if let Some(text) = coverage.warning(interval).filter(|_| profile.follows.is_none()) {
         warn(text, Meaning::Warning);
     }
     facts

@@ -18,7 +18,7 @@ use crate::buffer::wire::{Reader, kind, note};
 use crate::profile::Profile;
 use crate::profile::records::{Chunk, Items};
 use crate::profile::timeline::{Frame, FrameId, FrameKind, Library, Stacks, Symbol};
-use crate::symbols::{Located, Lookup, Module, NativeSymbol, SourceFrame, Usage};
+use crate::symbols::{Located, Lookup, Module, NativeSymbol, SourceFrame, Usage, WarmSymbols};
 
 /// Larger source files are not embedded.
 const SOURCE_LIMIT: u64 = 4 << 20;
@@ -57,15 +57,20 @@ enum StackOf {
 
 pub(super) fn look_up_all(
     profile: &Profile,
+    mut warm: Option<&mut WarmSymbols>,
     stacks: &mut Stacks,
     budget: &Budget,
 ) -> Result<Symbolicated, OutOfMemory> {
     let codes = collect_codes(profile, budget)?;
     let all_samples = codes.iter().map(|(_, uses)| uses.samples).sum();
-    let mut lookups = Lookups { profile, stacks, budget, all_samples, found: Symbolicated::default() };
+    let mut lookups = Lookups { stacks, budget, all_samples, found: Symbolicated::default() };
     // The program is the first library, even if no frame lies in it.
     let program = profile.catalog.modules.iter().find(|module| module.is_main);
     lookups.stacks.libraries.extend(program.map(|program| Library::new(&program.binary, true)));
+    if let Some(program) = program {
+        let warning = with_symbols(profile, program, &mut warm, |symbols| symbols.warning(true));
+        lookups.found.warnings.extend(warning.map(|text| (lookups.stacks.libraries[0].path.clone(), text)));
+    }
 
     let mut rest = &codes[..];
     while let Some(&(code, _)) = rest.first() {
@@ -85,13 +90,27 @@ pub(super) fn look_up_all(
             lookups.stacks.libraries.push(Library::new(&module.binary, false));
         }
         let library = if is_program { 0 } else { lookups.stacks.libraries.len() as u32 - 1 };
-        lookups.add_module(&module, library, within)?;
+        budget.take(FILE_HEADERS + size_of_val(within))?;
+        with_symbols(profile, &module, &mut warm, |symbols| lookups.add_module(&module, symbols, library, within))?;
         rest = later;
     }
     if profile.contents.header(Word::EmbedSources) != 0 {
         embed_sources(lookups.stacks, budget);
     }
     budget.check().map(|()| lookups.found)
+}
+
+fn with_symbols<R>(
+    profile: &Profile,
+    module: &Module,
+    warm: &mut Option<&mut WarmSymbols>,
+    work: impl FnOnce(&mut dyn Lookup) -> R,
+) -> R {
+    let load = || profile.catalog.symbols_of(module);
+    match warm {
+        Some(warm) => work(warm.of(module, load)),
+        None => work(&mut *load()),
+    }
 }
 
 /// In order of their addresses.
@@ -144,7 +163,6 @@ fn collect_codes(profile: &Profile, budget: &Budget) -> Result<Vec<Code>, OutOfM
 }
 
 struct Lookups<'a> {
-    profile: &'a Profile,
     stacks: &'a mut Stacks,
     budget: &'a Budget,
     all_samples: usize,
@@ -152,10 +170,14 @@ struct Lookups<'a> {
 }
 
 impl Lookups<'_> {
-    fn add_module(&mut self, module: &Module, library: u32, codes: &[Code]) -> Result<(), OutOfMemory> {
-        self.budget.take(FILE_HEADERS + size_of_val(codes))?;
+    fn add_module(
+        &mut self,
+        module: &Module,
+        symbols: &mut dyn Lookup,
+        library: u32,
+        codes: &[Code],
+    ) -> Result<(), OutOfMemory> {
         let addresses = Vec::from_iter(codes.iter().map(|(code, _)| (code - module.codes.start) as u32));
-        let mut symbols = self.profile.catalog.symbols_of(module);
         symbols.expect_only(&addresses);
         let (mut named_samples, mut unnamed_samples) = (0, 0);
         for (&(code, Uses { samples, is_in_a_wait }), &address) in codes.iter().zip(&addresses) {
@@ -189,7 +211,7 @@ impl Lookups<'_> {
             is_busy: is_busy(named_samples + unnamed_samples),
             is_busy_in_unnamed_code: is_busy(unnamed_samples),
         };
-        // The profile itself warns of what the main program's files lack.
+        // What the main program's files lack has been noted already.
         let about_files = if module.is_main { None } else { symbols.warning(false) };
         let path = &self.stacks.libraries[library as usize].path;
         let warnings = about_files.into_iter().chain(symbols.warnings_of_lookups(usage));

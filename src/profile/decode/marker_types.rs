@@ -5,6 +5,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use crate::buffer::budget::{Budget, OutOfMemory, SMALL_ALLOCATION};
+use crate::buffer::wire::site::INTEGRATION;
 use crate::profile::catalog::{Catalog, Site};
 use crate::profile::timeline::table::{Strings, Table};
 use crate::profile::timeline::{FieldType, Format, MarkerType, Role, SummaryPart};
@@ -133,6 +134,7 @@ fn role_of(site: &Site) -> Role {
     match site.name_if_profilers() {
         Some("Crash") => Role::Crash,
         Some("Panic") => Role::Panic,
+        _ if site.kind == INTEGRATION && site.category == "Locks" => Role::LockWait,
         _ => Role::Event,
     }
 }

@@ -313,7 +313,7 @@ impl<'s, 'a> Decoder<'s, 'a> {
         self.add_option(key::BUSY, Format::Duration, Value::Float(busy as f64 / 1e6));
         let (count, format) = Field::Integer(false, activity.count.into()).shown(None);
         if activity.ending == Ending::Closed {
-            self.add_option("entered", format, count);
+            self.add_option(key::ENTERED, format, count);
         } else {
             self.add_option(key::POLLS, format, count);
             self.add_option("cancelled", Format::PublicText, Value::Bool(activity.ending == Ending::Cancelled));

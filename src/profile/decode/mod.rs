@@ -32,13 +32,16 @@ use std::rc::Rc;
 
 use super::catalog::Site;
 use super::timeline::{Category, CategoryId, JsonObject, Process, Stacks, Timeline};
+use super::window::CpuBooks;
 use super::{MAX_NS, Ns, Profile};
 use crate::buffer::budget::{Budget, OutOfMemory};
 use crate::buffer::layout::Word;
+use crate::symbols::WarmSymbols;
 use gather::Gathered;
 use markers::RecordedMarkers;
 use samples::{Coverage, Grain};
 use stacks::StackBuilder;
+pub(super) use tasks::from_first_label;
 use tracks::ThreadIds;
 
 /// The category of what the profiler records by itself.
@@ -51,11 +54,16 @@ const NOMINAL_INTERVAL: Ns = 1_000_000;
 impl Profile {
     /// The timeline of the profile's stretch of time, with symbols.
     pub(crate) fn timeline(&self) -> Result<Timeline<'_>, OutOfMemory> {
+        Ok(self.decode(None)?.0)
+    }
+
+    /// Without `warm` symbols, each library's are read anew, and dropped before the next one's.
+    pub(crate) fn decode(&self, warm: Option<&mut WarmSymbols>) -> Result<(Timeline<'_>, CpuBooks), OutOfMemory> {
         let index = self.try_index()?;
         let header = |word| self.contents.header(word);
         let budget = Rc::new(Budget::new());
         let mut stacks = Stacks::new(&budget);
-        let symbols = frames::look_up_all(self, &mut stacks, &budget)?;
+        let symbols = frames::look_up_all(self, warm, &mut stacks, &budget)?;
         let mut builder = StackBuilder::new(&self.catalog, stacks, (symbols.chains, symbols.callees), &budget)?;
         let ids = ThreadIds::new(self, &budget)?;
         let mut gathered = Gathered::new(self, &ids, &mut builder, &budget)?;
@@ -64,9 +72,9 @@ impl Profile {
         let program = stacks.libraries.iter().find(|library| library.is_main_program);
         let program = program.map(|library| library.name.clone()).unwrap_or_default();
         let interval = header(Word::IntervalNs).clamp(SHORTEST_INTERVAL, MAX_NS as u64) as Ns;
-        let grain =
-            Grain::new(header(Word::IsWallClock) != 0, interval, gathered.observed.threads.values().map(Box::as_ref));
-        let our_cpu = gathered.observed.our_cpu();
+        let observed = gathered.observed.threads.values().map(Box::as_ref);
+        let grain = Grain::new(header(Word::IsWallClock) != 0, self.follows.is_some(), interval, observed);
+        let (our_cpu, books) = (gathered.observed.our_cpu(), gathered.observed.books(self));
         let mut coverage = Coverage::default();
         let mut made = tracks::make(self, &program, &ids, &mut gathered, (grain, &mut coverage), &mut stacks, &budget)?;
         if let Some(track) = tasks::track_of_waits(self, &gathered.known_stacks, &mut stacks, &budget) {
@@ -117,12 +125,12 @@ impl Profile {
             }),
             budget: budget.clone(),
         };
-        budget.check().map(|()| timeline)
+        budget.check().map(|()| (timeline, books))
     }
 
     /// Moves a time of the recording to the timeline, which counts from the first time that anything names.
     #[inline]
-    fn shown(&self, time: Ns) -> Ns {
+    pub(super) fn shown(&self, time: Ns) -> Ns {
         (time - self.index().earliest).max(0)
     }
 }

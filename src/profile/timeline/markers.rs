@@ -127,6 +127,8 @@ pub(crate) enum Role {
     Scheduling,
     /// A point of a gauge, in formats that store these as markers. A timeline has them among its graphs.
     GaugePoint,
+    /// A wait for one of the locks of the feature `locks`.
+    LockWait,
     /// A future, from its first poll to its end. It and the next four have the fields of [`tasks`](super::tasks).
     Task,
     /// One poll of a root task. A task that needed only one has just its own interval.
@@ -142,7 +144,7 @@ pub(crate) enum Role {
 impl Role {
     /// Whether markers of this role stand for something in the program's own code, rather than for our observations.
     pub fn is_programs(self) -> bool {
-        matches!(self, Self::Event | Self::Task | Self::Crash | Self::Panic | Self::GaugePoint)
+        matches!(self, Self::Event | Self::LockWait | Self::Task | Self::Crash | Self::Panic | Self::GaugePoint)
     }
 }
 

@@ -157,6 +157,13 @@ pub(crate) struct Allocation {
     pub thread: Id,
 }
 
+impl Allocation {
+    /// How many blocks the sample stands for. It is negative for a free.
+    pub fn blocks(&self) -> f64 {
+        if self.size == 0 { 0.0 } else { self.bytes as f64 / self.size as f64 }
+    }
+}
+
 /// A process or thread id. The system reuses numbers, so a later user of one is `1234.2`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Id {

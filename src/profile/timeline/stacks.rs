@@ -201,6 +201,25 @@ impl Stacks {
         self.frames.index_of(&frame)
     }
 
+    pub fn find_frame(&self, frame: Frame<&str>) -> Option<FrameId> {
+        // No frame has a text with this index.
+        self.frames.find(&frame.map(|text| self.strings.find(text).unwrap_or(u32::MAX)))
+    }
+
+    pub fn find_stack(&self, caller: Option<StackId>, leaf: FrameId) -> Option<StackId> {
+        self.stacks.find(&(caller, leaf))
+    }
+
+    /// Returns the index of the library, which is added unless that build of it is there already.
+    pub fn add_library(&mut self, library: &Library) -> u32 {
+        let is_same = |it: &Library| it.breakpad_id == library.breakpad_id && it.debug_name == library.debug_name;
+        let index = self.libraries.iter().position(is_same).unwrap_or_else(|| {
+            self.libraries.push(library.clone());
+            self.libraries.len() - 1
+        });
+        index as u32
+    }
+
     /// The same frame at another depth of inlining.
     #[inline]
     pub fn frame_at_depth(&mut self, frame: FrameId, inline_depth: u32) -> FrameId {

@@ -27,6 +27,10 @@ impl<T: Clone + Eq + Hash> Table<T> {
         &self.rows
     }
 
+    pub(crate) fn find(&self, row: &T) -> Option<u32> {
+        self.slots.find(hash_of(row), |index| self.rows[index] == *row)
+    }
+
     /// Copies the row if it is new.
     #[inline]
     pub(crate) fn index_of(&mut self, row: &T) -> u32 {

@@ -28,6 +28,8 @@ pub(crate) mod key {
     pub(crate) const CANCELLED: &str = "cancelled";
     /// Of a task or a `tracing` span: the time inside its polls or entries.
     pub(crate) const BUSY: &str = "busy";
+    /// Of a `tracing` span: how often it was entered.
+    pub(crate) const ENTERED: &str = "entered";
     /// Of a task: how often it was polled.
     pub(crate) const POLLS: &str = "polls";
     /// Of a task: the thread that it has ended on, if that is not its marker's.

@@ -24,6 +24,8 @@ pub(super) struct Gap {
     pub(super) start: u64,
     /// The CPU time in it.
     pub(super) ran: u64,
+    /// The time between two looks at this thread while it is active.
+    pub(super) period: u64,
 }
 
 impl<'a> Watch<'a> {
@@ -52,7 +54,7 @@ impl<'a> Watch<'a> {
         }
         let (slicer, Ok(entry)) = (*slicer, Entry::enter(Purpose::Upkeep)) else { return Ok(()) };
         if !sources.settings.is_wall {
-            return self.record_slice(slicer, &entry, None, sources);
+            return self.record_slice(slicer, &entry, None, gap, sources);
         }
 
         let is_unchanged = || timers::cpu_time(self.tid) == Some(self.cpu);
@@ -64,7 +66,7 @@ impl<'a> Watch<'a> {
         };
         let is_due = is_flush || open_for >= if self.seen == ThreadState::Waiting { 3 * SLICE } else { SLICE };
         if is_due || was_blocked || place.is_some() {
-            self.record_slice(slicer, &entry, place.as_ref(), sources)
+            self.record_slice(slicer, &entry, place.as_ref(), gap, sources)
         } else {
             Ok(())
         }
@@ -94,6 +96,7 @@ impl<'a> Watch<'a> {
         slicer: Slicer,
         entry: &Entry,
         place: Option<&Place>,
+        gap: Gap,
         sources: &'a Sources,
     ) -> Result<(), ThreadEnded> {
         let totals = self.totals(sources)?;
@@ -102,7 +105,7 @@ impl<'a> Watch<'a> {
         if sources.settings.is_wall {
             let woke = self.slot.sampling.woke_at.swap(0, Relaxed);
             let evidence = Evidence {
-                period: sources.settings.period(),
+                period: gap.period,
                 is_switching: self.is_switching,
                 awake_for: (slicer.recorded.time..=totals.time).contains(&woke).then(|| totals.time - woke),
             };

@@ -12,12 +12,13 @@ use std::cell::Cell;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::SHORT_THREAD;
 use super::cpu_balance::Clocks;
 use super::lockstep::Pace;
 use super::new_threads::NewThread;
 use super::slices::{Slicer, ThreadState, Totals};
 use super::sources::{Allotted, Armed, Sources};
-use super::{SHORT_THREAD, polling_delay};
+use super::thread_list::Flush;
 use crate::buffer::wire::{Identity, note};
 use crate::os::procfs::TaskFile;
 use crate::os::{clock, timers};
@@ -41,11 +42,20 @@ pub(super) struct Watch<'a> {
     found: u64,
     /// When to look again.
     pub(super) due: u64,
+    /// The start of the last round that has looked at it.
+    pub(super) last_round: u64,
+    /// Whether it was runnable at the last look, or had used a hundredth of a CPU since the one before.
+    pub(super) is_busy: bool,
+    pub(super) is_retired: bool,
     /// The time of the last look.
     looked: Moment,
     /// The thread's CPU clock and state at the last look.
     cpu: u64,
     seen: ThreadState,
+    /// The CPU clock when a flush last skipped the thread.
+    cpu_when_skipped: u64,
+    /// The slot's count of samples at the last look.
+    samples_when_looked: u64,
     /// When the CPU clock was last found to have moved.
     active: u64,
     /// `None` for a thread that is not sampled.
@@ -84,8 +94,7 @@ pub(super) struct Look {
     /// The longest time between two readings of an idle thread's name.
     pub(super) name_every: u64,
     pub(super) has_churn: bool,
-    /// Whether all pending time must be recorded now.
-    pub(super) is_flush: bool,
+    pub(super) flush: Flush,
 }
 
 /// The error for a thread that has ended.
@@ -113,9 +122,14 @@ impl<'a> Watch<'a> {
             is_ours: false,
             found: new_thread.found,
             due: 0,
+            last_round: 0,
+            is_busy: true,
+            is_retired: false,
             looked: Moment { ns: now.time, timestamp: ticks },
             cpu,
             seen: if sources.settings.is_wall { ThreadState::OnCpu } else { ThreadState::NotRead },
+            cpu_when_skipped: 0,
+            samples_when_looked: samples,
             active: now.time,
             slicer: None,
             wait: None,
@@ -153,7 +167,10 @@ impl<'a> Watch<'a> {
     }
 
     pub(super) fn add_clock_to(&self, sum: Clocks) -> Clocks {
-        Clocks { all: sum.all + self.cpu, profiler_cpu: sum.profiler_cpu + if self.is_ours { self.cpu } else { 0 } }
+        Clocks {
+            all: sum.all + self.cpu.max(self.cpu_when_skipped),
+            profiler_cpu: sum.profiler_cpu + if self.is_ours { self.cpu } else { 0 },
+        }
     }
 
     pub(super) fn is_short(&self) -> bool {
@@ -204,6 +221,16 @@ impl<'a> Watch<'a> {
         }
     }
 
+    /// Whether a light flush may leave the thread alone: it has no new sample, has hardly run, and is taken to be in the
+    /// wait where it was last seen. Its clock is noted, so that its CPU time does not pass for that of unknown threads.
+    pub(super) fn can_skip_flush(&mut self, sources: &Sources) -> bool {
+        let (Some(slicer), Some(cpu)) = (&self.slicer, timers::cpu_time(self.tid)) else { return false };
+        self.cpu_when_skipped = cpu;
+        (self.wait.is_some() || !sources.settings.is_wall)
+            && cpu.wrapping_sub(slicer.recorded.cpu) < sources.settings.interval
+            && self.slot.sampling.samples.load(Relaxed) == self.samples_when_looked
+    }
+
     /// Looks at the thread, and sets when the next look is due.
     pub(super) fn look(
         &mut self,
@@ -214,6 +241,8 @@ impl<'a> Watch<'a> {
         let (cpu, now) = self.read_clocks(sources)?;
         let (last_look, ran) = (self.looked.ns, cpu - self.cpu);
         (self.looked, self.cpu) = (Moment { ns: now, timestamp: clock::now() }, cpu);
+        self.samples_when_looked = self.slot.sampling.samples.load(Relaxed);
+        let (settings, is_flush) = (sources.settings, look.flush != Flush::No);
         if ran != 0 {
             self.active = now;
         }
@@ -222,27 +251,37 @@ impl<'a> Watch<'a> {
         }
         // Another thread may rename an idle one, most likely soon after its start.
         let idle_review_in = (self.reviewed.time - self.found).clamp(4 * MS, look.name_every);
-        let review_in = if cpu == self.reviewed.cpu { idle_review_in } else { self.review_in };
+        let is_settled = cpu == self.reviewed.cpu || (settings.is_frugal && (self.armed.is_some() || self.is_ours));
+        let review_in = if is_settled { idle_review_in } else { self.review_in };
         let is_review_due = now - self.reviewed.time >= review_in;
         // No review is forced for a new watch, which has just had one. Nor is one forced while we wait to see the
         // signal unblocked, since those reviews must be spread over time.
-        let is_review_forced = look.is_flush && self.due != 0 && self.reviews_until_armed == 0;
+        let is_review_forced = look.flush == Flush::Thorough && self.due != 0 && self.reviews_until_armed == 0;
         if is_review_forced {
             self.review(sources)?;
         }
-        self.account(accounts::Gap { start: last_look, ran }, look.is_flush, sources, stack)?;
+        // A look that the budget has put off comes at a time that has nothing to do with the thread. So it is as fair a
+        // sample as one of a sampler with a longer period.
+        let delay = if settings.is_frugal { now.saturating_sub(self.due.max(last_look)) } else { 0 };
+        let gap = accounts::Gap { start: last_look, ran, period: settings.period().max(delay) };
+        self.account(gap, is_flush, sources, stack)?;
         if is_review_due && !is_review_forced {
             self.review(sources)?;
         }
-        self.check_pace(look.is_flush, sources);
+        self.check_pace(is_flush, sources);
 
         let is_blocked = self.seen.is_blocked();
         let is_idle = is_blocked || self.seen == ThreadState::NotRead || self.slicer.is_none();
+        self.is_busy = self.slicer.is_some() && (!is_idle || ran > (now - last_look) / 100);
         // When a thread ends, its time since the last look is lost. During churn, that must stay a small part of its
         // life.
         let churn_limit = if look.has_churn { (now - self.found) / 32 } else { u64::MAX };
-        let doze = if is_idle { ((now - self.active) / 4).min(look.longest_doze).min(churn_limit) } else { 0 };
-        if is_blocked && self.slicer.is_some() && doze > sources.settings.period() {
+        let doze = match (self.is_ours, is_idle) {
+            (true, _) => look.longest_doze,
+            (false, true) => ((now - self.active) / 4).min(look.longest_doze).min(churn_limit),
+            (false, false) => 0,
+        };
+        if is_blocked && self.slicer.is_some() && doze > settings.period() {
             self.slot.let_doze();
         }
         let unblocked_for = self.slicer.map_or(0, |slicer| now.saturating_sub(slicer.last_blocked));
@@ -253,7 +292,7 @@ impl<'a> Watch<'a> {
         } else {
             unblocked_for
         };
-        self.due = now + doze.max(polling_delay(steady));
+        self.due = now + doze.max(settings.polling_delay(steady));
         Ok(())
     }
 
@@ -271,5 +310,7 @@ impl<'a> Watch<'a> {
             entry.write_numbers(note::SHORT_THREAD, Some(&self.identity), []);
         }
         registry::unwatch(self.slot, self.identity.serial);
+        // No slice will cover what it has used since the last look.
+        (self.is_retired, self.cpu_when_skipped) = (true, 0);
     }
 }

@@ -50,7 +50,8 @@ static CONTROL: OnceLock<Control> = OnceLock::new();
 struct Users {
     service_thread: u32,
     exit_hook: u32,
-    signal_handlers: u32,
+    termination_handlers: u32,
+    crash_handlers: u32,
 }
 
 static USERS: ForkSafe<Users> = ForkSafe::new();
@@ -83,16 +84,19 @@ impl Hooks {
     /// Installs what the settings ask for. The recording's sinks must have started.
     pub(crate) fn install(source: &Source, config: &Config, control: Control) -> Self {
         CONTROL.get_or_init(|| control);
-        let needs_signals = config.hooks && config.output.is_some();
+        let saves_crashes = config.hooks && config.output.is_some();
+        let saves_on_signals = saves_crashes || (config.hooks && config.delivers_windows());
         let share = Users {
             service_thread: config.needs_threads().into(),
             exit_hook: config.saves_at_endings().into(),
-            signal_handlers: needs_signals.into(),
+            termination_handlers: saves_on_signals.into(),
+            crash_handlers: saves_crashes.into(),
         };
         let mut users = USERS.get().lock();
         users.service_thread += share.service_thread;
         users.exit_hook += share.exit_hook;
-        users.signal_handlers += share.signal_handlers;
+        users.termination_handlers += share.termination_handlers;
+        users.crash_handlers += share.crash_handlers;
 
         let service = if config.needs_threads() { service::start() } else { Ok(()) };
         if config.saves_at_endings() {
@@ -100,9 +104,11 @@ impl Hooks {
             AT_EXIT.call_once(|| os::process::at_exit(on_exit));
             HOOKED.store(os::thread::pid(), Relaxed);
         }
-        if needs_signals {
-            watch_panics();
+        if saves_crashes {
             crash::install();
+        }
+        if saves_on_signals {
+            watch_panics();
             match service {
                 Ok(()) => termination::install(),
                 Err(error) => source.warn(&format!("nothing is saved on SIGTERM: cannot start a thread: {error}")),
@@ -118,7 +124,8 @@ impl Drop for Hooks {
         // A child that was forked by a callback has started its counts afresh, but may hold its parent's share.
         users.service_thread = users.service_thread.saturating_sub(self.0.service_thread);
         users.exit_hook = users.exit_hook.saturating_sub(self.0.exit_hook);
-        users.signal_handlers = users.signal_handlers.saturating_sub(self.0.signal_handlers);
+        users.termination_handlers = users.termination_handlers.saturating_sub(self.0.termination_handlers);
+        users.crash_handlers = users.crash_handlers.saturating_sub(self.0.crash_handlers);
         remove_unused(*users);
         if users.service_thread == 0 {
             service::stop();
@@ -128,8 +135,10 @@ impl Drop for Hooks {
 
 /// Puts back the signal handlers that were found and switches the exit hook off, unless they have `users`.
 fn remove_unused(users: Users) {
-    if users.signal_handlers == 0 {
+    if users.termination_handlers == 0 {
         termination::uninstall();
+    }
+    if users.crash_handlers == 0 {
         crash::uninstall();
     }
     if users.exit_hook == 0 {

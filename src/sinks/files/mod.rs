@@ -59,6 +59,11 @@ impl Destination {
         Self { is_gzipped: true, ..self }
     }
 
+    /// Does not gzip, whatever the name is.
+    pub(super) fn verbatim(self) -> Self {
+        Self { is_gzipped: false, ..self }
+    }
+
     /// The path as it was given.
     pub fn path(&self) -> &Path {
         &self.path

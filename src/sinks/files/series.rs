@@ -7,12 +7,14 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use crate::os::file::{self, Lock};
 use crate::os::process;
+use crate::sinks::paths::starts_with_time;
 
 /// How many files a series has at most, with the one under the plain name.
 pub(crate) const SERIES_LEN: usize = 5;
@@ -102,4 +104,24 @@ mod tests {
         let name = extended(Path::new(&("é".repeat(125) + ".json")), "", ".rec");
         assert_eq!(name, Path::new(&("é".repeat(123) + ".json.rec")));
     }
+}
+
+/// The names in `folder` that are `prefix`, a time, anything and `suffix`, oldest first. A raw recording in the place of
+/// such a file counts too.
+pub(crate) fn dated(folder: &Path, prefix: &str, suffix: &str) -> io::Result<Vec<String>> {
+    let is_ours = |name: &String| {
+        let has_time = name.strip_prefix(prefix).is_some_and(|rest| starts_with_time(rest.as_bytes()));
+        has_time && name.strip_suffix(".rec").unwrap_or(name).ends_with(suffix)
+    };
+    let names = fs::read_dir(folder)?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    let mut names = Vec::from_iter(names.filter(is_ours));
+    names.sort();
+    Ok(names)
+}
+
+/// Removes the oldest [`dated`] files until `keep` are left. `newest` stays, even if the clock has been set back.
+pub(crate) fn keep_newest(folder: &Path, prefix: &str, suffix: &str, keep: usize, newest: &Path) {
+    let names = dated(folder, prefix, suffix).unwrap_or_default();
+    let others = names.iter().rev().map(|name| folder.join(name)).filter(|path| path != newest);
+    others.skip(keep - 1).for_each(|path| drop(fs::remove_file(path)));
 }

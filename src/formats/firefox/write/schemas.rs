@@ -118,7 +118,7 @@ fn schema(marker_type: &MarkerType) -> Option<Value> {
 
 fn new_schema(MarkerType { role, fields, summary, .. }: &MarkerType) -> JsonObject {
     let display: &[&str] = match role {
-        Role::Event | Role::Task | Role::Await | Role::Crash | Role::Panic => {
+        Role::Event | Role::LockWait | Role::Task | Role::Await | Role::Crash | Role::Panic => {
             &["marker-chart", "marker-table", "timeline-overview"]
         }
         Role::OnCpu | Role::Poll | Role::OtherAwait | Role::Wake => &["marker-chart", "marker-table"],

@@ -31,6 +31,8 @@ pub(crate) struct Row {
 pub(crate) struct Grain {
     /// Whether time off the CPU is shown.
     pub(crate) is_wall: bool,
+    /// Whether the rows are only going to be added up, so that waits need not be cut into short ones.
+    pub(crate) is_summed: bool,
     /// The most time that one row of the file stands for: an interval, unless there would be too many.
     pub(crate) row_length: Ns,
 }
@@ -39,13 +41,19 @@ impl Grain {
     /// Long waits are spread over about this many rows in all.
     const SPREAD_ROWS: f64 = 500_000.0;
 
-    pub(crate) fn new<'a>(is_wall: bool, interval: Ns, all: impl Iterator<Item = &'a Observed>) -> Self {
+    pub(crate) fn new<'a>(
+        is_wall: bool,
+        is_summed: bool,
+        interval: Ns,
+        all: impl Iterator<Item = &'a Observed>,
+    ) -> Self {
         let time_of = |thread: &Observed| {
             let booked = thread.accounts.iter().map(|account| account.slice.wall.max(account.slice.on_cpu) as f64);
             let doubted = thread.running.iter().filter(|sample| sample.doubt != 0).map(|sample| sample.weight as f64);
             booked.chain(doubted).sum::<f64>()
         };
-        Self { is_wall, row_length: interval.max((all.map(time_of).sum::<f64>() / Self::SPREAD_ROWS) as Ns).max(1) }
+        let row_length = interval.max((all.map(time_of).sum::<f64>() / Self::SPREAD_ROWS) as Ns).max(1);
+        Self { is_wall, is_summed, row_length }
     }
 }
 
@@ -223,7 +231,7 @@ impl Layout<'_> {
         known: Ns,
         loose: Ns,
     ) -> impl DoubleEndedIterator<Item = Piece> + use<> {
-        let joined = loose.min(self.grain.row_length / 2);
+        let joined = if self.grain.is_summed { loose } else { loose.min(self.grain.row_length / 2) };
         let (rest, count) = (loose - joined, (loose - joined + self.grain.row_length - 1) / self.grain.row_length);
         let others = (0..count)
             .flat_map(move |_| [(State::WaitingForCpu, stack, LEAST), (State::Blocked, stack, rest / count - LEAST)]);
@@ -296,7 +304,7 @@ mod tests {
             .map(|time| Running::new(time as Ns, Sample { weight: MS, ..Sample::default() }, stack));
         let accounts = vec![Account::new(10 * MS as Ns, slice, stack)];
         let thread = Observed { running: running.into(), accounts, ..Observed::default() };
-        let rows = thread.rows(Grain { is_wall: true, row_length: MS as Ns }, &budget);
+        let rows = thread.rows(Grain { is_wall: true, is_summed: false, row_length: MS as Ns }, &budget);
         let states = Vec::from_iter(rows.iter().map(|row| row.state));
         assert_eq!(states, [State::Running, State::WaitingForCpu, State::Running, State::Blocked]);
         assert_eq!(rows[3].end, 10 * MS as Ns);

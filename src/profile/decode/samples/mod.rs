@@ -53,7 +53,7 @@ pub(super) fn from_rows(
     let mut samples = Samples::default();
     for row @ &Row { end, weight, state, .. } in rows.iter().take_while(|_| !budget.is_exhausted()) {
         let (stack, cpu_time) = (stack_with_state(row, stacks), if state.is_on_cpu() { weight } else { 0 });
-        let parts = if state == State::Running { 1 } else { (weight / grain.row_length).max(1) };
+        let parts = if state == State::Running || grain.is_summed { 1 } else { (weight / grain.row_length).max(1) };
         samples.push_spread(Sample { time: profile.shown(end), weight, cpu_time, state, stack }, parts, budget);
     }
     samples

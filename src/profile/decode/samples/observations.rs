@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::observed::{Account, Observed, Running};
+use super::observed::{Account, Edges, Observed, Running};
 use super::short_threads;
 use crate::buffer::budget::{Budget, OutOfMemory};
 use crate::buffer::wire::{Balance, Reader, Sample, Slice, kind, note};
@@ -10,6 +10,7 @@ use crate::profile::decode::stacks::StackBuilder;
 use crate::profile::decode::trail::Trail;
 use crate::profile::records::{Item, Items, Record};
 use crate::profile::timeline::StackId;
+use crate::profile::window::{CpuBooks, Cut};
 use crate::profile::{Ns, Profile};
 
 #[derive(Default)]
@@ -89,15 +90,38 @@ impl Observations {
             let thread = self.of(wait.thread, budget)?;
             thread.earlier = thread.earlier.max(Some((profile.clock().ns(wait.stamp), stack)));
         }
+        let edges = Edges { follows_piece: profile.is_seamless_piece(), precedes_piece: profile.follows.is_some() };
+        let last = if edges.precedes_piece { profile.end_of_piece() } else { index.end };
         for (serial, observed) in &mut self.threads {
-            let end = index.threads.get(*serial).and_then(|thread| thread.ended).unwrap_or(index.end);
-            observed.settle(index.start, end, budget);
+            let ended = index.threads.get(*serial).and_then(|thread| thread.ended);
+            let ended = ended.filter(|&ended| ended <= last || !edges.precedes_piece);
+            let goes_on = edges.precedes_piece && ended.is_none() && !observed.is_short;
+            observed.settle(index.start, ended.unwrap_or(last), Edges { precedes_piece: goes_on, ..edges }, budget);
         }
         budget.sort_by_key(&mut self.balances, |(time, _)| *time);
-        if let Some(pool) = short_threads::pool(&mut self.threads, &self.balances, index.start, budget) {
+        // Earlier pieces have shown this much, even if the sampler has since found whose time it was.
+        let shown = profile.follows.map_or(0, |cut| cut.unseen_cpu);
+        for (_, balance) in &mut self.balances {
+            (balance.unseen_before, balance.unseen) = (balance.unseen_before.max(shown), balance.unseen.max(shown));
+        }
+        if let Some(pool) = short_threads::pool(&mut self.threads, &self.balances, (index.start, edges), budget) {
             *self.of(crate::profile::threads::SHORT_THREADS, budget)? = pool;
         }
         Ok(())
+    }
+
+    pub(crate) fn books(&self, profile: &Profile) -> CpuBooks {
+        let before = profile.follows.unwrap_or_default();
+        let (unseen_cpu, process_cpu) = match self.balances.last() {
+            Some((_, last)) => (last.unseen, last.process_cpu),
+            None => (before.unseen_cpu, before.process_cpu),
+        };
+        CpuBooks {
+            process: process_cpu.saturating_sub(before.process_cpu) as Ns,
+            profiler: self.our_cpu().unwrap_or(0.0) as Ns,
+            has_gap: !profile.is_seamless_piece(),
+            cut: Cut { tick: profile.index().until, unseen_cpu, process_cpu },
+        }
     }
 
     /// The CPU time of the profiler's own threads, if the recording tells.

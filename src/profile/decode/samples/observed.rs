@@ -53,6 +53,13 @@ impl Account {
     }
 }
 
+/// Whether other [pieces](crate::profile::window::Cut) hold the time before a profile, and the time after it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Edges {
+    pub(crate) follows_piece: bool,
+    pub(crate) precedes_piece: bool,
+}
+
 #[derive(Default)]
 pub(crate) struct Observed {
     pub(crate) running: Vec<Running>,
@@ -74,11 +81,15 @@ pub(crate) struct Observed {
 
 impl Observed {
     /// Sorts what was gathered, and cuts it to `start..end`. A thread that was last seen blocked stayed so to the end.
-    pub(crate) fn settle(&mut self, start: Ns, end: Ns, budget: &Budget) {
+    pub(crate) fn settle(&mut self, start: Ns, end: Ns, edges: Edges, budget: &Budget) {
         budget.sort_by_key(&mut self.running, |sample| sample.time);
         budget.sort_by_key(&mut self.accounts, |account| account.end);
         self.cast_doubts(budget);
-        self.begin_at(start, budget);
+        self.begin_at(start, edges, budget);
+        if let Some(last) = self.accounts.last().filter(|_| edges.precedes_piece) {
+            // The time of any later sample comes with the next piece.
+            self.running.retain(|sample| sample.time <= last.end);
+        }
         if let Some(&last) = self.accounts.last().filter(|last| last.blocked_in.is_some() && last.end < end) {
             let woke =
                 self.running.iter().find(|sample| sample.time > last.end).map(|sample| sample.time - sample.weight);
@@ -89,13 +100,23 @@ impl Observed {
     }
 
     /// Cuts the first account, and puts an empty one before it for a wait that began earlier.
-    fn begin_at(&mut self, start: Ns, budget: &Budget) {
+    fn begin_at(&mut self, start: Ns, edges: Edges, budget: &Budget) {
+        let recalled = self.recalled.filter(|(time, _)| self.accounts.first().is_some_and(|first| first.end == *time));
+        let blocked_in = recalled.or(self.earlier).and_then(|(_, stack)| stack);
         let first = self.accounts.first_mut().map(|first| {
-            first.slice = without_first((start - first.start()).max(0) as u64, first.slice);
+            let excess = (start - first.start()).max(0) as u64;
+            if !edges.follows_piece {
+                first.slice = without_first(excess, first.slice);
+            } else if blocked_in.is_some() {
+                // The piece before has taken the thread to be blocked to its end, and has none of this CPU time.
+                let on_cpu = first.slice.on_cpu;
+                let off_cpu = Slice { wall: first.slice.wall.saturating_sub(on_cpu), ..first.slice };
+                let left = without_first(excess, off_cpu);
+                first.slice = Slice { wall: left.wall + on_cpu, on_cpu, ..left };
+            }
             *first
         });
-        let recalled = self.recalled.filter(|(time, _)| first.is_some_and(|first| first.end == *time));
-        if let Some((_, blocked_in @ Some(_))) = recalled.or(self.earlier) {
+        if blocked_in.is_some() {
             let end = first.map_or(start, |first| first.start());
             budget.push(&mut self.accounts, Account::new(end, Slice::default(), blocked_in));
             let pushed = self.accounts.len().min(1);

@@ -8,7 +8,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::observed::{Account, Observed, Running};
+use super::observed::{Account, Edges, Observed, Running};
 use crate::buffer::budget::Budget;
 use crate::buffer::wire::{Balance, Slice};
 use crate::profile::{MAX_NS, Ns};
@@ -28,7 +28,7 @@ fn is_short(thread: &Observed) -> bool {
 pub(super) fn pool(
     threads: &mut FxHashMap<u32, Box<Observed>>,
     balances: &[(Ns, Balance)],
-    start: Ns,
+    (start, edges): (Ns, Edges),
     budget: &Budget,
 ) -> Option<Observed> {
     // Without timers, the perf clock's samples are all that they have.
@@ -36,8 +36,10 @@ pub(super) fn pool(
     let are_many = threads.values().filter(|thread| is_short(thread)).count() >= MANY
         && threads.values().any(|thread| has_ticks(thread));
     let mut pool = Observed { is_pool: true, ..Observed::default() };
-    add_unseen_time(&mut pool.accounts, balances, start, budget);
-    let is_much_unseen = pool.on_cpu() >= LEAST;
+    add_unseen_time(&mut pool.accounts, balances, if edges.follows_piece { -MAX_NS } else { start }, budget);
+    // What each piece left out would add up.
+    let least = if edges.precedes_piece { 1 } else { LEAST };
+    let is_much_unseen = pool.on_cpu() >= least;
     // CPU time to add to the pool's, or to take from it, by when it was used.
     let mut changes: Vec<(Ns, Ns)> = Vec::new();
     for thread in threads.values_mut() {
@@ -63,7 +65,7 @@ pub(super) fn pool(
         (account.slice.on_cpu, owed) = (on_cpu.max(0) as u64, on_cpu.min(0));
         account.unreachable = account.slice.on_cpu / 1000 * balance.signal_blocking_share.min(1000);
     }
-    (are_many || !pool.running.is_empty() || pool.on_cpu() >= LEAST).then_some(pool)
+    (are_many || !pool.running.is_empty() || pool.on_cpu() >= least).then_some(pool)
 }
 
 /// Moves the thread's samples to the pool, and notes there how much of its time was early.
@@ -123,9 +125,9 @@ mod tests {
             threads.insert(number, Box::new(thread));
         }
         let balances = [(at(40, 0), Balance { wall: 800 * MS, ..Balance::default() })];
-        let pool = pool(&mut threads, &balances, 0, &budget).unwrap();
+        let pool = pool(&mut threads, &balances, (0, Edges::default()), &budget).unwrap();
         let mut parts = [0; 3];
-        for row in pool.rows(Grain { is_wall: true, row_length: MS as Ns }, &budget) {
+        for row in pool.rows(Grain { is_wall: true, is_summed: false, row_length: MS as Ns }, &budget) {
             let part = if row.state == State::Running { usize::from(row.end % at(1, 0) > at(0, 10)) } else { 2 };
             parts[part] += row.weight;
         }

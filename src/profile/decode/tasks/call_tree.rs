@@ -130,7 +130,7 @@ fn samples(profile: &Profile, changes: Changes, stacks: &mut Stacks) -> Samples 
 }
 
 /// The frames outside a task are its runtime's, and differ from thread to thread.
-fn from_first_label(stacks: &mut Stacks, stack: StackId) -> Option<StackId> {
+pub(crate) fn from_first_label(stacks: &mut Stacks, stack: StackId) -> Option<StackId> {
     let mut frames = Vec::from_iter(stacks.ancestry(stack).map(|stack| stacks.leaf_id(stack)));
     frames.reverse();
     let first = frames.iter().position(|&frame| stacks.kind_of(frame) == FrameKind::Label).unwrap_or(0);

@@ -5,6 +5,7 @@ mod call_tree;
 mod known_stacks;
 mod markers;
 
+pub(crate) use call_tree::from_first_label;
 pub(super) use call_tree::track_of_waits;
 pub(super) use known_stacks::KnownStacks;
 pub(super) use markers::TaskMarkers;

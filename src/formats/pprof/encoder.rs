@@ -1,14 +1,13 @@
-//! pprof's `profile.proto`.
+//! The parts of pprof's `profile.proto`: samples, and the locations, functions and mappings that they name.
 
-use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::io::{self, Write};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::PprofKind;
-use super::protobuf::Message;
-use crate::buffer::budget::SMALL_ALLOCATION;
-use crate::profile::timeline::{Allocation, FrameId, NO_STACK, StackId, Time, Timeline, Weights};
+use crate::buffer::budget::{Budget, SMALL_ALLOCATION};
+use crate::formats::protobuf::Message;
+use crate::profile::timeline::{Frame, FrameId, FrameKind, NO_STACK, StackId, Stacks, State};
 
 /// The field numbers of each message.
 #[rustfmt::skip]
@@ -17,7 +16,7 @@ mod field {
         pub const SAMPLE_TYPE: u64 = 1; pub const SAMPLE: u64 = 2; pub const MAPPING: u64 = 3;
         pub const LOCATION: u64 = 4; pub const FUNCTION: u64 = 5; pub const STRING: u64 = 6; pub const TIME: u64 = 9;
         pub const DURATION: u64 = 10; pub const PERIOD_TYPE: u64 = 11; pub const PERIOD: u64 = 12;
-        pub const DEFAULT_SAMPLE_TYPE: u64 = 14;
+        pub const COMMENT: u64 = 13; pub const DEFAULT_SAMPLE_TYPE: u64 = 14;
     }
     pub mod sample { pub const LOCATIONS: u64 = 1; pub const VALUES: u64 = 2; pub const LABEL: u64 = 3; }
     pub mod mapping {
@@ -32,26 +31,16 @@ mod field {
 }
 use field::{function, line, location, mapping, profile, sample};
 
-/// Writes it without compression.
-pub(crate) fn write(timeline: &Timeline, kind: PprofKind, out: &mut dyn Write) -> io::Result<()> {
-    let mut encoder = Encoder::new(timeline, out);
-    encoder.add_mappings();
-    match kind {
-        PprofKind::Cpu => encoder.add_time("cpu", Time::Cpu)?,
-        PprofKind::Wall => encoder.add_time("wall", Time::Wall)?,
-        PprofKind::Waits => encoder.add_time("off_cpu", Time::OffCpu)?,
-        PprofKind::Heap => encoder.add_heap()?,
-    }
-    let (start, end) = timeline.range;
-    encoder.pending.push_number(profile::TIME, (timeline.start_unix_ms * 1e6 + start as f64) as u64);
-    encoder.pending.push_number(profile::DURATION, (end - start) as u64);
-    encoder.flush()
-}
+/// The name and the unit of a value.
+pub(super) type ValueType = (&'static str, &'static str);
 
 /// Writes each string, function and location when it is first used, as a message's fields may come in any order.
-struct Encoder<'a> {
-    timeline: &'a Timeline<'a>,
+pub(super) struct Encoder<'a> {
+    stacks: &'a Stacks,
+    budget: &'a Budget,
     out: &'a mut dyn Write,
+    /// A deeper stack loses its outer locations.
+    pub(super) most_locations: usize,
     /// The fields of the profile that have yet to be written.
     pending: Message,
     strings: FxHashMap<String, u64>,
@@ -64,27 +53,98 @@ struct Encoder<'a> {
 }
 
 /// Addresses are relative to their library, so each mapping gets 4 GiB of a made-up address space.
-fn mapping_start(id: u64) -> u64 {
+pub(super) fn mapping_start(id: u64) -> u64 {
     id << 32
 }
 
+/// The kinds of frames that lie in no library, by their numbers in an address. Windows on disk depend on this order.
+const KINDS: [FrameKind; 8] = [
+    FrameKind::Label,
+    FrameKind::Cut,
+    FrameKind::UnseenWait,
+    FrameKind::UnknownCode,
+    FrameKind::State(State::Unsampled),
+    FrameKind::State(State::WaitingForCpu),
+    FrameKind::State(State::Blocked),
+    FrameKind::State(State::Stopped),
+];
+
+/// Alloy tells samples apart by their addresses alone, so a frame without one gets its own. Its highest byte is 64 plus
+/// the number of its kind, and the others are a hash of its name.
+fn made_up_address(frame: Frame<&str>) -> u64 {
+    let kind = KINDS.iter().position(|&kind| kind == frame.kind).unwrap_or(0);
+    (64 + kind as u64) << 56 | FxBuildHasher.hash_one(frame.function) >> 8
+}
+
+#[cfg(feature = "cli")]
+pub(super) fn kind_at(address: u64) -> Option<FrameKind> {
+    KINDS.get(((address >> 56) as usize).checked_sub(64)?).copied()
+}
+
 impl<'a> Encoder<'a> {
-    fn new(timeline: &'a Timeline, out: &'a mut dyn Write) -> Self {
+    pub(super) fn new(stacks: &'a Stacks, budget: &'a Budget, out: &'a mut dyn Write) -> Self {
         let (pending, strings, mappings, functions, locations) = Default::default();
-        let mut encoder = Self { timeline, out, pending, strings, mappings, functions, locations };
+        let most_locations = usize::MAX;
+        let mut encoder =
+            Self { stacks, budget, out, most_locations, pending, strings, mappings, functions, locations };
         encoder.string("");
+        encoder.add_mappings();
         encoder
+    }
+
+    /// Says what the values of each sample are, and which of them a viewer shows at first.
+    pub(super) fn add_types(&mut self, types: impl IntoIterator<Item = ValueType>, default: &str) {
+        for (name, unit) in types {
+            let value_type = self.pair(name, unit);
+            self.pending.push(profile::SAMPLE_TYPE, &value_type.0);
+        }
+        let default = self.string(default);
+        self.pending.push_number(profile::DEFAULT_SAMPLE_TYPE, default);
+    }
+
+    pub(super) fn add_period(&mut self, (name, unit): ValueType, period: i64) {
+        let value_type = self.pair(name, unit);
+        self.pending.push(profile::PERIOD_TYPE, &value_type.0);
+        self.pending.push_number(profile::PERIOD, period as u64);
+    }
+
+    pub(super) fn add_comment(&mut self, text: &str) {
+        let text = self.string(text);
+        self.pending.push_number(profile::COMMENT, text);
+    }
+
+    pub(super) fn add_sample<'l>(
+        &mut self,
+        stack: Option<StackId>,
+        values: impl IntoIterator<Item = i64>,
+        labels: impl IntoIterator<Item = (&'l str, &'l str)>,
+    ) -> io::Result<()> {
+        let mut message = Message::default()
+            .numbers(sample::LOCATIONS, self.locations(stack))
+            .numbers(sample::VALUES, values.into_iter().map(|value| value as u64));
+        for (key, text) in labels {
+            message.push(sample::LABEL, &self.pair(key, text).0);
+        }
+        self.pending.push(profile::SAMPLE, &message.0);
+        if self.pending.0.len() >= 16 << 10 { self.flush() } else { Ok(()) }
+    }
+
+    /// Both are in nanoseconds.
+    pub(super) fn finish(mut self, start_unix: i64, duration: i64) -> io::Result<()> {
+        self.pending.push_number(profile::TIME, start_unix as u64);
+        self.pending.push_number(profile::DURATION, duration as u64);
+        self.flush()
     }
 
     fn flush(&mut self) -> io::Result<()> {
         // Each byte that is written may have added a few dozen to the tables.
-        self.timeline.budget.take(32 * self.pending.0.len() + SMALL_ALLOCATION)?;
+        self.budget.take(32 * self.pending.0.len() + SMALL_ALLOCATION)?;
         self.out.write_all(&std::mem::take(&mut self.pending).0)
     }
 
     /// pprof takes the first mapping for the program.
     fn add_mappings(&mut self) {
-        let mut libraries = Vec::from_iter(self.timeline.stacks.libraries.iter().enumerate());
+        let mut libraries = Vec::from_iter(self.stacks.libraries.iter().enumerate());
         libraries.sort_by_key(|(_, library)| !library.is_main_program);
         self.mappings = vec![0; libraries.len()];
         for (id, (index, library)) in (1..).zip(libraries) {
@@ -100,51 +160,6 @@ impl<'a> Encoder<'a> {
                 mapping::HAS_FUNCTIONS_TO_INLINE_FRAMES.iter().fold(message, |so_far, &has| so_far.number(has, 1));
             self.pending.push(profile::MAPPING, &message.0);
         }
-    }
-
-    fn add_time(&mut self, name: &str, time: Time) -> io::Result<()> {
-        let (timeline, value_type) = (self.timeline, self.pair(name, "nanoseconds"));
-        self.pending.push(profile::SAMPLE_TYPE, &value_type.0);
-        self.pending.push(profile::PERIOD_TYPE, &value_type.0);
-        self.pending.push_number(profile::PERIOD, timeline.interval as u64);
-        for track in timeline.tracks.iter().filter(|track| track.samples.of(time).next().is_some()) {
-            let (tid, pid) = (track.tid.to_string(), timeline.process_of(track).pid.to_string());
-            let labels =
-                [("thread", &*track.name), ("tid", &tid), ("pid", &pid)].map(|(key, text)| self.pair(key, text));
-            for (stack, ns) in Weights::from_iter(track.samples.of(time)).nanoseconds() {
-                self.add_sample(stack, &[ns.min(i64::MAX.into()) as u64], &labels)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn add_heap(&mut self) -> io::Result<()> {
-        let types = [("alloc_objects", "count"), ("alloc_space", "bytes"), ("inuse_objects", "count")];
-        for (name, unit) in types.into_iter().chain([("inuse_space", "bytes")]) {
-            let value_type = self.pair(name, unit);
-            self.pending.push(profile::SAMPLE_TYPE, &value_type.0);
-        }
-        let (period_type, default_type) = (self.pair("space", "bytes"), self.string("inuse_space"));
-        self.pending.push(profile::PERIOD_TYPE, &period_type.0);
-        self.pending.push_number(profile::DEFAULT_SAMPLE_TYPE, default_type);
-
-        // The values of each stack, in the order of the sample types.
-        let mut sums: BTreeMap<Option<StackId>, [f64; 4]> = BTreeMap::new();
-        for &Allocation { stack, bytes, size, .. } in self.timeline.processes.iter().flat_map(|one| &one.allocations) {
-            let (objects, bytes) = (if size == 0 { 0.0 } else { bytes as f64 / size as f64 }, bytes as f64);
-            let values = [objects.max(0.0), bytes.max(0.0), objects, bytes];
-            sums.entry(stack).or_default().iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
-        }
-        sums.into_iter().try_for_each(|(stack, sums)| self.add_sample(stack, &sums.map(|sum| sum.round() as u64), &[]))
-    }
-
-    fn add_sample(&mut self, stack: Option<StackId>, values: &[u64], labels: &[Message]) -> io::Result<()> {
-        let mut message = Message::default()
-            .numbers(sample::LOCATIONS, self.locations(stack))
-            .numbers(sample::VALUES, values.iter().copied());
-        labels.iter().for_each(|label| message.push(sample::LABEL, &label.0));
-        self.pending.push(profile::SAMPLE, &message.0);
-        if self.pending.0.len() >= 16 << 10 { self.flush() } else { Ok(()) }
     }
 
     fn string(&mut self, text: &str) -> u64 {
@@ -175,23 +190,25 @@ impl<'a> Encoder<'a> {
     /// Leaf first.
     fn locations(&mut self, stack: Option<StackId>) -> Vec<u64> {
         let Some(stack) = stack else { return vec![self.location(&[])] };
-        let stacks = &self.timeline.stacks;
+        let stacks = self.stacks;
         let frames = Vec::from_iter(stacks.ancestry(stack).map(|stack| stacks.leaf_id(stack)));
         let chains = frames.split_inclusive(|&frame| stacks.frame(frame).inline_depth == 0);
-        chains.map(|chain| self.location(chain)).collect()
+        chains.take(self.most_locations).map(|chain| self.location(chain)).collect()
     }
 
     fn location(&mut self, chain: &[FrameId]) -> u64 {
         if let Some(&id) = self.locations.get(chain) {
             return id;
         }
-        let (stacks, id) = (&self.timeline.stacks, self.locations.len() as u64 + 1);
+        let (stacks, id) = (self.stacks, self.locations.len() as u64 + 1);
         self.locations.insert(chain.to_vec(), id);
         let mut message = Message::default().number(location::ID, id);
         if let Some((library, address)) = chain.first().and_then(|&frame| stacks.frame(frame).place) {
             let mapping = self.mappings[library as usize];
             message.push_number(location::MAPPING, mapping);
             message.push_number(location::ADDRESS, mapping_start(mapping) + u64::from(address));
+        } else if let Some(&frame) = chain.first() {
+            message.push_number(location::ADDRESS, made_up_address(stacks.frame(frame)));
         }
         if chain.is_empty() {
             message.push(location::LINE, &self.line(NO_STACK, None, None).0);

@@ -1,0 +1,7 @@
+//! HTTP as a client, and the thread that the endpoint and the push each run on.
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "__client")]
+pub(crate) mod client;
+#[cfg(any(feature = "serve", feature = "push"))]
+pub(crate) mod thread;

@@ -1,0 +1,225 @@
+//! The worker's side of the endpoint: the totals since the start, and the queries that wait for their time to pass.
+//!
+//! A query begins at one cut and ends at another, and has a sum of its own. So any number may overlap.
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use http::StatusCode;
+use hyper::body::Bytes;
+use tokio::sync::oneshot;
+
+use super::routes::{Refusal, Subject};
+use crate::buffer::budget::OutOfMemory;
+use crate::formats::firefox;
+use crate::formats::pprof::summary::{Table, View};
+use crate::profile::summary::{Amount, Labels, Measure, Summary};
+use crate::sinks::Source;
+use crate::sinks::windows::gzip;
+use crate::symbols::WarmSymbols;
+
+const MOST_OPEN_QUERIES: usize = 16;
+/// All answers that clients have yet to take may hold this much together.
+const MOST_UNSENT_BYTES: usize = 64 << 20;
+
+static OPEN_QUERIES: AtomicUsize = AtomicUsize::new(0);
+static UNSENT_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+pub(super) fn reset_after_fork() {
+    OPEN_QUERIES.store(0, Relaxed);
+    UNSENT_BYTES.store(0, Relaxed);
+}
+
+/// A part of one of the two counts, which is given back on drop.
+struct Share(&'static AtomicUsize, usize);
+
+impl Share {
+    fn grow(&mut self, more: usize, limit: usize) -> bool {
+        let fits = self.0.fetch_update(Relaxed, Relaxed, |all| (all + more <= limit).then_some(all + more)).is_ok();
+        self.1 += if fits { more } else { 0 };
+        fits
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        // A forked child has started its counts afresh.
+        let _ = self.0.fetch_update(Relaxed, Relaxed, |all| Some(all.saturating_sub(self.1)));
+    }
+}
+
+pub(super) type Answer = Result<Bytes, Refusal>;
+
+pub(in super::super) struct Query {
+    subject: Subject,
+    reply: oneshot::Sender<Answer>,
+    _share: Share,
+}
+
+impl Query {
+    /// Also returns where its answer will come. That is closed if the recording ends first.
+    pub(super) fn new(subject: Subject) -> Result<(Self, oneshot::Receiver<Answer>), Refusal> {
+        let (mut share, (reply, answer)) = (Share(&OPEN_QUERIES, 0), oneshot::channel());
+        if !share.grow(1, MOST_OPEN_QUERIES) {
+            let text = format!("{MOST_OPEN_QUERIES} requests are being answered already");
+            return Err(Refusal(StatusCode::TOO_MANY_REQUESTS, text));
+        }
+        Ok((Self { subject, reply, _share: share }, answer))
+    }
+}
+
+struct Waiting {
+    query: Query,
+    /// When it needs its next cut.
+    due: Instant,
+    /// What it has gathered since its first cut, once that has been made.
+    sum: Option<Summary>,
+}
+
+#[derive(Default)]
+pub(in super::super) struct Answers {
+    /// Of what Go counts since the start. Scrapers subtract one from the next, so they must never fall.
+    totals: Summary,
+    waiting: Vec<Waiting>,
+}
+
+impl Answers {
+    pub(in super::super) fn add(&mut self, query: Query) {
+        self.waiting.push(Waiting { query, due: Instant::now(), sum: None });
+    }
+
+    /// When the next cut is needed. It also forgets the queries whose clients have left.
+    pub(in super::super) fn next_due(&mut self) -> Option<Instant> {
+        self.waiting.retain(|waiting| !waiting.query.reply.is_closed());
+        self.waiting.iter().map(|waiting| waiting.due).min()
+    }
+
+    /// Takes the piece that ends with the cut at `now`, and answers the queries that are due.
+    pub(in super::super) fn answer(
+        &mut self,
+        now: Instant,
+        piece: Result<&Summary, &io::Error>,
+        source: &Source,
+        symbols: &mut WarmSymbols,
+    ) {
+        piece.inspect(|piece| self.add_to_totals(piece)).ok();
+        for mut waiting in std::mem::take(&mut self.waiting) {
+            let answer = match (waiting.query.subject, piece) {
+                (_, Err(error)) => Some(Err(io::Error::from(error.kind()))),
+                (Subject::Recent(time), _) => Some(recent(source, time, symbols)),
+                (Subject::Sums(view, None), Ok(piece)) => Some(self.totals(view, piece)),
+                (Subject::Sums(view, Some(time)), Ok(piece)) => waiting.advance(view, time, now, piece).transpose(),
+            };
+            match answer {
+                Some(answer) => drop(waiting.query.reply.send(answer.map_err(refusal))),
+                None => self.waiting.push(waiting),
+            }
+        }
+    }
+
+    fn add_to_totals(&mut self, piece: &Summary) {
+        self.totals.extend_over(piece);
+        let added = self.totals.add_rows(piece, |row, _| {
+            row.labels = Labels::default();
+            matches!(row.measure, Measure::Allocated | Measure::LockWaits | Measure::TaskWaits)
+        });
+        if added.is_err() {
+            // To a scraper, this looks like a restart of the process.
+            self.totals = Summary::default();
+        }
+    }
+
+    fn totals(&self, view: View, piece: &Summary) -> io::Result<Bytes> {
+        let mut sum = Summary { about: self.totals.about.clone(), ..Summary::default() };
+        sum.add_rows(&self.totals, |row, _| view.shows(row.measure))?;
+        add_levels(&mut sum, view, piece, 1)?;
+        pprof(&sum, view)
+    }
+}
+
+impl Waiting {
+    /// Returns the answer, if its time has come.
+    fn advance(&mut self, view: View, time: Duration, now: Instant, piece: &Summary) -> io::Result<Option<Bytes>> {
+        let Some(sum) = &mut self.sum else {
+            check_sampling(view, piece)?;
+            self.due = now + time;
+            add_levels(self.sum.insert(Summary::default()), view, piece, -1)?;
+            return Ok(None);
+        };
+        sum.extend_over(piece);
+        sum.add_rows(piece, |row, _| view.shows(row.measure) && !row.measure.is_level())?;
+        if now < self.due {
+            return Ok(None);
+        }
+        add_levels(sum, view, piece, 1)?;
+        pprof(sum, view).map(Some)
+    }
+}
+
+fn add_levels(sum: &mut Summary, view: View, piece: &Summary, sign: i8) -> Result<(), OutOfMemory> {
+    sum.add_rows(piece, |row, amount| {
+        *amount = Amount { count: amount.count * f64::from(sign), size: amount.size * i64::from(sign) };
+        view.shows(row.measure) && row.measure.is_level()
+    })
+}
+
+/// An empty profile would say that the program had done nothing.
+fn check_sampling(view: View, piece: &Summary) -> io::Result<()> {
+    if view.shows(Measure::OffCpu) && !piece.about.is_wall {
+        return Err(io::Error::other("this recording does not sample time off the CPU; that takes `Sampling::Wall`"));
+    }
+    if view.shows(Measure::Cpu) && piece.about.interval.is_none() {
+        return Err(io::Error::other("this recording takes no samples"));
+    }
+    Ok(())
+}
+
+fn pprof(sum: &Summary, view: View) -> io::Result<Bytes> {
+    let table = Table::new(sum, view)?;
+    Body::gzipped(|out| table.write(&[], out))
+}
+
+fn recent(source: &Source, time: Duration, symbols: &mut WarmSymbols) -> io::Result<Bytes> {
+    let profile = source.last(time)?;
+    let (timeline, _) = profile.decode(Some(symbols))?;
+    Body::gzipped(|out| firefox::write_timeline(&timeline, out))
+}
+
+fn refusal(error: io::Error) -> Refusal {
+    let is_passing = matches!(error.kind(), io::ErrorKind::OutOfMemory | io::ErrorKind::QuotaExceeded);
+    Refusal(
+        if is_passing { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::INTERNAL_SERVER_ERROR },
+        error.to_string(),
+    )
+}
+
+/// The bytes of an answer, which count as unsent until they are dropped.
+struct Body(Vec<u8>, Share);
+
+impl Body {
+    fn gzipped(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<Bytes> {
+        gzip(Self(Vec::new(), Share(&UNSENT_BYTES, 0)), write).map(Bytes::from_owner)
+    }
+}
+
+impl Write for Body {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if !self.1.grow(bytes.len(), MOST_UNSENT_BYTES) {
+            let text = format!("unsent answers may take {} MiB; ask for fewer seconds", MOST_UNSENT_BYTES >> 20);
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, text));
+        }
+        self.0.try_reserve(bytes.len())?;
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl AsRef<[u8]> for Body {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
