@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 
+use crate::os::OUR_PREFIX;
 use crate::os::thread::OurThread;
 
 pub(crate) struct NetworkThread {
@@ -20,7 +21,7 @@ impl NetworkThread {
         // The runtime is made and dropped on the new thread, as this one may be running the program's own.
         let thread = OurThread::spawn(name, move || {
             let mut builder = Builder::new_current_thread();
-            builder.enable_io().enable_time().max_blocking_threads(1).thread_name("profiler:dns");
+            builder.enable_io().enable_time().max_blocking_threads(1).thread_name(format!("{OUR_PREFIX}dns"));
             let runtime = match builder.thread_keep_alive(Duration::from_millis(100)).build() {
                 Ok(runtime) => runtime,
                 Err(error) => return drop(report.send(Err(error))),

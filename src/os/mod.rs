@@ -12,3 +12,6 @@ mod lock;
 pub(crate) mod shared_bytes;
 
 pub(crate) use back_end::*;
+
+/// What the names of the profiler's own threads start with.
+pub(crate) const OUR_PREFIX: &str = "profiler:";

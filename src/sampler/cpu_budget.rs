@@ -12,9 +12,11 @@ use crate::os::{clock, thread, timers};
 const MS: u64 = 1_000_000;
 const SECOND: u64 = 1000 * MS;
 
-/// The CPU time that rounds may use each second: this much, and more for each thread, up to a hundredth of a core.
+/// The CPU time that rounds may use each second: this much, more for each thread and for each CPU that the process keeps
+/// busy, and at most a hundredth of a core.
 const BASE_RATE: u64 = 1_200_000;
 const RATE_PER_THREAD: u64 = 20_000;
+const RATE_PER_BUSY_CPU: f64 = 800_000.0;
 const MOST_RATE: u64 = 10 * MS;
 /// A round counts as at least this much. To wake a CPU costs the program more than our clock shows.
 const LEAST_COST: u64 = 120_000;
@@ -49,7 +51,7 @@ pub(super) struct CpuBudget {
     rate: u64,
     /// The CPU time that rounds may still use. It is negative while they are in debt.
     for_rounds: i64,
-    for_adoptions: i64,
+    for_adoptions: u64,
     /// The time, and the sampler's CPU clock, up to which both accounts are settled.
     settled: (u64, u64),
 }
@@ -60,7 +62,8 @@ fn own_cpu_time() -> u64 {
 
 impl CpuBudget {
     pub(super) fn new(now: u64) -> Self {
-        Self { rate: BASE_RATE, for_rounds: 0, for_adoptions: ADOPTION_SAVINGS as i64, settled: (now, own_cpu_time()) }
+        let for_rounds = (BASE_RATE * SECONDS_SAVED) as i64;
+        Self { rate: BASE_RATE, for_rounds, for_adoptions: ADOPTION_SAVINGS, settled: (now, own_cpu_time()) }
     }
 
     /// For how long a round may look at threads.
@@ -68,25 +71,26 @@ impl CpuBudget {
         self.rate * PAID_IN / SECOND
     }
 
-    /// Runs `adopt`, which is told when to stop, and pays for it.
-    pub(super) fn spend_on_adoptions(&mut self, adopt: impl FnOnce(Deadline)) {
+    /// Runs `adopt`, which is told when to stop unless it `must_finish`, and pays for it.
+    pub(super) fn spend_on_adoptions(&mut self, must_finish: bool, adopt: impl FnOnce(Deadline)) {
         let before = own_cpu_time();
-        adopt(Deadline::after(self.for_adoptions.max(0) as u64));
+        adopt(if must_finish { Deadline::NEVER } else { Deadline::after(self.for_adoptions) });
         let cost = own_cpu_time().saturating_sub(before);
-        self.for_adoptions -= cost as i64;
+        self.for_adoptions = self.for_adoptions.saturating_sub(cost);
         self.settled.1 += cost;
     }
 
     /// Pays for the round that has just ended, and returns how long the sampler must now rest.
-    pub(super) fn pay_for_round(&mut self, now: u64, threads: usize) -> u64 {
+    pub(super) fn pay_for_round(&mut self, now: u64, threads: usize, busy_cpus: f64) -> u64 {
         let cpu = own_cpu_time();
         let (elapsed, cost) = (now.saturating_sub(self.settled.0), cpu.saturating_sub(self.settled.1).max(LEAST_COST));
         self.settled = (now, cpu);
-        self.rate = (BASE_RATE + RATE_PER_THREAD * threads as u64).min(MOST_RATE);
-        let earned = |rate: u64| (elapsed.min(1000 * SECOND) * rate / SECOND) as i64;
+        self.rate =
+            (BASE_RATE + RATE_PER_THREAD * threads as u64 + (RATE_PER_BUSY_CPU * busy_cpus) as u64).min(MOST_RATE);
+        let earned = |rate: u64| elapsed.min(1000 * SECOND) * rate / SECOND;
         let most = (self.rate * SECONDS_SAVED) as i64;
-        self.for_rounds = (self.for_rounds + earned(self.rate) - cost as i64).clamp(-most, most);
-        self.for_adoptions = (self.for_adoptions + earned(ADOPTION_RATE)).min(ADOPTION_SAVINGS as i64);
+        self.for_rounds = (self.for_rounds + earned(self.rate) as i64 - cost as i64).clamp(-most, most);
+        self.for_adoptions = (self.for_adoptions + earned(ADOPTION_RATE)).min(ADOPTION_SAVINGS);
         (self.for_rounds.min(0).unsigned_abs() * SECOND / self.rate).min(LONGEST_REST)
     }
 }

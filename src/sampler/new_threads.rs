@@ -17,7 +17,7 @@ use super::sources::{Allotted, Sources};
 use super::timer::SlotTimer;
 use crate::os::mapped_vec::MappedVec;
 use crate::os::procfs::TaskFile;
-use crate::os::{signal, thread, timers};
+use crate::os::{OUR_PREFIX, signal, timers};
 use crate::thread::{Slot, registry};
 
 /// Even during churn, a thread gets a watch once it has lived this long.
@@ -156,7 +156,7 @@ impl<'a> NewThreads<'a> {
     fn slot_if_safe(&mut self, index: usize, our_signal: c_int, sources: &Sources) -> Option<&'static Slot> {
         let new_thread = &mut self.all[index];
         let stat = TaskFile::open(new_thread.tid, "stat").and_then(|file| file.stat()).ok()?;
-        if !stat.is_runnable || stat.is_exiting || stat.name.starts_with(thread::OUR_PREFIX.as_bytes()) {
+        if !stat.is_runnable || stat.is_exiting || stat.name.starts_with(OUR_PREFIX.as_bytes()) {
             return None;
         }
         // If the thread blocks our signal, that would stay pending, and later interrupt a call such as `ppoll` that

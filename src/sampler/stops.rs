@@ -72,6 +72,11 @@ impl Stops {
         self.total.get()
     }
 
+    /// How many CPUs the process has lately kept busy.
+    pub(super) fn load(&self) -> f64 {
+        self.usage.get().load
+    }
+
     /// Reads the values for `Usage::busy` and `Usage::process`.
     fn read(&self) -> Option<(u64, u64)> {
         let scheduling = match &self.file {

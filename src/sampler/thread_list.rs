@@ -227,7 +227,9 @@ impl<'a> ThreadList<'a> {
 
     /// Returns how long the sampler must rest to stay within its budget, if it has one.
     pub(super) fn pay_for_round(&mut self, now: u64) -> u64 {
-        self.budget.as_mut().map_or(0, |budget| budget.pay_for_round(now, self.watches.len()))
+        self.budget
+            .as_mut()
+            .map_or(0, |budget| budget.pay_for_round(now, self.watches.len(), self.sources.stops.load()))
     }
 
     /// Every how many ticks a round should come just before one, if at all.
@@ -282,8 +284,8 @@ impl<'a> ThreadList<'a> {
         };
         match budget {
             // The balance needs the clocks of all threads that are older than the recording.
-            Some(budget) if flush != Flush::Thorough && before != 0 => budget.spend_on_adoptions(adopt),
-            _ => adopt(Deadline::NEVER),
+            Some(budget) => budget.spend_on_adoptions(flush == Flush::Thorough || before == 0, adopt),
+            None => adopt(Deadline::NEVER),
         }
         if watches.len() != before {
             watches.sort_unstable_by_key(|watch| watch.tid);

@@ -21,6 +21,7 @@ pub fn tests() -> Vec<support::Test> {
         what_a_flood_overwrites_is_shown_as_such,
         threads_beyond_the_budget_keep_their_time,
         allocations_and_waits_are_counted_once,
+        the_workers_own_memory_is_not_sampled,
         the_folder_keeps_the_newest_and_no_descriptor,
         the_last_window_is_saved_however_the_program_ends,
     ]
@@ -231,6 +232,14 @@ fn allocations_and_waits_are_counted_once() {
         assert_eq!(sum(&windows, &format!("{kind}_waits"), |_| true), 1.0, "{kind}");
         assert_near(kind, sum(&windows, &format!("{kind}_delay"), |_| true), truth.as_nanos() as f64, 0.05);
     }
+}
+
+/// It reads megabytes of symbols, while this thread allocates a few kilobytes.
+fn the_workers_own_memory_is_not_sampled() {
+    start(short_windows());
+    let_a_window_pass();
+    let samples = profiler::stop().unwrap().stats().kept();
+    assert!(samples < 200, "{samples}");
 }
 
 fn the_folder_keeps_the_newest_and_no_descriptor() {

@@ -18,6 +18,7 @@ pub fn tests() -> Vec<support::Test> {
         a_stored_window_opens,
         bad_windows_and_ranges_name_their_cause,
         report_explain_and_open_take_a_url,
+        a_wait_that_the_sampler_misses_is_not_explained_as_running,
     ]
 }
 
@@ -143,4 +144,24 @@ fn report_explain_and_open_take_a_url() {
     let reply =
         Reply::read(send(port.parse().unwrap(), &format!("GET /{}", path.replace("%2F", "/")), "Host: localhost\r\n"));
     assert_eq!(ProfileFile::from_bytes(&reply.body).markers("request").len(), 1);
+}
+
+/// The snapshots use up the sampler's budget, so most threads end before it looks for new ones again.
+fn a_wait_that_the_sampler_misses_is_not_explained_as_running() {
+    start(profiler::Config::production().output("p.json"));
+    for number in 0..8 {
+        let request = move || {
+            scope!("request", number);
+            std::thread::sleep(Duration::from_millis(70));
+        };
+        (0..20).for_each(|_| drop(profiler::snapshot()));
+        spawn("worker", request).join().unwrap();
+    }
+    stop();
+    for number in 0..8 {
+        let explained = json(&format!("explain p.json request --where number={number}"));
+        let is_blocked = |part: &&Value| part["state"] == "blocked" || part["note"] == "no-samples";
+        let parts = explained["parts"].as_array().unwrap().iter().filter(is_blocked);
+        assert!(parts.map(|part| part["ms"].as_f64().unwrap()).sum::<f64>() > 35.0, "{explained}");
+    }
 }

@@ -34,7 +34,7 @@ pub(crate) enum PartState {
 pub(crate) enum Note {
     /// No sample tells what the thread did.
     NotSampled,
-    /// The profile has no samples at all, so the thread may have been blocked too.
+    /// The profile has no samples, or too few, so the thread may have been blocked too.
     NoSamples,
     /// It has only those of running threads, so the thread was blocked or waiting for a CPU.
     OffCpu,

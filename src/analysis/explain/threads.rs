@@ -11,6 +11,9 @@ use crate::profile::timeline::{FrameKind, Sample, State};
 /// In a time with fewer samples, only a wait that was seen to last says where the thread was blocked.
 const LEAST_SAMPLES: Ns = 32;
 
+/// Up to this much time without a sample is taken to have been spent running.
+const LONGEST_GUESS: Ns = 4_000_000;
+
 /// Which time of its threads a timeline has samples of.
 #[derive(Clone, Copy)]
 pub(super) enum Sampled {
@@ -68,10 +71,19 @@ impl<'a> Explainer<'a> {
             sampled.add_culprit(place, holder);
         }
         let rest = length as f64 - pieces.add_at_most(sampled, length as f64);
+        let overlap = |sample: &Sample| (sample.time.min(to) - (sample.time - sample.weight).max(from)).max(0);
+        let runnable: Ns = samples.iter().filter(|sample| sample.state != State::Blocked).map(overlap).sum();
+        // A thread that had been running for this much of it would have had samples.
+        let lacks_samples = |least: Ns| rest.min((length - runnable) as f64) > least as f64;
         let (state, note) = match self.sampled() {
             Sampled::Nothing => (PartState::Running, Note::NoSamples),
             // Where only running threads are sampled, a thread without samples was not running.
             Sampled::Cpu if rest > 4.0 * self.timeline.interval as f64 => (PartState::Blocked, Note::OffCpu),
+            // A frugal sampler can miss a whole wait.
+            Sampled::Wall if lacks_samples(self.timeline.interval.saturating_mul(4)) => {
+                (PartState::Blocked, Note::NotSampled)
+            }
+            Sampled::Cpu | Sampled::Wall if lacks_samples(LONGEST_GUESS) => (PartState::Running, Note::NoSamples),
             Sampled::Cpu | Sampled::Wall => (PartState::Running, Note::NotSampled),
         };
         pieces.add(Reason::new(state, Place::named(name), Some(note)), rest);

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::random::Random;
 use super::{Rate, live, thinning};
 use crate::buffer::wire::sample_weight;
-use crate::os::{clock, cpu};
+use crate::os::{self, clock, cpu};
 use crate::recording::{heap, is_on, is_wanted};
 use crate::thread::{self, Slot};
 
@@ -30,6 +30,17 @@ fn draw(slot: &Slot) {
     slot.integrations.to_next_sample.store((distance * Rate::WHOLE as f64) as u64, Relaxed);
 }
 
+/// Our threads' memory is not the program's heap. Its samples would take the program's room, and each window would have
+/// to look up the stacks of the one before. A thread's name is read only once.
+fn is_our_thread(slot: &Slot) -> bool {
+    let known = &slot.integrations.known_threads;
+    if known.iter().all(|serial| serial.load(Relaxed) != slot.serial()) {
+        let is_ours = os::thread::name().starts_with(os::OUR_PREFIX.as_bytes());
+        known[usize::from(is_ours)].store(slot.serial(), Relaxed);
+    }
+    known[1].load(Relaxed) == slot.serial()
+}
+
 #[cold]
 #[inline(never)]
 fn sample(address: usize, size: usize, rate: &Rate) {
@@ -42,7 +53,7 @@ fn sample(address: usize, size: usize, rate: &Rate) {
         return;
     }
     draw(slot);
-    if address != 0 && is_wanted(&heap::SITE) {
+    if address != 0 && is_wanted(&heap::SITE) && !is_our_thread(slot) {
         let (weight, random) = (sample_weight(size as u64, rate.interval as u64), Random(&slot.integrations.random));
         heap::record(size, weight, &cpu::here(), |heap, sample| thinning::admit(heap, address, sample, random));
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use super::cpu::syscall;
-use super::thread::OUR_PREFIX;
+use crate::os::OUR_PREFIX;
 
 /// Whether only profilers' threads are left: those of this copy of the crate, or of another. Not for the recording path.
 pub(crate) fn has_program_ended() -> bool {

@@ -13,9 +13,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use super::cpu::{LARGEST_PAGE, syscall};
 use super::memory::Mapping;
 use super::signal::Blocked;
-
-/// What the names of the profiler's own threads start with.
-pub(crate) const OUR_PREFIX: &str = "profiler:";
+use crate::os::OUR_PREFIX;
 
 const STACK_SIZE: usize = 4 << 20;
 

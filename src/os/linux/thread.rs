@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicIsize, AtomicU32, Ordering::Relaxed};
 
 use super::cpu::{self, syscall};
 use super::descriptor::Descriptor;
-pub(crate) use super::our_thread::{OUR_PREFIX, OurThread};
+pub(crate) use super::our_thread::OurThread;
 use super::process::{auxiliary, keeping_errno};
 use super::{loader, procfs, timers};
 

@@ -118,7 +118,9 @@ pub(crate) struct OurThread(JoinHandle<()>);
 
 impl OurThread {
     pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
-        let spawn = || Builder::new().name(format!("profiler:{name:.6}")).stack_size(4 << 20).spawn(work).map(Self);
+        let spawn = || {
+            Builder::new().name(format!("{}{name:.6}", crate::os::OUR_PREFIX)).stack_size(4 << 20).spawn(work).map(Self)
+        };
         #[cfg(unix)]
         return system::without_signals(spawn);
         #[cfg(windows)]

@@ -8,6 +8,7 @@ use super::stacks::StackBuilder;
 use super::trail::Trail;
 use crate::buffer::budget::Budget;
 use crate::buffer::wire::{Reader, kind, sample_weight, site};
+use crate::os::OUR_PREFIX;
 use crate::profile::records::{Item, Items, Record};
 use crate::profile::timeline::{Allocation, Format, GraphKind, Id, StackId};
 use crate::profile::{MAX_NS, Profile};
@@ -16,9 +17,10 @@ use crate::profile::{MAX_NS, Profile};
 #[derive(Default)]
 pub(super) struct Allocations(Vec<Allocation>);
 
-/// Whether the thread with this serial number is one of the profiler's, whose memory is not the program's heap.
+/// Whether the thread with this serial number is one of the profiler's, whose memory is not the program's heap. Older
+/// recordings have samples of those.
 fn is_profilers_thread(profile: &Profile, serial: u64) -> bool {
-    profile.index().threads.get(serial as u32).is_some_and(|thread| thread.name.starts_with("profiler:"))
+    profile.index().threads.get(serial as u32).is_some_and(|thread| thread.name.starts_with(OUR_PREFIX))
 }
 
 impl Allocations {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{MS, ThreadEnded, Watch};
 use crate::os::procfs::{Stat, TaskFile};
-use crate::os::{signal, thread};
+use crate::os::{OUR_PREFIX, signal};
 use crate::recording::lifecycle;
 use crate::sampler::STARTUP_CPU_TIME;
 use crate::sampler::report::Warning;
@@ -63,7 +63,7 @@ impl<'a> Watch<'a> {
         if self.slicer.is_some() && identity.name() != self.identity.name() {
             lifecycle::write_name(&identity);
         }
-        (self.identity, self.is_ours) = (identity, name.starts_with(thread::OUR_PREFIX.as_bytes()));
+        (self.identity, self.is_ours) = (identity, name.starts_with(OUR_PREFIX.as_bytes()));
         Ok(())
     }
 

@@ -86,26 +86,6 @@ impl Drop for FolderLock {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_tag_goes_before_the_extensions_that_we_know() {
-        for (name, older) in
-            [("a.b/p.JSON.gz", "a.b/p.old-2.JSON.gz"), ("v1.2.rec", "v1.2.old-2.rec"), ("p", "p.old-2")]
-        {
-            assert_eq!(member(name.as_ref(), 2), Path::new(older));
-        }
-    }
-
-    #[test]
-    fn a_long_name_is_cut_between_characters() {
-        let name = extended(Path::new(&("é".repeat(125) + ".json")), "", ".rec");
-        assert_eq!(name, Path::new(&("é".repeat(123) + ".json.rec")));
-    }
-}
-
 /// The names in `folder` that are `prefix`, a time, anything and `suffix`, oldest first. A raw recording in the place of
 /// such a file counts too.
 pub(crate) fn dated(folder: &Path, prefix: &str, suffix: &str) -> io::Result<Vec<String>> {
@@ -124,4 +104,24 @@ pub(crate) fn keep_newest(folder: &Path, prefix: &str, suffix: &str, keep: usize
     let names = dated(folder, prefix, suffix).unwrap_or_default();
     let others = names.iter().rev().map(|name| folder.join(name)).filter(|path| path != newest);
     others.skip(keep - 1).for_each(|path| drop(fs::remove_file(path)));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_goes_before_the_extensions_that_we_know() {
+        for (name, older) in
+            [("a.b/p.JSON.gz", "a.b/p.old-2.JSON.gz"), ("v1.2.rec", "v1.2.old-2.rec"), ("p", "p.old-2")]
+        {
+            assert_eq!(member(name.as_ref(), 2), Path::new(older));
+        }
+    }
+
+    #[test]
+    fn a_long_name_is_cut_between_characters() {
+        let name = extended(Path::new(&("é".repeat(125) + ".json")), "", ".rec");
+        assert_eq!(name, Path::new(&("é".repeat(123) + ".json.rec")));
+    }
 }
