@@ -98,9 +98,9 @@ fn stop_waits_for_no_client_and_frees_the_port() {
     assert_eq!(get("").status, 200);
     // SAFETY: the child only sleeps, with its copy of the socket, until it is killed.
     let child = unsafe { libc::fork() };
-    while child == 0 {
-        // SAFETY: it takes no arguments.
-        unsafe { libc::pause() };
+    if child == 0 {
+        std::thread::sleep(std::time::Duration::from_secs(100));
+        std::process::abort();
     }
     stop();
     let is_free = TcpListener::bind(("127.0.0.1", port)).is_ok();

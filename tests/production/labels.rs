@@ -119,11 +119,14 @@ fn requests_within_one_task_are_never_confused() {
 }
 
 fn endless_names_make_few_series() {
-    start(short_windows().window(NEVER));
+    start(short_windows().window(NEVER).listen("127.0.0.1:0"));
     for number in 0..500 {
-        scope!(&format!("user {number}"));
+        let name = format!("user {number}");
+        scope!(&name);
         drop(black_box(Vec::<u8>::with_capacity(64 << 20)));
     }
+    let totals = crate::tools::get("allocs").pprof();
+    assert_eq!(["user ", "[other spans]"].map(|name| totals.sum("alloc_objects", |it| it.has(name))), [256.0, 244.0]);
     stop();
     let windows = windows_in(FOLDER);
     let names = BTreeSet::from_iter(windows[0].samples.iter().filter_map(|sample| sample.label("span_name")));

@@ -45,14 +45,9 @@ fn service(url: &str) -> Child {
 
 #[track_caller]
 fn assert_no_credentials(ending: &Ending) {
-    let files = fs::read_dir(ending.dir()).unwrap().map(|file| file.unwrap().path()).filter(|path| path.is_file());
-    let contents = files.chain(
-        fs::exists(ending.dir().join(FOLDER))
-            .unwrap()
-            .then(|| window_files(ending.dir().join(FOLDER)))
-            .unwrap_or_default(),
-    );
-    let texts = contents.map(|path| String::from_utf8_lossy(&gunzip(&fs::read(path).unwrap())).into_owned());
+    let files = [ending.dir(), ending.dir().join(FOLDER)].into_iter().flat_map(fs::read_dir).flatten();
+    let contents = files.filter_map(|file| fs::read(file.unwrap().path()).ok());
+    let texts = contents.map(|bytes| String::from_utf8_lossy(&gunzip(&bytes)).into_owned());
     for text in texts.chain([ending.to_string()]) {
         assert!(!text.contains(PASSWORD) && !text.contains(IN_BASE64), "{ending}");
     }

@@ -192,7 +192,7 @@ impl<'a> Encoder<'a> {
         let Some(stack) = stack else { return vec![self.location(&[])] };
         let stacks = self.stacks;
         let frames = Vec::from_iter(stacks.ancestry(stack).map(|stack| stacks.leaf_id(stack)));
-        let chains = frames.split_inclusive(|&frame| stacks.frame(frame).inline_depth == 0);
+        let chains = frames.split_inclusive(|&frame| !stacks.is_inlined(frame));
         chains.take(self.most_locations).map(|chain| self.location(chain)).collect()
     }
 

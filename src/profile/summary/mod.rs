@@ -25,6 +25,7 @@ const MOST_WARNINGS: usize = 16;
 
 /// What stands for the stacks that a summary or a file has no room for.
 const OTHER_STACKS: &str = "[other stacks]";
+const OTHER_SPANS: &str = "[other spans]";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Measure {
@@ -96,6 +97,8 @@ pub(crate) struct Summary {
     pub about: About,
     pub stacks: Stacks,
     pub rows: FxHashMap<Row, Amount>,
+    /// How many more names of spans its stacks may take. Any beyond those share one name.
+    pub room_for_spans: usize,
     /// Pays for all that is held here. Once it is exhausted the summary is incomplete, and must not be used.
     pub budget: Rc<Budget>,
 }
@@ -110,7 +113,7 @@ impl Default for Summary {
 impl Summary {
     fn over(mut stacks: Stacks, budget: Rc<Budget>) -> Self {
         stacks.add_call(None, Frame::named(FrameKind::Cut, OTHER_STACKS));
-        Self { about: About::default(), stacks, rows: FxHashMap::default(), budget }
+        Self { about: About::default(), stacks, rows: FxHashMap::default(), room_for_spans: usize::MAX, budget }
     }
 
     /// The stack that stands for those which are left out.
@@ -147,8 +150,7 @@ impl Summary {
         for (row, amount) in &other.rows {
             let (mut row, mut amount) = (row.clone(), *amount);
             if edit(&mut row, &mut amount) {
-                let has_room = self.rows.len() < MOST_ROWS && self.stacks.stacks().len() < MOST_CALLS;
-                let copy = row.stack.map(|stack| copies.of_stack(stack, &mut self.stacks, has_room));
+                let copy = row.stack.map(|stack| copies.of_stack(stack, self));
                 row.stack = copy.and_then(|copy| copy.or_else(|| self.other_stacks()));
                 self.add_row(row, amount);
             }
@@ -174,24 +176,33 @@ impl<'a> Copies<'a> {
         Ok(Self { from, libraries, frames: vec![None; frames], stacks: vec![None; stacks] })
     }
 
-    /// Without `has_room`, it fails unless the stack is there already.
-    fn of_stack(&mut self, stack: StackId, into: &mut Stacks, has_room: bool) -> Option<StackId> {
+    /// Fails if `into` is full, and does not have the stack already.
+    fn of_stack(&mut self, stack: StackId, into: &mut Summary) -> Option<StackId> {
+        let has_room = into.rows.len() < MOST_ROWS && into.stacks.stacks().len() < MOST_CALLS;
         let missing = Vec::from_iter(self.from.ancestry(stack).take_while(|&it| self.stacks[it as usize].is_none()));
         for &original in missing.iter().rev() {
             let caller = self.from.caller(original).and_then(|caller| self.stacks[caller as usize]);
             let leaf = self.of_frame(self.from.leaf_id(original), into, has_room)?;
-            let copy = if has_room { into.add_stack(caller, leaf) } else { into.find_stack(caller, leaf)? };
+            let copy =
+                if has_room { into.stacks.add_stack(caller, leaf) } else { into.stacks.find_stack(caller, leaf)? };
             self.stacks[original as usize] = Some(copy);
         }
         self.stacks[stack as usize]
     }
 
-    fn of_frame(&mut self, frame: FrameId, into: &mut Stacks, has_room: bool) -> Option<FrameId> {
+    fn of_frame(&mut self, frame: FrameId, into: &mut Summary, has_room: bool) -> Option<FrameId> {
         if self.frames[frame as usize].is_none() {
             let original = self.from.frame(frame);
             let place = original.place.map(|(library, address)| (self.libraries[library as usize], address));
-            let copy = Frame { place, symbol: None, category: None, ..original };
-            self.frames[frame as usize] = if has_room { Some(into.add_frame(copy)) } else { into.find_frame(copy) };
+            let mut copy = Frame { place, symbol: None, category: None, ..original };
+            if copy.kind == FrameKind::Label && into.stacks.find_frame(copy).is_none() {
+                match into.room_for_spans.checked_sub(1) {
+                    Some(left) => into.room_for_spans = left,
+                    None => copy.function = OTHER_SPANS,
+                }
+            }
+            self.frames[frame as usize] =
+                if has_room { Some(into.stacks.add_frame(copy)) } else { into.stacks.find_frame(copy) };
         }
         self.frames[frame as usize]
     }

@@ -279,6 +279,11 @@ impl Stacks {
         self.frames.rows()[frame as usize].kind
     }
 
+    #[inline]
+    pub fn is_inlined(&self, frame: FrameId) -> bool {
+        self.frames.rows()[frame as usize].inline_depth != 0
+    }
+
     /// Whether two frames have the same function name.
     pub fn have_same_function(&self, one: FrameId, other: FrameId) -> bool {
         self.frames.rows()[one as usize].function == self.frames.rows()[other as usize].function

@@ -22,6 +22,8 @@ use crate::symbols::WarmSymbols;
 const MOST_OPEN_QUERIES: usize = 16;
 /// All answers that clients have yet to take may hold this much together.
 const MOST_UNSENT_BYTES: usize = 64 << 20;
+/// The totals never forget a stack, so spans that are named at run time would soon leave no room for new code.
+const MOST_SPANS_IN_TOTALS: usize = 256;
 
 static OPEN_QUERIES: AtomicUsize = AtomicUsize::new(0);
 static UNSENT_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -77,11 +79,20 @@ struct Waiting {
     sum: Option<Summary>,
 }
 
-#[derive(Default)]
 pub(in super::super) struct Answers {
     /// Of what Go counts since the start. Scrapers subtract one from the next, so they must never fall.
     totals: Summary,
     waiting: Vec<Waiting>,
+}
+
+impl Default for Answers {
+    fn default() -> Self {
+        Self { totals: no_totals(), waiting: Vec::new() }
+    }
+}
+
+fn no_totals() -> Summary {
+    Summary { room_for_spans: MOST_SPANS_IN_TOTALS, ..Summary::default() }
 }
 
 impl Answers {
@@ -126,7 +137,7 @@ impl Answers {
         });
         if added.is_err() {
             // To a scraper, this looks like a restart of the process.
-            self.totals = Summary::default();
+            self.totals = no_totals();
         }
     }
 
