@@ -4,11 +4,14 @@
 //! Half a percent drowns in the noise of a whole run. So the cost is added up instead: the gaps that a spinning thread
 //! sees, beyond those that it sees without a profiler, and the CPU time of all threads that are not the workload's.
 
+use std::future::poll_fn;
 use std::hint::black_box;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::os::unix::thread::JoinHandleExt;
+use std::pin::pin;
 use std::process::Command;
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
@@ -16,13 +19,15 @@ use std::{env, fs, thread};
 pub type Profiler = (&'static str, fn(&str));
 
 /// The first window reads the symbols, which happens once. The time after it is a whole number of windows.
-const WARM_UP: Duration = Duration::from_secs(25);
-const LENGTH: Duration = Duration::from_secs(30);
+const WARM_UP: Duration = Duration::from_secs(15);
+const LENGTH: Duration = Duration::from_secs(20);
 /// A shorter gap is the loop's own time. A longer one is the hypervisor's or another thread's, and would be all noise.
 const GAPS: std::ops::Range<Duration> = Duration::from_nanos(500)..Duration::from_micros(300);
 
-const WORKLOADS: [(&str, fn() -> Figures); 4] =
-    [("busy", busy), ("idle", idle), ("napping", napping), ("5000-threads", many_threads)];
+type Workload = (&'static str, fn() -> Figures);
+
+const WORKLOADS: [Workload; 5] =
+    [("busy", busy), ("idle", idle), ("napping", napping), ("5000-threads", many_threads), ("requests", requests)];
 
 /// Shares of one core in percent, wake-ups a second, and mebibytes.
 #[derive(Clone, Copy, Default)]
@@ -138,6 +143,26 @@ fn napping() -> Figures {
 
 fn many_threads() -> Figures {
     Figures { wake_ups: f64::NAN, ..measure(&sleepers(5000, Duration::from_secs(1)), sleep) }
+}
+
+/// Ten thousand tasks a second, each with a route, a trace id and one wait. What their own thread pays is not counted.
+fn requests() -> Figures {
+    let serve = |length| {
+        let (start, mut context) = (Instant::now(), Context::from_waker(Waker::noop()));
+        for number in 0..(Duration::as_millis(&length) as u32 * 10) {
+            let (trace_id, mut has_waited) = (format!("{number:032x}"), false);
+            let wait_once = poll_fn(|context| match std::mem::replace(&mut has_waited, true) {
+                true => Poll::Ready(()),
+                false => (context.waker().wake_by_ref(), Poll::Pending).1,
+            });
+            let mut task =
+                pin!(profiler::task!("request", route = "/item", trace_id = trace_id.as_str()).wrap(wait_once));
+            while task.as_mut().poll(&mut context).is_pending() {}
+            thread::sleep((Duration::from_millis(1) * (number / 10)).saturating_sub(start.elapsed()));
+        }
+        Duration::ZERO
+    };
+    measure(&[], serve)
 }
 
 /// Starts a store on loopback that accepts everything, and returns its URL.

@@ -8,7 +8,8 @@ use http::header::AUTHORIZATION;
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 
-use crate::net::client::{Url, basic_authorization, root_cause};
+use crate::net::client::{Url, basic_authorization, new_client, root_cause};
+use crate::net::reactor::Reactor;
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 const LONGEST_MESSAGE: usize = 1000;
@@ -37,7 +38,8 @@ pub fn download(url: &Url, token_file: Option<&Path>, max_size: u64) -> Result<V
     let from_file = token_file.map(read_token).transpose()?.map(|token| basic_authorization("", token.trim()));
     request.headers_mut().extend(from_file.or(url.authorization.clone()).map(|value| (AUTHORIZATION, value)));
 
-    let client = url.client()?;
+    let reactor = Reactor::start()?;
+    let client = new_client(url.tls()?, reactor.sockets());
     let exchange = async {
         let (head, body) = client.request(request).await.map_err(|error| anyhow!(root_cause(&error)))?.into_parts();
         let body = Limited::new(body, max_size.try_into().unwrap_or(usize::MAX)).collect().await;
@@ -54,7 +56,7 @@ pub fn download(url: &Url, token_file: Option<&Path>, max_size: u64) -> Result<V
             status => bail!("it answers {status}, and is not the profiler's endpoint"),
         }
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
     let answer = runtime.block_on(async { tokio::time::timeout(TIME_LIMIT, exchange).await });
     answer.map_err(|_| anyhow!("no answer within {TIME_LIMIT:?}"))?
 }

@@ -49,7 +49,7 @@ impl<'a> Windows<'a> {
             let (start, end) = window.times();
             held = Some((held.map_or(start, |(first, _)| first), end));
             if wanted.contains(&start.midpoint(end)) {
-                reader.add(&window).with_context(|| format!("{} is damaged", file.display()))?;
+                reader.add(&window)?;
                 is_any_wanted = true;
             }
         }

@@ -9,13 +9,15 @@ use http::{HeaderValue, Uri};
 use http_body_util::Full;
 use hyper::body::Bytes;
 use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use percent_encoding::percent_decode_str;
 use rustls::crypto::CryptoProvider;
 use rustls::{ClientConfig, RootCertStore};
 
-pub(crate) type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+use super::connector::Connector;
+use super::reactor::Sockets;
+
+pub(crate) type Client = hyper_util::client::legacy::Client<HttpsConnector<Connector>, Full<Bytes>>;
 
 /// A URL, with its user and password taken out. It displays without them, and without its query.
 #[derive(Clone)]
@@ -57,8 +59,8 @@ impl Url {
         format!("{}://{authority}", self.uri.scheme_str().unwrap_or_default())
     }
 
-    /// A client for this server. It trusts the system's certificates, or those in `SSL_CERT_FILE` or `SSL_CERT_DIR`.
-    pub(crate) fn client(&self) -> io::Result<Client> {
+    /// The settings of a client for this server. It trusts the system's certificates, or those in `SSL_CERT_FILE` or `SSL_CERT_DIR`.
+    pub(crate) fn tls(&self) -> io::Result<ClientConfig> {
         let installed = CryptoProvider::get_default().cloned();
         let is_tls = self.uri.scheme_str() == Some("https");
         if is_tls && installed.is_none() && !has_instructions_for_tls() {
@@ -68,10 +70,14 @@ impl Url {
         let tls = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
         let tls = tls.map_err(io::Error::other)?;
         let tls = if is_tls { tls.with_native_roots()? } else { tls.with_root_certificates(RootCertStore::empty()) };
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls.with_no_client_auth());
-        let mut client = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        Ok(client.pool_timer(TokioTimer::new()).build(connector.https_or_http().enable_http1().build()))
+        Ok(tls.with_no_client_auth())
     }
+}
+
+pub(crate) fn new_client(tls: ClientConfig, sockets: Arc<Sockets>) -> Client {
+    let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
+    let mut client = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
+    client.pool_timer(TokioTimer::new()).build(connector.wrap_connector(Connector(sockets)))
 }
 
 impl fmt::Display for Url {

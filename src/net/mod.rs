@@ -3,5 +3,8 @@
 
 #[cfg(feature = "__client")]
 pub(crate) mod client;
+#[cfg(feature = "__client")]
+mod connector;
+pub(crate) mod reactor;
 #[cfg(any(feature = "serve", feature = "push"))]
 pub(crate) mod thread;

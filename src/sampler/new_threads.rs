@@ -97,6 +97,11 @@ impl<'a> NewThreads<'a> {
         self.all.len()
     }
 
+    /// The sum of their CPU clocks.
+    pub(super) fn cpu_time(&self) -> u64 {
+        self.all.iter().filter_map(|new_thread| timers::cpu_time(new_thread.tid)).sum()
+    }
+
     pub(super) fn note_short_thread_exit(&mut self, now: u64) {
         self.churn_until = now + CHURN_TIME;
     }

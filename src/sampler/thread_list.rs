@@ -177,7 +177,7 @@ impl<'a> ThreadList<'a> {
         self.watches.retain_mut(|watch| !watch.is_retired);
 
         if flush != Flush::No || now - self.reported.0 >= settings.time_between(SECOND / 10) {
-            self.balance(now);
+            self.balance(now, flush);
             self.probes.assign(&mut self.watches, now, self.sources);
             self.report(now, false);
             self.sources.patch_new_handlers();
@@ -310,8 +310,12 @@ impl<'a> ThreadList<'a> {
         self.report(now, true);
     }
 
-    fn balance(&mut self, now: u64) {
-        let clocks = self.watches.iter().fold(self.retired.clocks, |sum, watch| watch.add_clock_to(sum));
+    fn balance(&mut self, now: u64, flush: Flush) {
+        let mut clocks = self.watches.iter().fold(self.retired.clocks, |sum, watch| watch.add_clock_to(sum));
+        if flush == Flush::Light {
+            // The budget has left these without a watch. If they get one, their first slices will cover this time.
+            clocks.all += self.new_threads.cpu_time();
+        }
         self.cpu_balance.balance(now, clocks, self.new_threads.signal_blocking_share(), self.sources);
     }
 

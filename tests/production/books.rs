@@ -16,6 +16,7 @@ pub fn tests() -> Vec<support::Test> {
         windows_add_up_to_the_cpu_clock,
         so_do_those_of_the_default_sampler,
         so_do_those_of_cpu_time_alone,
+        a_thread_that_ends_between_two_looks_keeps_its_stacks,
         a_pause_is_in_no_window,
         a_ring_that_wraps_is_read_in_time,
         what_a_flood_overwrites_is_shown_as_such,
@@ -109,6 +110,22 @@ fn so_do_those_of_cpu_time_alone() {
     assert_eq!(sum(&windows, "wall", |_| true), 0.0);
 }
 
+/// It records no event, so only the sampler can tell that it has ended.
+fn a_thread_that_ends_between_two_looks_keeps_its_stacks() {
+    start(short_windows().window(NEVER));
+    let mut spun = 0.0;
+    for _ in 0..5 {
+        let (go, told) = mpsc::channel();
+        let worker = spawn("worker", move || (told.recv(), spin(100.0 * MS)).1);
+        // This has the sampler find the thread, and uses up its budget.
+        (0..30).for_each(|_| drop(profiler::snapshot()));
+        spun += (go.send(()), worker.join().unwrap()).1;
+    }
+    stop();
+    let found = sum(&windows_in(FOLDER), "cpu", |sample| sample.has("spin"));
+    assert!(found > 0.7 * spun, "{found} of {spun}");
+}
+
 #[inline(never)]
 fn while_paused() {
     black_box(spin(300.0 * MS));
@@ -172,6 +189,7 @@ fn what_a_flood_overwrites_is_shown_as_such() {
     let windows = windows_in(FOLDER);
     assert_near("the process", sum(&windows, "cpu", |_| true), clocks.process, 0.02);
     assert!(sum(&windows, "cpu", |sample| sample.has("[overwritten")) > 0.0);
+    assert!(command("report windows").assert_success().stdout.contains("raise `capacity`"));
 }
 
 /// There are far too many for a look at each in a window.

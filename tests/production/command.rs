@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::hint::black_box;
+use std::io::Write;
 use std::time::{Duration, SystemTime};
 
 use profiler::{scope, task};
@@ -9,7 +10,7 @@ use serde_json::Value;
 use support::{Child, ProfileFile};
 
 use crate::endpoint::listening;
-use crate::pprof::{Pprof, sum};
+use crate::pprof::{Pprof, gunzip, sum};
 use crate::tools::*;
 
 pub fn tests() -> Vec<support::Test> {
@@ -115,6 +116,11 @@ fn bad_windows_and_ranges_name_their_cause() {
     fs::write(cut, &stored[..stored.len() / 2]).unwrap();
     fails(&format!("report {cut}"), 1, "gzip");
     fails("report windows", 0, "Leaving out windows/window-20270101T000010");
+    // One more sample, at a location that is not there.
+    let mut damaged = flate2::write::GzEncoder::new(fs::File::create(cut).unwrap(), Default::default());
+    damaged.write_all(&[gunzip(&stored), vec![0x12, 4, 0x08, 0xff, 0xff, 0x7f]].concat()).unwrap();
+    damaged.finish().unwrap();
+    fails("report windows", 0, "a location that it lacks");
     command("convert windows --to pprof").assert_success();
     fails("report profile.pb.gz", 1, "go tool pprof");
 }

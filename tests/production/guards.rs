@@ -1,11 +1,13 @@
 //! Who may ask the endpoint, and how much.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpListener;
 
 use profiler::{Config, Error};
 
 use crate::endpoint::listening;
+use crate::store::Store;
 use crate::tools::*;
 
 pub fn tests() -> Vec<support::Test> {
@@ -15,6 +17,7 @@ pub fn tests() -> Vec<support::Test> {
         bad_requests_are_refused_with_their_cause,
         too_many_are_refused_at_once,
         a_silent_client_is_dropped => mostly_waits,
+        tokios_signals_are_left_alone,
         stop_waits_for_no_client_and_frees_the_port,
     ]
 }
@@ -90,6 +93,19 @@ fn a_silent_client_is_dropped() {
     let mut answer = String::new();
     stream.read_to_string(&mut answer).unwrap();
     assert!(!answer.contains("200"), "{answer}");
+}
+
+/// This binary has tokio's signals. A runtime with an I/O driver opens their sockets, which forked children then share.
+fn tokios_signals_are_left_alone() {
+    let store = Store::start();
+    start(listening().push(&store.url).window(NEVER));
+    wait_until("both threads sleep", || {
+        let is_asleep =
+            |name| our_thread(name).is_some_and(|it| fs::read_to_string(it.join("stat")).unwrap().contains(") S "));
+        is_asleep("serve") && is_asleep("push")
+    });
+    let files = fs::read_dir("/proc/self/fd").unwrap().filter_map(|entry| fs::read_link(entry.unwrap().path()).ok());
+    assert_eq!(files.filter(|file| file.to_string_lossy().starts_with("socket:")).count(), 2, "the store's and ours");
 }
 
 fn stop_waits_for_no_client_and_frees_the_port() {

@@ -88,6 +88,7 @@ fn spans_give_their_names_and_trace_ids() {
     for _ in 0..5 {
         {
             scope!("job", trace_id = FIRST);
+            (0..100).for_each(|_| drop(profiler::span!("other", trace_id = SECOND)));
             scope!("step");
             first_work();
         }

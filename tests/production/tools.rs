@@ -147,7 +147,8 @@ pub fn connect(port: u16) -> TcpStream {
 /// Each of `headers` ends a line.
 pub fn send(port: u16, method_and_path: &str, headers: &str) -> TcpStream {
     let mut stream = connect(port);
-    write!(stream, "{method_and_path} HTTP/1.1\r\nConnection: close\r\n{headers}\r\n").unwrap();
+    // It is sent in one piece, as a refusal may come after the first.
+    stream.write_all(format!("{method_and_path} HTTP/1.1\r\nConnection: close\r\n{headers}\r\n").as_bytes()).unwrap();
     stream
 }
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use flate2::read::MultiGzDecoder;
 use prost::Message;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::encoder::{kind_at, mapping_start};
 use super::summary::{SPAN_NAME, THREAD, WINDOW_HEADING};
@@ -68,6 +68,8 @@ mod proto {
 
 /// No window comes near this, and decoding takes many times as much memory.
 const MOST_BYTES: u64 = 256 << 20;
+/// The same for the frames of all its samples together.
+const MOST_FRAMES: usize = 30_000_000;
 
 /// What windows hold that a timeline has no place for.
 #[derive(Default)]
@@ -80,7 +82,6 @@ pub(crate) struct Sums {
     pub task_waits: FxHashMap<Option<StackId>, (i64, Ns)>,
 }
 
-/// One window, decoded but not checked.
 pub(crate) struct Window {
     file: proto::Profile,
     pid: Id,
@@ -99,7 +100,25 @@ impl Window {
             [file.time, file.duration].iter().all(|time| (0..=2 * MAX_TIME - 1).contains(time)),
             "its time is out of range"
         );
-        Ok(Self { file, pid: pid.into() })
+        let window = Self { file, pid: pid.into() };
+        window.check().context("it is damaged")?;
+        Ok(window)
+    }
+
+    /// Everything that it names must be there, so that no window is added in part.
+    fn check(&self) -> Result<()> {
+        let proto::Profile { sample_types, samples, mappings, locations, functions, comments, .. } = &self.file;
+        let pairs =
+            mappings.iter().map(|it| [it.file, it.build_id]).chain(functions.iter().map(|it| [it.name, it.file]));
+        let mut texts = pairs.flatten().chain(sample_types.iter().map(|it| it.first)).chain(comments.iter().copied());
+        ensure!(texts.all(|index| index < self.file.strings.len() as u64), "it names a string that it lacks");
+        let functions = FxHashSet::from_iter(functions.iter().map(|function| function.id));
+        let mut lines = locations.iter().flat_map(|location| &location.lines);
+        ensure!(lines.all(|line| functions.contains(&line.function)), "it names a function that it lacks");
+        let depths = FxHashMap::from_iter(locations.iter().map(|location| (location.id, location.lines.len())));
+        let frames: Option<usize> = samples.iter().flat_map(|sample| &sample.locations).map(|id| depths.get(id)).sum();
+        ensure!(frames.context("it names a location that it lacks")? <= MOST_FRAMES, "its stacks are too deep");
+        Ok(())
     }
 
     /// In nanoseconds since 1970.
@@ -107,19 +126,19 @@ impl Window {
         (self.file.time, self.file.time + self.file.duration)
     }
 
-    fn text(&self, index: u64) -> Result<&str> {
-        Ok(self.file.strings.get(index as usize).context("it names a string that it lacks")?)
+    fn text(&self, index: u64) -> &str {
+        self.file.strings.get(index as usize).map_or("", String::as_str)
     }
 
     fn label(&self, sample: &proto::Sample, key: &str) -> Option<&str> {
-        self.text(sample.labels.iter().find(|label| self.text(label.first).is_ok_and(|it| it == key))?.second).ok()
+        Some(self.text(sample.labels.iter().find(|label| self.text(label.first) == key)?.second))
     }
 
     /// Adds the window's frames to `stacks`, and returns those of each location, outermost first.
-    fn frames(&self, stacks: &mut Stacks) -> Result<FxHashMap<u64, Vec<FrameId>>> {
+    fn frames(&self, stacks: &mut Stacks) -> FxHashMap<u64, Vec<FrameId>> {
         let mut libraries = FxHashMap::default();
         for mapping in &self.file.mappings {
-            let library = library(self.text(mapping.file)?, self.text(mapping.build_id)?, mapping.id == 1);
+            let library = library(self.text(mapping.file), self.text(mapping.build_id), mapping.id == 1);
             libraries.insert(mapping.id, stacks.add_library(&library));
         }
         let functions = FxHashMap::from_iter(self.file.functions.iter().map(|function| (function.id, function)));
@@ -130,9 +149,9 @@ impl Window {
             let kind = kind_at(location.address).unwrap_or(FrameKind::Code);
             let mut frames = Vec::new();
             for (inline_depth, line) in (0..).zip(location.lines.iter().rev()) {
-                let function = functions.get(&line.function).context("it names a function that it lacks")?;
+                let function = functions[&line.function];
                 let (name, file) =
-                    (self.text(function.name)?, Some(self.text(function.file)?).filter(|it| !it.is_empty()));
+                    (self.text(function.name), Some(self.text(function.file)).filter(|it| !it.is_empty()));
                 let line = Some(line.number).filter(|&number| number != 0);
                 if location.address != 0 || name != NO_STACK {
                     frames.push(stacks.add_frame(Frame {
@@ -146,7 +165,7 @@ impl Window {
             }
             all.insert(location.id, frames);
         }
-        Ok(all)
+        all
     }
 }
 
@@ -196,16 +215,15 @@ impl WindowReader {
         (self.timeline.range.1, self.timeline.interval) = (end, window.file.period.clamp(1, MAX_TIME));
         (self.sums.windows, self.sums.covered) =
             (self.sums.windows + 1, self.sums.covered.saturating_add(window.file.duration));
-        let frames = window.frames(&mut self.timeline.stacks)?;
+        let frames = window.frames(&mut self.timeline.stacks);
         let process = self.process_of(window);
-        let columns =
-            window.file.sample_types.iter().map(|pair| window.text(pair.first)).collect::<Result<Vec<_>>>()?;
+        let columns = window.file.sample_types.iter().map(|pair| window.text(pair.first)).collect::<Vec<_>>();
         for sample in &window.file.samples {
             let value = |name: &str| {
                 let found = columns.iter().zip(&sample.values).find(|(column, _)| **column == name);
                 found.map_or(0, |(_, &value)| value.clamp(0, MAX_TIME))
             };
-            let stack = self.stack_of(window, sample, &frames)?;
+            let stack = self.stack_of(window, sample, &frames);
             self.samples = self.samples.saturating_add(value("samples"));
             if value("cpu") != 0 || value("wall") != 0 {
                 let thread = window.label(sample, THREAD).unwrap_or("[no thread]");
@@ -222,7 +240,7 @@ impl WindowReader {
             }
         }
         for &comment in &window.file.comments[1..] {
-            let text = window.text(comment)?;
+            let text = window.text(comment);
             if !self.timeline.facts.iter().any(|fact| fact.value == text) {
                 self.timeline.facts.push(Fact::warning(text.to_owned(), Meaning::Warning));
             }
@@ -247,7 +265,7 @@ impl WindowReader {
     fn process_of(&mut self, window: &Window) -> u32 {
         let processes = &mut self.timeline.processes;
         let index = processes.iter().position(|process| process.pid == window.pid).unwrap_or_else(|| {
-            let path = window.file.mappings.first().and_then(|mapping| window.text(mapping.file).ok());
+            let path = window.file.mappings.first().map(|mapping| window.text(mapping.file));
             let name = library(path.unwrap_or_default(), "", true).name;
             let (pauses, graphs, allocations) = Default::default();
             processes.push(Process { pid: window.pid, name, start: 0, end: None, pauses, graphs, allocations });
@@ -262,15 +280,13 @@ impl WindowReader {
         window: &Window,
         sample: &proto::Sample,
         frames: &FxHashMap<u64, Vec<FrameId>>,
-    ) -> Result<Option<StackId>> {
-        let chains =
-            sample.locations.iter().rev().map(|id| frames.get(id).context("it names a location that it lacks"));
-        let (frames, stacks) = (chains.collect::<Result<Vec<_>>>()?, &mut self.timeline.stacks);
-        let frames = || frames.iter().copied().flatten();
+    ) -> Option<StackId> {
+        let stacks = &mut self.timeline.stacks;
+        let frames = || sample.locations.iter().rev().flat_map(|id| &frames[id]);
         let is_frame = |name: &&str| frames().any(|&frame| stacks.frame(frame).function == *name);
         let route = window.label(sample, SPAN_NAME).filter(|name| !is_frame(name));
         let root = route.map(|route| stacks.add_call(None, Frame::named(FrameKind::Label, route)));
-        Ok(frames().fold(root, |caller, &frame| Some(stacks.add_stack(caller, frame))))
+        frames().fold(root, |caller, &frame| Some(stacks.add_stack(caller, frame)))
     }
 
     fn add_time(&mut self, (process, thread): (u32, &str), stack: Option<StackId>, cpu_time: Ns, wall: Ns) {

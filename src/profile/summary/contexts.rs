@@ -4,6 +4,7 @@
 //! a field `route` or `trace_id` is a *context*, which holds for the samples that lie within it, were taken where it ran,
 //! and have its name in their stacks. If two contexts of one name fit and they disagree, the sample gets neither's value.
 
+use std::iter::successors;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -35,8 +36,8 @@ struct Context {
     home: Home,
     start: Ns,
     end: Ns,
-    /// The latest end among this context and those of its home that began earlier.
-    reach: Ns,
+    /// The index of the nearest earlier context of its home that ends later than it does.
+    outlasted_by: Option<usize>,
     name: u32,
     route: Option<u32>,
     trace_id: Option<u32>,
@@ -108,7 +109,8 @@ impl Contexts {
         if let Some(home) = route.or(trace_id).and_then(|_| home_of(marker, track)) {
             let [route, trace_id] = [route, trace_id].map(|text| Some(self.texts.index_of(text?)));
             let name = self.texts.index_of(marker.name);
-            self.budget.push(&mut self.contexts, Context { home, start, end, reach: end, name, route, trace_id });
+            self.budget
+                .push(&mut self.contexts, Context { home, start, end, outlasted_by: None, name, route, trace_id });
         }
     }
 
@@ -116,13 +118,16 @@ impl Contexts {
     pub(super) fn sort(&mut self) {
         self.polls.sort_unstable_by_key(|poll| (poll.track, poll.start));
         self.contexts.sort_unstable_by_key(|context| (context.home, context.start));
-        for of_home in self.contexts.chunk_by_mut(|one, next| one.home == next.home) {
-            let mut reach = Ns::MIN;
-            for context in of_home {
-                reach = reach.max(context.end);
-                context.reach = reach;
-            }
+        for index in 0..self.contexts.len() {
+            let Context { home, end, .. } = self.contexts[index];
+            self.contexts[index].outlasted_by = self.last_ending_after(index, home, end);
         }
+    }
+
+    /// The index of the last context before `index` that is of `home` and ends after `time`.
+    fn last_ending_after(&self, index: usize, home: Home, time: Ns) -> Option<usize> {
+        let previous = index.checked_sub(1).filter(|&previous| self.contexts[previous].home == home);
+        successors(previous, |&it| self.contexts[it].outlasted_by).find(|&it| self.contexts[it].end > time)
     }
 
     /// The span name and the trace id of what had `stack` in `home`, for the `length` of time around `time`.
@@ -162,10 +167,10 @@ impl Contexts {
     }
 
     fn open_at(&self, home: Home, time: Ns) -> Vec<Context> {
-        let begun = &self.contexts[..self.contexts.partition_point(|it| (it.home, it.start) <= (home, time))];
-        let mut candidates = begun.iter().rev().take_while(|it| it.home == home && it.reach >= time);
-        let open = candidates.by_ref().take(MOST_CANDIDATES).filter(|it| it.end >= time).copied().collect();
-        if candidates.next().is_none() { open } else { Vec::new() }
+        let begun = self.contexts.partition_point(|it| (it.home, it.start) <= (home, time));
+        let open = successors(Some(begun), |&index| self.last_ending_after(index, home, time - 1)).skip(1);
+        let open = Vec::from_iter(open.take(MOST_CANDIDATES + 1).map(|index| self.contexts[index]));
+        if open.len() <= MOST_CANDIDATES { open } else { Vec::new() }
     }
 
     fn names_in(&mut self, stacks: &Stacks, stack: Option<StackId>) -> Rc<[Rc<str>]> {

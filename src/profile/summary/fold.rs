@@ -25,6 +25,8 @@ const MOST_INTERVALS_PER_SAMPLE: Ns = 2;
 
 const PROFILER: &str = "[profiler]";
 const OVERWRITTEN: &str = "[overwritten before it was read]";
+const GAP: &str =
+    "records were overwritten before they were summed up, so the sums lack part of their time: raise `capacity`";
 
 impl Profile {
     /// Sums up a [piece](Self::piece). Also returns the cut at its end, where the next one begins.
@@ -49,13 +51,14 @@ impl Profile {
 
         let is_warning = |meaning: &Meaning| matches!(meaning, Meaning::Warning | Meaning::LacksSymbols(_));
         let warnings = timeline.facts.iter().filter(|fact| is_warning(&fact.meaning));
+        let (warnings, gap) = (warnings.filter_map(|fact| fact.value.as_str()), books.has_gap.then_some(GAP));
         let about = About {
             pid: self.contents.header(Word::Pid),
             interval: (self.contents.header(Word::IntervalNs) != 0).then_some(timeline.interval),
             is_wall: self.contents.header(Word::IsWallClock) != 0,
             end_unix_ns,
             duration: end - self.start_of_piece(),
-            warnings: warnings.filter_map(|fact| Some(fact.value.as_str()?.to_owned())).take(MOST_WARNINGS).collect(),
+            warnings: gap.into_iter().chain(warnings).take(MOST_WARNINGS).map(str::to_owned).collect(),
         };
         timeline.budget.check()?;
         Ok((Summary { about, ..fold.summary }, books.cut))

@@ -303,11 +303,10 @@ impl<'a> Watch<'a> {
         let was_sampled = self.slicer.is_some();
         self.record_last_slice(sources);
         if was_sampled
-            && self.is_short()
             && self.read_clocks(sources).is_err()
             && let Ok(entry) = Entry::enter(Purpose::Upkeep)
         {
-            entry.write_numbers(note::SHORT_THREAD, Some(&self.identity), []);
+            entry.write_numbers(note::THREAD_GONE, Some(&self.identity), [u64::from(!self.is_short())]);
         }
         registry::unwatch(self.slot, self.identity.serial);
         // No slice will cover what it has used since the last look.

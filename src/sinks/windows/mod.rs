@@ -103,11 +103,13 @@ impl Sink for Windows {
     }
 }
 
-/// Nobody asks a service for its status, so a failure goes to stderr too, once.
-fn report_failure(source: &Source, text: &str) {
-    if source.warn_if_new(text) {
+/// Nobody asks a service for its status, so a failure goes to stderr too, once. Returns whether it is new.
+fn report_failure(source: &Source, text: &str) -> bool {
+    let is_new = source.warn_if_new(text);
+    if is_new {
         complain(text);
     }
+    is_new
 }
 
 /// What `write` gives, compressed into `out`.

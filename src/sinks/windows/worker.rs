@@ -27,7 +27,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 const SHORTEST_SLEEP: Duration = Duration::from_millis(10);
 /// After a cut, the worker rests for this many times as long, except at the end of a window. So neither a flood of
 /// events nor one of queries takes more than a tenth of a core.
-const REST_PER_CUT: u32 = 9;
+pub(super) const REST_PER_CUT: u32 = 9;
 
 /// The worker ends when its inbox is closed.
 #[cfg(not(feature = "serve"))]
@@ -131,7 +131,11 @@ impl<'a> Work<'a> {
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) if self.outlets.is_empty() => return,
-                Err(RecvTimeoutError::Disconnected) => return self.cut(true),
+                Err(RecvTimeoutError::Disconnected) => {
+                    #[cfg(feature = "serve")]
+                    drop(std::mem::take(&mut self.answers));
+                    return self.cut(true);
+                }
             }
             let now = Instant::now();
             if now >= self.window_end {
@@ -180,13 +184,15 @@ impl<'a> Work<'a> {
         match &piece {
             Ok(piece) => self.add_to_window(piece, ends_window),
             // The next piece begins at the same cut, and so holds this one's time too.
-            Err(error) => report_failure(self.source, &format!("a window is late: {error}")),
+            Err(error) => _ = report_failure(self.source, &format!("a window is late: {error}")),
         }
         #[cfg(feature = "serve")]
-        self.answers.answer(self.cut_at.0, piece.as_ref(), self.source, &mut self.symbols);
-        self.symbols.rest();
+        self.answers.add_piece(self.cut_at.0, piece.as_ref());
         self.idle_since = Instant::now();
         self.costs = [self.costs[1], self.idle_since - self.cut_at.0];
+        #[cfg(feature = "serve")]
+        self.answers.answer_with_timeline(self.source, &mut self.symbols);
+        self.symbols.rest();
     }
 
     fn next_piece(&mut self) -> io::Result<Summary> {
@@ -203,13 +209,16 @@ impl<'a> Work<'a> {
         self.window.extend_over(piece);
         if self.window.add_rows(piece, |row, _| is_last || !row.measure.is_level()).is_err() {
             self.window = Summary::default();
-            return report_failure(self.source, "a window was lost: out of memory");
+            report_failure(self.source, "a window was lost: out of memory");
+            return;
         }
         if is_last {
             let window = std::mem::take(&mut self.window);
             // A recording that is paused has nothing to show.
             for outlet in self.outlets.iter_mut().filter(|_| !window.rows.is_empty()) {
-                outlet.take(&window).unwrap_or_else(|text| report_failure(self.source, &text));
+                if let Err(text) = outlet.take(&window) {
+                    report_failure(self.source, &text);
+                }
             }
         }
     }

@@ -3,11 +3,10 @@
 #[path = "../../../production/measure.rs"]
 mod measure;
 
-use std::thread;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
-
-use pyroscope::backend::{BackendConfig, PprofConfig, pprof_backend};
-use pyroscope::pyroscope::PyroscopeAgentBuilder;
+use std::{env, thread};
 
 /// It has no loop of its own. This one resolves each profile's symbols, but neither encodes nor sends it.
 fn start_pprof(_store: &str) {
@@ -20,12 +19,12 @@ fn start_pprof(_store: &str) {
     });
 }
 
-fn start_pyroscope(store: &str) {
-    let back_end = pprof_backend(PprofConfig { sample_rate: 100 }, BackendConfig::default());
-    let agent = PyroscopeAgentBuilder::new(store, "peers", 100, "pyroscope-rs", "2", back_end).build().unwrap();
-    std::mem::forget(agent.start().unwrap());
+/// It has a copy of pprof-rs with the same symbols, and so needs a program of its own.
+fn become_pyroscope(_store: &str) {
+    let program = env::current_exe().unwrap().with_file_name("production-pyroscope");
+    panic!("cannot run {}: {}", program.display(), Command::new(&program).args(env::args().skip(1)).exec());
 }
 
 fn main() {
-    measure::main(&[measure::OURS, ("pprof-rs", start_pprof), ("pyroscope", start_pyroscope)]);
+    measure::main(&[measure::OURS, ("pprof-rs", start_pprof), ("pyroscope", become_pyroscope)]);
 }

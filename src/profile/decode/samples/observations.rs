@@ -28,7 +28,7 @@ impl Observations {
             return false;
         }
         if is_held {
-            return matches!(record.site, RUNNING | SLICE | WAS_BLOCKED | BALANCE | SHORT_THREAD | IN_STEP);
+            return matches!(record.site, RUNNING | SLICE | WAS_BLOCKED | BALANCE | THREAD_GONE | IN_STEP);
         }
         let thread = || profile.index().threads.get(record.items.thread()?.serial);
         record.site == SLICE && thread().is_some_and(|thread| thread.last_earlier_slice.0 == record.time)
@@ -58,7 +58,7 @@ impl Observations {
                 budget.push(&mut thread.accounts, Account::new(time, slice, stack));
             }
             note::WAS_BLOCKED => thread.recalled = thread.recalled.into_iter().chain([(time, stack)]).min(),
-            note::SHORT_THREAD => thread.is_short = true,
+            note::THREAD_GONE => (thread.is_gone, thread.is_short) = (true, items.numbers() == [0]),
             _ => {
                 let since = { items }.find_map(|item| if let Item::Since(time) = item { Some(time) } else { None });
                 let [share, check] = items.numbers();
@@ -95,7 +95,7 @@ impl Observations {
         for (serial, observed) in &mut self.threads {
             let ended = index.threads.get(*serial).and_then(|thread| thread.ended);
             let ended = ended.filter(|&ended| ended <= last || !edges.precedes_piece);
-            let goes_on = edges.precedes_piece && ended.is_none() && !observed.is_short;
+            let goes_on = edges.precedes_piece && ended.is_none() && !observed.is_gone;
             observed.settle(index.start, ended.unwrap_or(last), Edges { precedes_piece: goes_on, ..edges }, budget);
         }
         budget.sort_by_key(&mut self.balances, |(time, _)| *time);

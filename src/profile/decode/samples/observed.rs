@@ -71,7 +71,8 @@ pub(crate) struct Observed {
     /// For each of the sampler's two checks, the stretches of time in which the thread ran in step with the kernel's
     /// ticks, and the thousandths of its samples' weight that may therefore be in the wrong place.
     pub(crate) doubts: [Vec<(Range<Ns>, u16)>; 2],
-    /// It has ended with little CPU time.
+    /// The sampler has found that it has ended, and whether that was with little CPU time.
+    pub(crate) is_gone: bool,
     pub(crate) is_short: bool,
     /// Its CPU time is shown with that of the other short threads.
     pub(crate) is_pooled: bool,

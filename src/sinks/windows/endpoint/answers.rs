@@ -17,6 +17,7 @@ use crate::formats::pprof::summary::{Table, View};
 use crate::profile::summary::{Amount, Labels, Measure, Summary};
 use crate::sinks::Source;
 use crate::sinks::windows::gzip;
+use crate::sinks::windows::worker::REST_PER_CUT;
 use crate::symbols::WarmSymbols;
 
 const MOST_OPEN_QUERIES: usize = 16;
@@ -69,6 +70,10 @@ impl Query {
         }
         Ok((Self { subject, reply, _share: share }, answer))
     }
+
+    fn answer(self, answer: io::Result<Bytes>) {
+        let _ = self.reply.send(answer.map_err(refusal));
+    }
 }
 
 struct Waiting {
@@ -83,11 +88,12 @@ pub(in super::super) struct Answers {
     /// Of what Go counts since the start. Scrapers subtract one from the next, so they must never fall.
     totals: Summary,
     waiting: Vec<Waiting>,
+    next_timeline: Instant,
 }
 
 impl Default for Answers {
     fn default() -> Self {
-        Self { totals: no_totals(), waiting: Vec::new() }
+        Self { totals: no_totals(), waiting: Vec::new(), next_timeline: Instant::now() }
     }
 }
 
@@ -103,29 +109,45 @@ impl Answers {
     /// When the next cut is needed. It also forgets the queries whose clients have left.
     pub(in super::super) fn next_due(&mut self) -> Option<Instant> {
         self.waiting.retain(|waiting| !waiting.query.reply.is_closed());
-        self.waiting.iter().map(|waiting| waiting.due).min()
+        let due = |waiting: &Waiting| match waiting.query.subject {
+            Subject::Recent(_) => waiting.due.max(self.next_timeline),
+            Subject::Sums(..) => waiting.due,
+        };
+        self.waiting.iter().map(due).min()
     }
 
-    /// Takes the piece that ends with the cut at `now`, and answers the queries that are due.
-    pub(in super::super) fn answer(
-        &mut self,
-        now: Instant,
-        piece: Result<&Summary, &io::Error>,
-        source: &Source,
-        symbols: &mut WarmSymbols,
-    ) {
-        piece.inspect(|piece| self.add_to_totals(piece)).ok();
+    /// Takes the piece that ends with the cut at `now`, and answers the queries for sums that are due.
+    pub(in super::super) fn add_piece(&mut self, now: Instant, piece: Result<&Summary, &io::Error>) {
+        if let Ok(piece) = piece {
+            self.add_to_totals(piece);
+        }
         for mut waiting in std::mem::take(&mut self.waiting) {
             let answer = match (waiting.query.subject, piece) {
-                (_, Err(error)) => Some(Err(io::Error::from(error.kind()))),
-                (Subject::Recent(time), _) => Some(recent(source, time, symbols)),
+                (Subject::Recent(_), _) => None,
+                (Subject::Sums(..), Err(error)) => Some(Err(io::Error::from(error.kind()))),
                 (Subject::Sums(view, None), Ok(piece)) => Some(self.totals(view, piece)),
                 (Subject::Sums(view, Some(time)), Ok(piece)) => waiting.advance(view, time, now, piece).transpose(),
             };
             match answer {
-                Some(answer) => drop(waiting.query.reply.send(answer.map_err(refusal))),
+                Some(answer) => waiting.query.answer(answer),
                 None => self.waiting.push(waiting),
             }
+        }
+    }
+
+    /// Answers the oldest query for a timeline. That can take far longer than a cut, so it earns a rest of its own, which
+    /// holds up no window.
+    pub(in super::super) fn answer_with_timeline(&mut self, source: &Source, symbols: &mut WarmSymbols) {
+        let began = Instant::now();
+        let oldest = self.waiting.iter().enumerate().find_map(|(index, waiting)| match waiting.query.subject {
+            Subject::Recent(time) if began >= self.next_timeline && source.session.is_running() => Some((index, time)),
+            _ => None,
+        });
+        if let Some((index, time)) = oldest {
+            let Waiting { query, due: asked, .. } = self.waiting.remove(index);
+            // What the client has asked to see must not slip away while it waits.
+            query.answer(recent(source, time + (began - asked), symbols));
+            self.next_timeline = Instant::now() + began.elapsed() * REST_PER_CUT;
         }
     }
 
@@ -194,7 +216,24 @@ fn pprof(sum: &Summary, view: View) -> io::Result<Bytes> {
 fn recent(source: &Source, time: Duration, symbols: &mut WarmSymbols) -> io::Result<Bytes> {
     let profile = source.last(time)?;
     let (timeline, _) = profile.decode(Some(symbols))?;
-    Body::gzipped(|out| firefox::write_timeline(&timeline, out))
+    Body::gzipped(|out| firefox::write_timeline(&timeline, &mut WhileRunning(source, out)))
+}
+
+/// Fails once the recording has ended, so that no client delays the exit.
+struct WhileRunning<'a>(&'a Source, &'a mut dyn Write);
+
+impl Write for WhileRunning<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.session.is_running() {
+            self.1.write(bytes)
+        } else {
+            Err(io::Error::other("the profiler has stopped"))
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.1.flush()
+    }
 }
 
 fn refusal(error: io::Error) -> Refusal {

@@ -1,6 +1,8 @@
 //! The port of `Config::listen`. Each connection gets one answer, and a limited time to ask for it and to take it.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
+use std::io::Write;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,13 +12,14 @@ use http::uri::Authority;
 use http::{Request, StatusCode};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
+use mio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::routes::Refusal;
 use super::service::{PprofService, refuse};
+use crate::net::reactor::{Sockets, Watched};
 use crate::net::thread::NetworkThread;
 use crate::sinks::Source;
 use crate::sinks::windows::report_failure;
@@ -68,12 +71,17 @@ impl Listener {
 
     pub(in super::super) fn start(&mut self, source: &Source) {
         let Some((socket, service)) = self.prepared.take() else { return };
-        match NetworkThread::spawn("serve", accept_all(socket, service, is_loopback(self.address.ip()))) {
+        let checks_host = is_loopback(self.address.ip());
+        let make = |sockets| {
+            let port = Port(Watched::new(TcpListener::from_std(socket), &sockets)?);
+            Ok(accept_all(port, sockets, service, checks_host))
+        };
+        match NetworkThread::spawn("serve", make) {
             Ok(thread) => {
                 self.thread = Some(thread);
                 source.listening_on.get_or_init(|| self.address);
             }
-            Err(error) => report_failure(source, &format!("there is no endpoint: cannot start a thread: {error}")),
+            Err(error) => _ = report_failure(source, &format!("there is no endpoint: {error}")),
         }
     }
 }
@@ -89,37 +97,36 @@ fn is_loopback(address: IpAddr) -> bool {
 }
 
 /// A listening socket that gives its port up on drop, although forked children may still have copies of it.
-struct Port(TcpListener);
+struct Port(Watched<TcpListener>);
 
 impl Drop for Port {
     fn drop(&mut self) {
         #[cfg(unix)]
         // SAFETY: it takes no pointers, and the socket is ours.
         unsafe {
-            libc::shutdown(std::os::fd::AsRawFd::as_raw_fd(&self.0), libc::SHUT_RD)
+            libc::shutdown(std::os::fd::AsRawFd::as_raw_fd(&self.0.socket), libc::SHUT_RD)
         };
     }
 }
 
-async fn accept_all(socket: std::net::TcpListener, service: PprofService, checks_host: bool) {
-    let Ok(port) = TcpListener::from_std(socket).map(Port) else { return };
+async fn accept_all(port: Port, sockets: Arc<Sockets>, service: PprofService, checks_host: bool) {
     let mut connections = JoinSet::new();
     loop {
-        let accepted = port.0.accept().await;
+        let accepted = poll_fn(|context| port.0.attempt(context, TcpListener::accept)).await;
         while connections.try_join_next().is_some() {}
-        match accepted {
-            Ok((stream, _)) if connections.len() < MOST_CONNECTIONS => {
+        match accepted.and_then(|(stream, _)| Watched::new(stream, &sockets)) {
+            Ok(stream) if connections.len() < MOST_CONNECTIONS => {
                 connections.spawn(serve(stream, service.clone(), checks_host));
             }
-            Ok((stream, _)) => {
-                drop(stream.into_std().and_then(|mut stream| std::io::Write::write(&mut stream, TOO_MANY)))
-            }
+            Ok(mut stream) => _ = stream.socket.write(TOO_MANY),
             Err(_) => sleep(RETRY_DELAY).await,
         }
+        // A flood of clients must not keep the others, or the end, waiting.
+        tokio::task::yield_now().await;
     }
 }
 
-async fn serve(stream: TcpStream, service: PprofService, checks_host: bool) {
+async fn serve(stream: Watched<TcpStream>, service: PprofService, checks_host: bool) {
     let answered = Arc::new(Notify::new());
     let respond = hyper::service::service_fn(|request| {
         let reply = if checks_host && !is_for_loopback(&request) { None } else { Some(service.respond(&request)) };

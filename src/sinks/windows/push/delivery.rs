@@ -7,10 +7,12 @@ use http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER, U
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::Bytes;
+use rustls::ClientConfig;
 use tokio::time::{sleep, timeout};
 
 use super::queue::Queue;
-use crate::net::client::{Client, Url, basic_authorization, root_cause};
+use crate::net::client::{Client, Url, basic_authorization, new_client, root_cause};
+use crate::net::reactor::Sockets;
 use crate::{Config, Error};
 
 const PATH: &str = "/push.v1.PusherService/Push";
@@ -28,7 +30,7 @@ pub(super) struct Store {
     url: Url,
     uri: Uri,
     headers: HeaderMap,
-    client: Client,
+    tls: ClientConfig,
 }
 
 struct Failure {
@@ -61,17 +63,18 @@ impl Store {
             let tenant = HeaderValue::from_str(tenant).map_err(|_| invalid("the tenant has a control character"))?;
             headers.insert("x-scope-orgid", tenant);
         }
-        let client = url.client().map_err(Error::io("set up TLS for the push", None))?;
-        Ok(Some(Self { url, uri, headers, client }))
+        let tls = url.tls().map_err(Error::io("set up TLS for the push", None))?;
+        Ok(Some(Self { url, uri, headers, tls }))
     }
 
     /// Runs until the queue is closed and empty. `report` is told of each failure.
-    pub(super) async fn deliver_all(self, queue: Arc<Queue>, report: impl Fn(&str)) {
+    pub(super) async fn deliver_all(self, sockets: Arc<Sockets>, queue: Arc<Queue>, mut report: impl FnMut(&str)) {
+        let client = new_client(self.tls.clone(), sockets);
         let mut failures_at_the_end = 0;
         while let Some(body) = queue.next().await {
             let mut tries = 0;
             let is_delivered = loop {
-                let Err(Failure { why, retry_after }) = self.send(body.clone()).await else { break true };
+                let Err(Failure { why, retry_after }) = self.send(&client, body.clone()).await else { break true };
                 report(&format!("cannot push to {}: {why}", self.url));
                 queue.note_failure(&why);
                 tries += 1;
@@ -92,12 +95,12 @@ impl Store {
         }
     }
 
-    async fn send(&self, body: Bytes) -> Result<(), Failure> {
+    async fn send(&self, client: &Client, body: Bytes) -> Result<(), Failure> {
         let mut request = Request::new(Full::new(body));
         (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.uri.clone());
         *request.headers_mut() = self.headers.clone();
         let passing = |why: String| Failure { why, retry_after: Some(Duration::ZERO) };
-        match timeout(TIME_PER_TRY, self.client.request(request)).await {
+        match timeout(TIME_PER_TRY, client.request(request)).await {
             // The body is never read, so it can be as long or as slow as it likes.
             Ok(Ok(response)) => judge(&response),
             Ok(Err(error)) => Err(passing(root_cause(&error))),

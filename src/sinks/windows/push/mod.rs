@@ -19,6 +19,8 @@ use request::SeriesLabels;
 
 /// For how long the end of a recording waits for the store.
 const LAST_CHANCE: Duration = Duration::from_secs(3);
+/// Some failures say something new each time, as that of an expired certificate says what time it is.
+const MOST_REPORTS: usize = 10;
 
 /// Dropping it gives up what has not been delivered by the deadline.
 pub(super) struct Push {
@@ -41,11 +43,16 @@ impl Push {
         let queue = Arc::new(Queue::new(source.pushes.clone()));
         // The thread outlives the recording, and must not keep its buffer.
         let source_if_any = Arc::downgrade(source);
-        let report = move |text: &str| source_if_any.upgrade().iter().for_each(|source| report_failure(source, text));
-        match NetworkThread::spawn("push", store.deliver_all(queue.clone(), report)) {
+        let mut reported = 0;
+        let report = move |text: &str| {
+            if let Some(source) = source_if_any.upgrade().filter(|_| reported < MOST_REPORTS) {
+                reported += usize::from(report_failure(&source, text));
+            }
+        };
+        match NetworkThread::spawn("push", |sockets| Ok(store.deliver_all(sockets, queue.clone(), report))) {
             Ok(thread) => self.running = Some((queue.clone(), thread)),
             Err(error) => {
-                report_failure(source, &format!("nothing is pushed: cannot start a thread: {error}"));
+                report_failure(source, &format!("nothing is pushed: {error}"));
                 return None;
             }
         }
