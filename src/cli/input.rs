@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::WrongCall;
 use super::download::{as_url, download};
@@ -68,6 +68,8 @@ impl Reader {
                     "windows have only sums, for `report`, `diff` and `convert`; give a trigger's file or an endpoint's URL"
                 );
             }
+            let is_address = path.to_str().and_then(|text| text.split_once(':')?.1.parse::<u16>().ok()).is_some();
+            ensure!(!is_address || path.exists(), "there is no such file; for an endpoint, begin with http://");
             read(if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
         })
     }

@@ -53,7 +53,9 @@ impl<'a> Windows<'a> {
                 is_any_wanted = true;
             }
         }
-        let Some((first, last)) = held else { bail!("it is a folder, and has no windows") };
+        let Some((first, last)) = held else {
+            bail!("it is a folder, and has no windows yet; for another profile, name its file")
+        };
         ensure!(is_any_wanted, "no window lies in that range; the folder has {} to {}", date(first), date(last));
         Ok(reader.finish())
     }

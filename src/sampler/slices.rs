@@ -45,6 +45,8 @@ pub(super) struct Totals {
 pub(super) struct Evidence {
     /// The usual time between two looks.
     pub(super) period: u64,
+    /// Whether the budget has made that longer than was asked for.
+    pub(super) is_late: bool,
     /// Whether the thread switches too often for each wait to be seen.
     pub(super) is_switching: bool,
     /// The time since the thread said that it had left its wait.
@@ -135,7 +137,9 @@ impl Slicer {
         let (unattributed, period) = (slice.loose(), known.period);
         let (began_blocked, ends_blocked) = (self.last_state.is_blocked(), seen.is_blocked());
         let was_left_alone = self.still > 4 * period;
-        if known.is_switching || (!was_left_alone && slice.switches * 2 * period >= slice.wall) {
+        // However late a look is, a single wake-up can still be placed.
+        let waits_often = slice.switches * 2 * period >= slice.wall && (slice.switches > 1 || !known.is_late);
+        if known.is_switching || (!was_left_alone && waits_often) {
             return;
         }
         if !began_blocked && !ends_blocked {
@@ -193,7 +197,7 @@ mod tests {
 
     #[test]
     fn a_thread_that_was_only_preempted_was_not_blocked() {
-        let known = Evidence { period: 10, is_switching: false, awake_for: None };
+        let known = Evidence { period: 10, is_late: false, is_switching: false, awake_for: None };
         let slicer = Slicer::open(totals(0, 0, 0, 1));
         let waiting_and_blocked = |seen, has_blocked| {
             let (mut slice, _) = slicer.close(totals(100, 40, 15, 2), seen);

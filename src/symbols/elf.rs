@@ -363,7 +363,7 @@ impl Elf {
         let sections = self.sections();
         let kind = if self.has_symtab() { elf::SHT_SYMTAB } else { elf::SHT_DYNSYM };
         let table = sections.symbols(LE, &self.data, kind).ok()?;
-        let strings = sections.section(table.string_section()).ok()?.data(LE, &self.data).ok()?;
+        let strings = self.copy_of(sections.section(table.string_section()).ok()?)?;
         let base = self.base();
         let is_code = |symbol: &&elf::Sym64<LE>| match symbol.st_type() {
             elf::STT_FUNC | elf::STT_GNU_IFUNC => !symbol.is_undefined(LE),
@@ -379,7 +379,15 @@ impl Elf {
                 is_local: symbol.is_local(),
             })
         });
-        Some(SymbolTable::new(entries.collect(), strings.to_vec()))
+        Some(SymbolTable::new(entries.collect(), strings))
+    }
+
+    /// It goes past the cache of reads, which would keep a second copy.
+    fn copy_of(&self, section: &SectionHeader64<LE>) -> Option<Vec<u8>> {
+        let (offset, size) = section.file_range(LE).filter(|&(_, size)| size <= self.file_size() as u64)?;
+        let (mut source, mut bytes) = (self.source.clone(), Vec::with_capacity(size as usize));
+        source.seek(SeekFrom::Start(offset)).and_then(|_| source.take(size).read_to_end(&mut bytes)).ok()?;
+        (bytes.len() as u64 == size).then_some(bytes)
     }
 }
 

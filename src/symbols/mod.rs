@@ -125,6 +125,9 @@ pub(crate) trait Lookup {
     /// take 60 MiB, which is too much to hold for good.
     fn forgo_foreign_lines(&mut self) {}
 
+    /// Frees the debug information that look-ups have parsed. Later ones parse what they need anew.
+    fn forget_lines(&mut self) {}
+
     /// Has the symbols hold none of the program's descriptors, which it may close or run out of. Returns whether they do
     /// not.
     fn close_files(&mut self) -> bool {
@@ -166,14 +169,18 @@ impl Lookup for Symbols {
         self.files.ignore_dwarf_unless(Elf::is_from_rustc);
     }
 
+    fn forget_lines(&mut self) {
+        (self.dwarf, self.functions_seen, self.lacks_room) = Default::default();
+    }
+
     fn close_files(&mut self) -> bool {
         self.files.close().is_ok()
     }
 
     fn make_room(&mut self, address: u32, is_main_program: bool, budget: &Budget) -> Result<(), OutOfMemory> {
         if let Some(elf) = self.files.with_symbols().filter(|_| self.table.get().is_none()) {
-            // The table is a copy of what stays in the cache of reads, and may get an index of its names.
-            budget.take(4 * elf.symbol_table_size() + 2 * elf.symbol_names_size())?;
+            // The entries stay in the cache of reads too, and the table may get an index of its names.
+            budget.take(4 * elf.symbol_table_size() + elf.symbol_names_size())?;
         }
         let start = self.table().start_of(address);
         if start.is_none() && !std::mem::replace(&mut self.has_room_for_bounds, true) {

@@ -1,7 +1,8 @@
 //! Symbols that are kept from one export to the next, for a recording that is summed up again and again.
 //!
 //! To open a program's debug information takes longer than all the rest of a window, and so do its look-ups. So both the
-//! open libraries and their answers are kept.
+//! open libraries and their answers are kept. Rare addresses keep coming for days, so what has not been needed lately is
+//! forgotten now and then. That keeps the memory flat.
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
@@ -13,8 +14,8 @@ use rustc_hash::FxHashMap;
 use super::{Located, Lookup, Module, NativeSymbol, Usage};
 use crate::buffer::budget::{Budget, OutOfMemory};
 
-/// A library with more answers than this forgets them all. Those that matter come back with the next window.
-const MOST_ANSWERS: usize = 16_384;
+/// A library is tidied this often.
+const TIDY_EVERY: Duration = Duration::from_secs(180);
 /// A library that no stack has run through for this long is closed.
 const LONGEST_DISUSE: Duration = Duration::from_secs(600);
 
@@ -24,9 +25,16 @@ pub(crate) struct WarmSymbols(FxHashMap<(PathBuf, Vec<u8>), WarmLibrary>);
 
 struct WarmLibrary {
     symbols: Box<dyn Lookup>,
-    answers: RefCell<FxHashMap<u32, Option<Located>>>,
+    answers: RefCell<FxHashMap<u32, Answer>>,
     warning: OnceCell<Option<String>>,
     last_used: Instant,
+    last_tidied: Instant,
+}
+
+struct Answer {
+    located: Option<Located>,
+    /// Whether it has been asked for since the library was last tidied.
+    is_used: bool,
 }
 
 impl WarmSymbols {
@@ -37,7 +45,8 @@ impl WarmSymbols {
             if !module.is_main {
                 symbols.forgo_foreign_lines();
             }
-            WarmLibrary { symbols, answers: RefCell::default(), warning: OnceCell::new(), last_used: Instant::now() }
+            let (answers, warning, now) = (RefCell::default(), OnceCell::new(), Instant::now());
+            WarmLibrary { symbols, answers, warning, last_used: now, last_tidied: now }
         });
         library.last_used = Instant::now();
         library
@@ -46,10 +55,10 @@ impl WarmSymbols {
     /// Lets go of what must not, or need not, be held until the next export.
     pub fn rest(&mut self) {
         self.0.retain(|_, library| library.last_used.elapsed() < LONGEST_DISUSE && library.symbols.close_files());
-        for answers in self.0.values_mut().map(|library| library.answers.get_mut()) {
-            if answers.len() > MOST_ANSWERS {
-                answers.clear();
-            }
+        for library in self.0.values_mut().filter(|library| library.last_tidied.elapsed() >= TIDY_EVERY) {
+            library.answers.get_mut().retain(|_, answer| std::mem::take(&mut answer.is_used));
+            library.symbols.forget_lines();
+            library.last_tidied = Instant::now();
         }
     }
 }
@@ -65,7 +74,11 @@ impl Lookup for WarmLibrary {
     }
 
     fn lookup(&self, address: u32) -> Option<Located> {
-        self.answers.borrow_mut().entry(address).or_insert_with(|| self.symbols.lookup(address)).clone()
+        let mut answers = self.answers.borrow_mut();
+        let answer =
+            answers.entry(address).or_insert_with(|| Answer { located: self.symbols.lookup(address), is_used: true });
+        answer.is_used = true;
+        answer.located.clone()
     }
 
     fn warning(&self, is_main_program: bool) -> Option<String> {

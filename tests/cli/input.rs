@@ -83,7 +83,7 @@ fn other_formats_are_named() {
     let mut newer = server().json;
     newer["meta"]["preprocessedProfileVersion"] = 76.into();
     refused(newer.to_string(), "format version 76, and this command reads 49 to 75; install a newer release");
-    fails("report .", 1, "Is a directory");
+    fails("report .", 1, "it is a folder");
 }
 
 fn indexes_out_of_range_are_named() {

@@ -137,6 +137,9 @@ fn report_explain_and_open_take_a_url() {
     let explained = json(&format!("explain {plain}/debug/pprof/?seconds=300 request --token-file token"));
     assert!(explained["duration_ms"].as_f64() > Some(299.0), "{explained}");
     fails(&format!("report {plain}"), 1, "--token-file");
+    fails(&format!("report localhost:{}", port()), 1, "http://");
+    let recent = json(&format!("report {with_token}?seconds=0.001"))["losses"].to_string();
+    assert!(!recent.contains("overwritten"), "{recent}");
     assert!(!fails(&format!("report {with_token}?seconds=999"), 1, "at most 300").contains("sesame"));
 
     let open = Child::program(env!("CARGO_BIN_EXE_profiler")).args([

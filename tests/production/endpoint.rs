@@ -90,6 +90,7 @@ fn totals_outlast_the_ring_and_seconds_give_their_change() {
     // The worker takes queries in order, so the first has begun once two later ones are answered.
     let (_, empty) = (get("goroutine"), get("mutex").pprof());
     assert_eq!((empty.types, empty.samples.len()), (vec!["contentions:count".into(), "delay:nanoseconds".into()], 0));
+    assert!(String::from_utf8_lossy(&gunzip(&get("mutex").body)).contains("the feature `locks`"));
     drop((first, allocate_big()));
     assert_eq!(big(Reply::read(change).pprof()), [1.0, -1.0]);
     assert_eq!(big(get("allocs").pprof()), [3.0, 0.0]);

@@ -12,6 +12,7 @@ pub fn tests() -> Vec<support::Test> {
         the_preset_takes_a_hundred_samples_a_second,
         variables_go_on_top_of_the_code_and_of_the_preset,
         bad_settings_name_their_cause,
+        a_bad_endpoint_or_push_does_not_cost_the_files,
         signals_can_be_set_in_code,
     ]
 }
@@ -65,6 +66,15 @@ fn bad_settings_name_their_cause() {
         let error = profiler::start(config).unwrap_err().to_string();
         assert!(error.contains(cause) && !error.contains("hunter") && !profiler::is_running(), "{cause}: {error}");
     }
+}
+
+fn a_bad_endpoint_or_push_does_not_cost_the_files() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let child = Child::scenario(|| assert!(profiler::start_from_env().unwrap())).env("PROFILER_OUTPUT", "p.json");
+    let ending =
+        child.env("PROFILER_LISTEN", taken.local_addr().unwrap().to_string()).env("PROFILER_PUSH", "junk").run();
+    assert!(ending.assert_success().stderr.contains("recording without the endpoint and the push: "), "{ending}");
+    ProfileFile::read(ending.dir().join("p.json"));
 }
 
 fn signals_can_be_set_in_code() {

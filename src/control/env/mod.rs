@@ -113,13 +113,29 @@ pub fn start_from_env() -> Result<bool, Error> {
         }
         return Ok(false);
     }
-    match recorder::start(config) {
+    match recorder::start(config.clone()) {
         Err(error @ (Error::InvalidConfig { .. } | Error::Io { .. })) => {
-            complain(format_args!("not recording: {error}"));
-            Ok(false)
+            let lacking = start_without_network(config);
+            match lacking {
+                Some(what) => complain(format_args!("recording without {what}: {error}")),
+                None => complain(format_args!("not recording: {error}")),
+            }
+            Ok(lacking.is_some() && !waits_for_signal)
         }
         result => result.map(|()| !waits_for_signal),
     }
+}
+
+/// A port that is taken, or a mistake in the push, must not cost the files too. Returns what it has had to leave out.
+fn start_without_network(config: Config) -> Option<&'static str> {
+    let (listens, pushes) = (config.listen.is_some(), config.push.is_some());
+    let choices = [
+        ("the endpoint", listens, Config { listen: None, ..config.clone() }),
+        ("the push", pushes, Config { push: None, ..config.clone() }),
+        ("the endpoint and the push", listens && pushes, Config { listen: None, push: None, ..config }),
+    ];
+    let mut usable = choices.into_iter().filter(|(_, differs, config)| *differs && config.has_destination());
+    usable.find_map(|(lacking, _, config)| recorder::start(config).is_ok().then_some(lacking))
 }
 
 /// Returns the settings with the variables on top, and whether any variable gave one. A bad value is reported and ignored.

@@ -50,10 +50,16 @@ fn counts(profile: &Profile) -> Vec<Fact> {
     let stats = profile.stats();
     let count =
         |(label, count, meaning): (&str, u64, Meaning)| Fact::new("Recording", label, Format::Integer, count, meaning);
+    // What lies before the stretch that was asked for is no loss, and no reason for a larger buffer.
+    let is_whole = profile.from.is_some_and(|from| profile.index().after <= from);
+    let earlier = |overwritten, left_out, count| match is_whole {
+        true => (left_out, count, Meaning::Other),
+        false => (overwritten, count, Meaning::Overwritten),
+    };
     let always = [
         ("Events recorded", stats.recorded(), Meaning::Other),
         ("Events kept", stats.kept(), Meaning::Other),
-        ("Events overwritten", stats.overwritten(), Meaning::Overwritten),
+        earlier("Events overwritten", "Events before this time", stats.overwritten()),
         ("Events dropped", stats.dropped(), Meaning::Lost),
         ("Events deferred", stats.deferred(), Meaning::Other),
     ];
@@ -64,7 +70,7 @@ fn counts(profile: &Profile) -> Vec<Fact> {
         ("Fields cut", stats.cut_fields(), Meaning::Lost),
         ("Graph points left out", profile.index().graphs.points_left_out, Meaning::Lost),
         ("Samples kept", stats.samples(), Meaning::SamplesKept),
-        ("Samples overwritten", stats.overwritten_samples(), Meaning::Overwritten),
+        earlier("Samples overwritten", "Samples before this time", stats.overwritten_samples()),
         ("Samples lost", stats.lost_samples(), Meaning::Lost),
         ("Chunks damaged", stats.damaged_chunks(), Meaning::Lost),
     ];

@@ -106,6 +106,7 @@ impl<'a> Watch<'a> {
             let woke = self.slot.sampling.woke_at.swap(0, Relaxed);
             let evidence = Evidence {
                 period: gap.period,
+                is_late: gap.period > sources.settings.period(),
                 is_switching: self.is_switching,
                 awake_for: (slicer.recorded.time..=totals.time).contains(&woke).then(|| totals.time - woke),
             };

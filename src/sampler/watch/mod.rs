@@ -281,7 +281,8 @@ impl<'a> Watch<'a> {
             (false, true) => ((now - self.active) / 4).min(look.longest_doze).min(churn_limit),
             (false, false) => 0,
         };
-        if is_blocked && self.slicer.is_some() && doze > settings.period() {
+        // A frugal sampler never knows how soon it will be back.
+        if is_blocked && self.slicer.is_some() && (doze > settings.period() || settings.is_frugal) {
             self.slot.let_doze();
         }
         let unblocked_for = self.slicer.map_or(0, |slicer| now.saturating_sub(slicer.last_blocked));

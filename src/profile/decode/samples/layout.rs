@@ -193,7 +193,7 @@ impl Layout<'_> {
             add((State::Unsampled, None, unsampled));
             return pieces;
         }
-        let Slice { wall, on_cpu, waiting, still, arrived, unplaced, stopped, .. } = account.slice;
+        let Slice { wall, on_cpu, waiting, still, arrived, unplaced, stopped, switches, .. } = account.slice;
         let mut left = wall.saturating_sub(on_cpu);
         let [stopped, waiting, still, arrived, unplaced, loose] =
             [stopped, waiting, still, arrived, unplaced, u64::MAX].map(|part| {
@@ -211,14 +211,14 @@ impl Layout<'_> {
         let stayed = before.or(after.filter(|_| on_cpu == 0));
         self.last_blocked = after.or(self.last_blocked);
 
-        self.split_waits(stayed, still, loose - late).for_each(&mut add);
+        self.split_waits(stayed, still, loose - late, switches).for_each(&mut add);
         add((State::Blocked, None, unplaced));
         add((State::Stopped, before, stopped));
         // A thread that wakes waits for a CPU where it slept. Two waits always have this row between them.
         let has_woken = before.is_some() && on_cpu != 0;
         add((State::WaitingForCpu, before, if has_woken { waiting.max(LEAST) } else { waiting }));
         add((State::Unsampled, None, unsampled));
-        self.split_waits(self.last_blocked, arrived, late).rev().for_each(&mut add);
+        self.split_waits(self.last_blocked, arrived, late, switches).rev().for_each(&mut add);
         pieces.reverse();
         pieces
     }
@@ -230,9 +230,12 @@ impl Layout<'_> {
         stack: Option<StackId>,
         known: Ns,
         loose: Ns,
+        switches: u64,
     ) -> impl DoubleEndedIterator<Item = Piece> + use<> {
         let joined = if self.grain.is_summed { loose } else { loose.min(self.grain.row_length / 2) };
         let (rest, count) = (loose - joined, (loose - joined + self.grain.row_length - 1) / self.grain.row_length);
+        // The kernel has counted the wake-ups. Twice as many make each part shorter than the average wait.
+        let count = count.min(2 * switches.max(1) as Ns);
         let others = (0..count)
             .flat_map(move |_| [(State::WaitingForCpu, stack, LEAST), (State::Blocked, stack, rest / count - LEAST)]);
         std::iter::once((State::Blocked, stack, known + joined)).chain(others)

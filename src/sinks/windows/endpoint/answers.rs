@@ -26,6 +26,14 @@ const MOST_UNSENT_BYTES: usize = 64 << 20;
 /// The totals never forget a stack, so spans that are named at run time would soon leave no room for new code.
 const MOST_SPANS_IN_TOTALS: usize = 256;
 
+/// What a program must use for a profile to have anything in it.
+const SOURCES: [(Measure, &str); 4] = [
+    (Measure::Allocated, "what `profiler::Allocator` samples, which needs the feature `allocator`"),
+    (Measure::LockWaits, "waits for the locks of `profiler::locks`, which needs the feature `locks`"),
+    (Measure::TaskWaits, "waits of futures in `task!`, `#[profile]` or `TowerLayer`"),
+    (Measure::ParkedTasks, "futures in `task!`, `#[profile]` or `TowerLayer`"),
+];
+
 static OPEN_QUERIES: AtomicUsize = AtomicUsize::new(0);
 static UNSENT_BYTES: AtomicUsize = AtomicUsize::new(0);
 
@@ -210,7 +218,10 @@ fn check_sampling(view: View, piece: &Summary) -> io::Result<()> {
 
 fn pprof(sum: &Summary, view: View) -> io::Result<Bytes> {
     let table = Table::new(sum, view)?;
-    Body::gzipped(|out| table.write(&[], out))
+    // `go tool pprof` prints the comments.
+    let hints = SOURCES.iter().filter(|(measure, _)| view.shows(*measure) && sum.rows.is_empty());
+    let hints = Vec::from_iter(hints.map(|(_, source)| format!("This profile is empty. It has only {source}.")));
+    Body::gzipped(|out| table.write(&hints, out))
 }
 
 fn recent(source: &Source, time: Duration, symbols: &mut WarmSymbols) -> io::Result<Bytes> {
