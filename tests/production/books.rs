@@ -110,7 +110,7 @@ fn so_do_those_of_cpu_time_alone() {
     assert_eq!(sum(&windows, "wall", |_| true), 0.0);
 }
 
-/// It records no event, so only the sampler can tell that it has ended.
+/// No slice will ever cover its last samples, so a window must not leave those to the next.
 fn a_thread_that_ends_between_two_looks_keeps_its_stacks() {
     start(short_windows().window(NEVER));
     let mut spun = 0.0;

@@ -95,6 +95,7 @@ impl Observations {
         for (serial, observed) in &mut self.threads {
             let ended = index.threads.get(*serial).and_then(|thread| thread.ended);
             let ended = ended.filter(|&ended| ended <= last || !edges.precedes_piece);
+            // Only the sampler sees the end of a thread that gets no exit notice.
             let goes_on = edges.precedes_piece && ended.is_none() && !observed.is_gone;
             observed.settle(index.start, ended.unwrap_or(last), Edges { precedes_piece: goes_on, ..edges }, budget);
         }
