@@ -132,7 +132,8 @@ fn strings(patterns: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
 
 impl Config {
     /// Settings for a recording that is left on: a sample each 10 ms, a [frugal](Self::frugal) sampler, and a buffer of
-    /// 32 MiB. Add a [folder](Self::window_folder), an [endpoint](Self::listen) or a [store](Self::push) for its profiles.
+    /// 32 MiB. Add a [folder](Self::window_folder), an [endpoint](Self::listen) or a [store](Self::push) for its
+    /// profiles.
     ///
     /// ```no_run
     /// profiler::start(profiler::Config::production().window_folder("windows").with_env())?;
@@ -273,8 +274,8 @@ impl Config {
         Self { trigger_keep: files, ..self }
     }
 
-    /// Has [`start`](crate::start) only listen for this signal, and the recording begin when it comes. It may be `SIGUSR1`,
-    /// `SIGUSR2`, `SIGHUP`, `SIGQUIT`, `SIGPROF` or a real-time signal. Linux only.
+    /// Has [`start`](crate::start) only listen for this signal, and the recording begin when it comes. It may be
+    /// `SIGUSR1`, `SIGUSR2`, `SIGHUP`, `SIGQUIT`, `SIGPROF` or a real-time signal. Linux only.
     pub fn start_signal(self, signal: i32) -> Self {
         Self { start_signal: Some(signal), ..self }
     }
@@ -300,8 +301,8 @@ impl Config {
         Self { window_keep: files, ..self }
     }
 
-    /// Serves `/debug/pprof/` at this address, such as `127.0.0.1:6060`. It needs the feature `serve` and, on any address
-    /// but loopback, a [token](Self::listen_token).
+    /// Serves `/debug/pprof/` at this address, such as `127.0.0.1:6060`. It needs the feature `serve` and, on any
+    /// address but loopback, a [token](Self::listen_token).
     pub fn listen(self, address: impl Into<String>) -> Self {
         Self { listen: Some(address.into()), ..self }
     }

@@ -1,5 +1,5 @@
-//! What a profiler costs when it is left on. Each measurement has a process of its own, and `benches/peers` makes the same
-//! ones of other profilers.
+//! What a profiler costs when it is left on. Each measurement has a process of its own, and `benches/peers` makes the
+//! same ones of other profilers.
 //!
 //! Half a percent drowns in the noise of a whole run. So the cost is added up instead: the gaps that a spinning thread
 //! sees, beyond those that it sees without a profiler, and the CPU time of all threads that are not the workload's.

@@ -52,8 +52,8 @@ pub(crate) mod note {
     pub(crate) const WAS_BLOCKED: u32 = 8;
     /// The numbers of a [`Balance`](super::Balance).
     pub(crate) const BALANCE: u32 = 9;
-    /// A thread that the sampler has found to have ended, and a number. That is 0 if it has used so little CPU time that
-    /// all its ticks were sampled for short threads.
+    /// A thread that the sampler has found to have ended, and a number. That is 0 if it has used so little CPU time
+    /// that all its ticks were sampled for short threads.
     pub(crate) const THREAD_GONE: u32 = 10;
     /// A thread, a time, the share of its samples' weight since then that may be biased because it runs in step with
     /// the kernel's ticks (in thousandths), and which of two checks found that. It replaces an earlier note with the

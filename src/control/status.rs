@@ -43,7 +43,8 @@ impl Status {
         self.listening_on
     }
 
-    /// How many profiles the [store](crate::Config::push) has taken. A window has one of each kind that it has data for.
+    /// How many profiles the [store](crate::Config::push) has taken. A window has one of each kind that it has data
+    /// for.
     pub fn pushed(&self) -> u64 {
         self.pushed
     }

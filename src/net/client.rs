@@ -1,4 +1,5 @@
-//! Requests over HTTP or TLS. A client follows no redirect, so credentials go only to the address that they were given for.
+//! Requests over HTTP or TLS. A client follows no redirect, so credentials go only to the address that they were given
+//! for.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -59,7 +60,8 @@ impl Url {
         format!("{}://{authority}", self.uri.scheme_str().unwrap_or_default())
     }
 
-    /// The settings of a client for this server. It trusts the system's certificates, or those in `SSL_CERT_FILE` or `SSL_CERT_DIR`.
+    /// The settings of a client for this server. It trusts the system's certificates, or those in `SSL_CERT_FILE` or
+    /// `SSL_CERT_DIR`.
     pub(crate) fn tls(&self) -> io::Result<ClientConfig> {
         let installed = CryptoProvider::get_default().cloned();
         let is_tls = self.uri.scheme_str() == Some("https");

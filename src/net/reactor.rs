@@ -1,8 +1,8 @@
 //! Wakes the tasks whose sockets are ready.
 //!
-//! This stands in for tokio's I/O driver, which is not ours to use. If any crate has turned tokio's signals on, each such
-//! driver reads the one socket by which they are delivered, and that is shared with forked children. Ours would then take
-//! signals that are meant for another process.
+//! This stands in for tokio's I/O driver, which is not ours to use. If any crate has turned tokio's signals on, each
+//! such driver reads the one socket by which they are delivered, and that is shared with forked children. Ours would
+//! then take signals that are meant for another process.
 //!
 //! # Protocol
 //!

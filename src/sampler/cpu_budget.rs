@@ -12,8 +12,8 @@ use crate::os::{clock, thread, timers};
 const MS: u64 = 1_000_000;
 const SECOND: u64 = 1000 * MS;
 
-/// The CPU time that rounds may use each second: this much, more for each thread and for each CPU that the process keeps
-/// busy, and at most a hundredth of a core.
+/// The CPU time that rounds may use each second: this much, more for each thread and for each CPU that the process
+/// keeps busy, and at most a hundredth of a core.
 const BASE_RATE: u64 = 1_200_000;
 const RATE_PER_THREAD: u64 = 20_000;
 const RATE_PER_BUSY_CPU: f64 = 800_000.0;

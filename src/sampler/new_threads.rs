@@ -111,7 +111,8 @@ impl<'a> NewThreads<'a> {
     }
 
     /// Removes the threads that should get a watch, and passes each to `adopt`, which returns false if it has ended.
-    /// That is all of them or, during churn, those that have lived for `min_age`. Those that are left at `deadline` stay.
+    /// That is all of them or, during churn, those that have lived for `min_age`. Those that are left at `deadline`
+    /// stay.
     pub(super) fn hand_over(
         &mut self,
         now: u64,

@@ -108,7 +108,8 @@ impl Elf {
         Ok(elf)
     }
 
-    /// Closes the file, and reads from a mapping of it from now on. The pages that have been read so far are given back.
+    /// Closes the file, and reads from a mapping of it from now on. The pages that have been read so far are given
+    /// back.
     pub fn close(&mut self) -> io::Result<()> {
         let bytes = self.mapped()?;
         if matches!(self.source, Source::File(_)) {

@@ -121,15 +121,15 @@ pub(crate) trait Lookup {
     /// Says that only these addresses, which are in order, will be looked up. That can save much memory.
     fn expect_only(&mut self, _addresses: &[u32]) {}
 
-    /// Does without lines and inlined functions, unless the library is written in Rust. Those of the C library alone can
-    /// take 60 MiB, which is too much to hold for good.
+    /// Does without lines and inlined functions, unless the library is written in Rust. Those of the C library alone
+    /// can take 60 MiB, which is too much to hold for good.
     fn forgo_foreign_lines(&mut self) {}
 
     /// Frees the debug information that look-ups have parsed. Later ones parse what they need anew.
     fn forget_lines(&mut self) {}
 
-    /// Has the symbols hold none of the program's descriptors, which it may close or run out of. Returns whether they do
-    /// not.
+    /// Has the symbols hold none of the program's descriptors, which it may close or run out of. Returns whether they
+    /// do not.
     fn close_files(&mut self) -> bool {
         true
     }

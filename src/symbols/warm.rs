@@ -1,8 +1,8 @@
 //! Symbols that are kept from one export to the next, for a recording that is summed up again and again.
 //!
-//! To open a program's debug information takes longer than all the rest of a window, and so do its look-ups. So both the
-//! open libraries and their answers are kept. Rare addresses keep coming for days, so what has not been needed lately is
-//! forgotten now and then. That keeps the memory flat.
+//! To open a program's debug information takes longer than all the rest of a window, and so do its look-ups. So both
+//! the open libraries and their answers are kept. Rare addresses keep coming for days, so what has not been needed
+//! lately is forgotten now and then. That keeps the memory flat.
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;

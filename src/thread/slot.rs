@@ -144,8 +144,8 @@ pub(crate) struct IntegrationState {
     pub(crate) to_next_sample: AtomicU64,
     /// The state of the allocator's random number generator, or 0 until it is seeded.
     pub(crate) random: AtomicU64,
-    /// The serial number of the last thread that the allocator has found to be one of the program's, and of the last that
-    /// it has found to be one of ours.
+    /// The serial number of the last thread that the allocator has found to be one of the program's, and of the last
+    /// that it has found to be one of ours.
     pub(crate) known_threads: [AtomicU32; 2],
     /// High half: the last recording to which this thread gave its name as a lock's holder. Low half: the thread's
     /// serial number.

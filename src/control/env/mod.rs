@@ -138,7 +138,8 @@ fn start_without_network(config: Config) -> Option<&'static str> {
     usable.find_map(|(lacking, _, config)| recorder::start(config).is_ok().then_some(lacking))
 }
 
-/// Returns the settings with the variables on top, and whether any variable gave one. A bad value is reported and ignored.
+/// Returns the settings with the variables on top, and whether any variable gave one. A bad value is reported and
+/// ignored.
 pub(crate) fn apply(mut config: Config) -> (Config, bool) {
     let mut is_any_set = false;
     for (variable, value) in given_variables() {

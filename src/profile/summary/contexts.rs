@@ -1,8 +1,9 @@
 //! Finds the route and the trace id that a sample belongs to.
 //!
-//! A stack names the spans and tasks that were open, but their fields are only in their intervals. So an interval that has
-//! a field `route` or `trace_id` is a *context*, which holds for the samples that lie within it, were taken where it ran,
-//! and have its name in their stacks. If two contexts of one name fit and they disagree, the sample gets neither's value.
+//! A stack names the spans and tasks that were open, but their fields are only in their intervals. So an interval that
+//! has a field `route` or `trace_id` is a *context*, which holds for the samples that lie within it, were taken where
+//! it ran, and have its name in their stacks. If two contexts of one name fit and they disagree, the sample gets
+//! neither's value.
 
 use std::iter::successors;
 use std::rc::Rc;

@@ -221,8 +221,9 @@ impl<'a> Watch<'a> {
         }
     }
 
-    /// Whether a light flush may leave the thread alone: it has no new sample, has hardly run, and is taken to be in the
-    /// wait where it was last seen. Its clock is noted, so that its CPU time does not pass for that of unknown threads.
+    /// Whether a light flush may leave the thread alone: it has no new sample, has hardly run, and is taken to be in
+    /// the wait where it was last seen. Its clock is noted, so that its CPU time does not pass for that of unknown
+    /// threads.
     pub(super) fn can_skip_flush(&mut self, sources: &Sources) -> bool {
         let (Some(slicer), Some(cpu)) = (&self.slicer, timers::cpu_time(self.tid)) else { return false };
         self.cpu_when_skipped = cpu;

@@ -86,8 +86,8 @@ impl Drop for FolderLock {
     }
 }
 
-/// The names in `folder` that are `prefix`, a time, anything and `suffix`, oldest first. A raw recording in the place of
-/// such a file counts too.
+/// The names in `folder` that are `prefix`, a time, anything and `suffix`, oldest first. A raw recording in the place
+/// of such a file counts too.
 pub(crate) fn dated(folder: &Path, prefix: &str, suffix: &str) -> io::Result<Vec<String>> {
     let is_ours = |name: &String| {
         let has_time = name.strip_prefix(prefix).is_some_and(|rest| starts_with_time(rest.as_bytes()));

@@ -4,8 +4,8 @@
 //! # Protocol
 //!
 //! One thread ([`worker`]) does all the reading, and owns the symbols and the sums. Others reach it only through its
-//! inbox. The push and the endpoint each have a thread for their sockets, and pass it only bytes and queries, so no peer
-//! can hold it up.
+//! inbox. The push and the endpoint each have a thread for their sockets, and pass it only bytes and queries, so no
+//! peer can hold it up.
 //!
 //! A router may mount the endpoint at any time. So with the feature `serve`, every recording has this sink, and the
 //! worker starts when it is first needed.
@@ -79,8 +79,8 @@ impl Sink for Windows {
         self.worker = Some(worker);
     }
 
-    /// The worker hands the last window over before it ends. The push has until the sink is dropped to send that, so that
-    /// it does not hold up the output.
+    /// The worker hands the last window over before it ends. The push has until the sink is dropped to send that, so
+    /// that it does not hold up the output.
     fn stop(&mut self) {
         if let Some(worker) = self.worker.take() {
             worker.end();

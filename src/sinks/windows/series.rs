@@ -1,7 +1,7 @@
 //! Limits how many different labels a recording's samples have.
 //!
-//! A store makes a *series* of each pair of a thread and a span name, and refuses a tenant that has too many. Names that
-//! are made at run time, or the paths of a router without patterns, could use them all up within seconds.
+//! A store makes a *series* of each pair of a thread and a span name, and refuses a tenant that has too many. Names
+//! that are made at run time, or the paths of a router without patterns, could use them all up within seconds.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};

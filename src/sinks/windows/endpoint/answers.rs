@@ -143,8 +143,8 @@ impl Answers {
         }
     }
 
-    /// Answers the oldest query for a timeline. That can take far longer than a cut, so it earns a rest of its own, which
-    /// holds up no window.
+    /// Answers the oldest query for a timeline. That can take far longer than a cut, so it earns a rest of its own,
+    /// which holds up no window.
     pub(in super::super) fn answer_with_timeline(&mut self, source: &Source, symbols: &mut WarmSymbols) {
         let began = Instant::now();
         let oldest = self.waiting.iter().enumerate().find_map(|(index, waiting)| match waiting.query.subject {

@@ -152,8 +152,8 @@ async fn serve(stream: Watched<TcpStream>, service: PprofService, checks_host: b
     }
 }
 
-/// A web page can have its own name resolve to loopback, and would then be allowed to read the answers. Any port will do,
-/// since `ssh -L` may forward from another.
+/// A web page can have its own name resolve to loopback, and would then be allowed to read the answers. Any port will
+/// do, since `ssh -L` may forward from another.
 fn is_for_loopback<Body>(request: &Request<Body>) -> bool {
     let host = request.headers().get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     host.is_some_and(|host| {

@@ -5,8 +5,9 @@
 //!
 //! # Protocol
 //!
-//! `WORKER` leads to the worker of the running recording. A service that is made while there is none sets `IS_MOUNTED`, so
-//! that later recordings start theirs at once, and have totals from their beginning. Both change under `WORKER`'s lock.
+//! `WORKER` leads to the worker of the running recording. A service that is made while there is none sets `IS_MOUNTED`,
+//! so that later recordings start theirs at once, and have totals from their beginning. Both change under `WORKER`'s
+//! lock.
 
 mod answers;
 mod listener;

@@ -21,8 +21,8 @@ const MOST_TRIES: u32 = 10;
 /// The pause after a failure doubles from the first of these to the second.
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-/// Once the recording has ended, this many failures in a row end the delivery, so a store that is down delays no exit for
-/// long.
+/// Once the recording has ended, this many failures in a row end the delivery, so a store that is down delays no exit
+/// for long.
 const FAILURES_AT_THE_END: u32 = 2;
 
 pub(super) struct Store {

@@ -1,5 +1,5 @@
-//! Sends each window to Pyroscope. The worker makes a [`request`] of each kind of profile in it, and a thread of its own
-//! takes those from the [`queue`] and [delivers](delivery) them.
+//! Sends each window to Pyroscope. The worker makes a [`request`] of each kind of profile in it, and a thread of its
+//! own takes those from the [`queue`] and [delivers](delivery) them.
 
 mod delivery;
 mod queue;

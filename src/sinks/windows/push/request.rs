@@ -1,6 +1,7 @@
 //! The bodies of Pyroscope's `push.v1.PusherService/Push`, within its default limits.
 //!
-//! Each holds one profile. The series of a request fail separately, so a retry of several could count the good ones twice.
+//! Each holds one profile. The series of a request fail separately, so a retry of several could count the good ones
+//! twice.
 
 use std::io;
 
