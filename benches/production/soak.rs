@@ -60,18 +60,20 @@ pub fn run(store: &str) {
             }
         });
     }
-    thread::spawn(move || {
-        for path in ["profile?seconds=14", "allocs", "mutex", "block", "goroutine", "firefox"].iter().cycle() {
+    let (began, minutes) = (Instant::now(), std::env::var("MINUTES").map_or(60, |minutes| minutes.parse().unwrap()));
+    let scraper = thread::spawn(move || {
+        let paths = ["profile?seconds=14", "allocs", "mutex", "block", "goroutine", "firefox"].iter().cycle();
+        for path in paths.take_while(|_| began.elapsed() < MINUTE * minutes) {
             get(endpoint, &format!("/debug/pprof/{path}"), 1);
         }
     });
 
-    let (began, minutes) = (Instant::now(), std::env::var("MINUTES").map_or(60, |minutes| minutes.parse().unwrap()));
     println!("minute   anonymous MiB   file MiB   descriptors   pushed");
     for minute in 1..=minutes {
         thread::sleep((MINUTE * minute).saturating_sub(began.elapsed()));
         let (descriptors, pushed) = (fs::read_dir("/proc/self/fd").unwrap().count(), profiler::status().pushed());
         println!("{minute:>6} {:>15.1} {:>10.1} {descriptors:>13} {pushed:>8}", memory("RssAnon:"), memory("RssFile:"));
     }
+    scraper.join().unwrap();
     drop(profiler::stop().unwrap());
 }
