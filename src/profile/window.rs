@@ -33,6 +33,10 @@ pub(crate) struct Cut {
     /// The sampler's running totals of CPU time that earlier pieces have covered: that of no known thread, and all.
     pub(super) unseen_cpu: u64,
     pub(super) process_cpu: u64,
+    /// What samples have shown beyond the CPU time of no known thread. It is taken from later time of that kind.
+    pub(super) excess_cpu: Ns,
+    /// The piece has lost records, and all readings of the process's clock with them. So the next must tell how much.
+    pub(super) has_open_gap: bool,
 }
 
 /// The CPU time in a piece, by the process's clock.
@@ -40,7 +44,7 @@ pub(crate) struct CpuBooks {
     pub(super) process: Ns,
     /// The part of it that the profiler's threads have used.
     pub(super) profiler: Ns,
-    /// Whether the beginning of the piece has been overwritten.
+    /// Whether records that hold a part of that time have been overwritten.
     pub(super) has_gap: bool,
     /// The cut at its end.
     pub(super) cut: Cut,

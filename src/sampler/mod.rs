@@ -226,6 +226,11 @@ impl Monitor {
         has_caught_up.then(|| self.0.session.pool.header(Word::Heartbeat).load(Acquire))
     }
 
+    /// Whether the sampler can be expected to record more.
+    pub(crate) fn is_at_work(&self) -> bool {
+        health::is_healthy(&self.0) && !self.0.requests.has_finished()
+    }
+
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
         self.0.report.warnings()
     }

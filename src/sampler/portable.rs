@@ -24,6 +24,10 @@ impl Monitor {
         None
     }
 
+    pub(crate) fn is_at_work(&self) -> bool {
+        false
+    }
+
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
         std::iter::empty()
     }

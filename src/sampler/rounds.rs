@@ -86,6 +86,8 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
     }
     if !requests.is_abandoned() {
         threads.release_all(true);
+        // The end also answers any request for a round that is still open.
+        beat(shared);
     }
 }
 

@@ -7,8 +7,10 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -16,6 +18,7 @@ use super::completion::Completion;
 use super::endings::crash;
 use super::files::Destination;
 use crate::buffer::budget::OutOfMemory;
+use crate::buffer::layout::Word;
 use crate::os::clock;
 use crate::profile::window::{Cut, WindowStart};
 use crate::recording::lifecycle;
@@ -52,14 +55,16 @@ pub(crate) struct Source {
     pub(crate) listening_on: OnceLock<SocketAddr>,
     pub(crate) pushes: Arc<PushCounts>,
     sampler: Mutex<Option<Monitor>>,
+    /// The sinks start before the sampler. This is set once `sampler` tells whether there is one.
+    is_sampler_known: AtomicBool,
     warnings: Mutex<Vec<String>>,
 }
 
 impl Source {
     pub(crate) fn new(session: Arc<Session>, recording_file: Option<PathBuf>) -> Self {
         *UNTAKEN.get().lock() += 1;
-        let (completion, listening_on, pushes, sampler, warnings) = Default::default();
-        Self { session, recording_file, completion, listening_on, pushes, sampler, warnings }
+        let (completion, listening_on, pushes, sampler, is_sampler_known, warnings) = Default::default();
+        Self { session, recording_file, completion, listening_on, pushes, sampler, is_sampler_known, warnings }
     }
 
     pub(crate) fn sampler(&self) -> Option<Monitor> {
@@ -68,6 +73,7 @@ impl Source {
 
     pub(crate) fn set_sampler(&self, sampler: Option<Monitor>) {
         *self.sampler.lock() = sampler;
+        self.is_sampler_known.store(true, Release);
     }
 
     /// Adds a warning to the profile and to `status()`, unless it has been given before.
@@ -109,13 +115,32 @@ impl Source {
 
     /// Copies the piece of the recording from `cut` until now.
     pub(super) fn piece_after(&self, cut: Cut) -> Result<Profile, OutOfMemory> {
-        let until = self.bring_up_to_date().unwrap_or_else(clock::now);
-        own_profile(Profile::piece(&self.session.pool, cut, until), false)
+        own_profile(Profile::piece(&self.session.pool, cut, self.tick_for_cut()), false)
+    }
+
+    /// Waits for a sampler that is starting, short of a CPU, or ending. Otherwise one piece would have a thread's
+    /// samples and the next its slice, and both would count that time.
+    fn tick_for_cut(&self) -> u64 {
+        loop {
+            let is_starting = !self.is_sampler_known.load(Acquire) && self.session.is_running();
+            if let Some(tick) = self.bring_up_to_date() {
+                return tick;
+            }
+            // The last heartbeat of a recording is its end.
+            let heartbeat = || self.session.pool.header(Word::Heartbeat).load(Acquire);
+            if !self.session.is_running() && heartbeat() != 0 {
+                return heartbeat();
+            }
+            if !is_starting && !self.sampler().is_some_and(|sampler| sampler.is_at_work()) {
+                return clock::now();
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
     }
 
     /// Copies what has been recorded in the last `time`.
     #[cfg(feature = "serve")]
-    pub(super) fn last(&self, time: std::time::Duration) -> Result<Profile, Error> {
+    pub(super) fn last(&self, time: Duration) -> Result<Profile, Error> {
         self.copy(Some(WindowStart { before: time, tick: clock::now() }), None)
     }
 

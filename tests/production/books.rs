@@ -1,6 +1,7 @@
 //! Successive windows hold each nanosecond, byte and wait once.
 
 use std::hint::black_box;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -21,6 +22,7 @@ pub fn tests() -> Vec<support::Test> {
         a_ring_that_wraps_is_read_in_time,
         what_a_flood_overwrites_is_shown_as_such,
         threads_beyond_the_budget_keep_their_time,
+        a_window_that_ends_during_stop_counts_nothing_twice,
         allocations_and_waits_are_counted_once,
         the_workers_own_memory_is_not_sampled,
         the_folder_keeps_the_newest_and_no_descriptor,
@@ -208,19 +210,48 @@ fn threads_beyond_the_budget_keep_their_time() {
     }
     let clocks = Vec::from_iter(clocks.iter().take(THREADS));
     let pool_time = || clocks.iter().map(|&id| support::process::clock(id).as_nanos() as f64).sum::<f64>();
+    let before_start = pool_time() + cpu_time();
     start(short_windows().window(Duration::from_millis(500)));
     let before = pool_time() + cpu_time();
     spin(2000.0 * MS);
     wait_until("there are enough windows", || window_files(FOLDER).len() >= 6);
-    let used = pool_time() + cpu_time() - before;
+    let least = pool_time() + cpu_time() - before;
     stop();
+    // The pool also runs during `start` and `stop`, and the recording has a part of that.
+    let most = pool_time() + cpu_time() - before_start;
     let (windows, in_pool) = (windows_in(FOLDER), |sample: &Sample| sample.label("thread") == Some("pool *"));
-    assert_near("the program", sum(&windows, "cpu", |sample| !sample.has("[profiler]")), used, 0.02);
+    let found = sum(&windows, "cpu", |sample| !sample.has("[profiler]"));
+    assert_near("the program", found, found.clamp(least, most), 0.01);
     // The threads are watched one after the other in the first window, and no longer in the last.
     let middle = &windows[2..windows.len() - 2];
     let all = THREADS as f64 * middle.iter().map(|window| window.duration as f64).sum::<f64>();
     assert_near("the pool", sum(middle, "wall", in_pool), all, 0.02);
     assert_near("its rest", sum(middle, "wall", |sample| in_pool(sample) && sample.has("rest")), all, 0.1);
+}
+
+/// With this many threads the sampler takes longer to end than a window lasts.
+fn a_window_that_ends_during_stop_counts_nothing_twice() {
+    static SPINS: AtomicBool = AtomicBool::new(true);
+    (0..1000).for_each(|_| drop(spawn("pool", || rest(NEVER))));
+    start(short_windows());
+    let busy = spawn("busy", || {
+        while SPINS.load(Relaxed) {
+            spin(MS);
+        }
+        cpu_time()
+    });
+    let_a_window_pass();
+    stop();
+    SPINS.store(false, Relaxed);
+    let (most, windows) = (busy.join().unwrap(), windows_in(FOLDER));
+    let found = sum(&windows, "cpu", |sample| sample.label("thread") == Some("busy"));
+    assert!(found > 0.0 && found <= most, "{found} of {most}");
+    // A window that was cut without the sampler would lack the time of the profiler's own threads.
+    let lacks_books = |window: &&Pprof| window.sum("cpu", |sample| sample.has("[profiler]")) == 0.0;
+    assert_eq!(windows[..windows.len() - 1].iter().filter(lacks_books).count(), 0);
+    for pair in windows.windows(2) {
+        assert!((pair[0].time + pair[0].duration).abs_diff(pair[1].time) < 20_000_000, "a gap between two windows");
+    }
 }
 
 #[inline(never)]

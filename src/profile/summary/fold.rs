@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::contexts::{Contexts, Home, integer};
 use super::{About, Amount, Labels, MOST_WARNINGS, Measure, Row, Summary};
 use crate::buffer::layout::Word;
+use crate::os::clock;
 use crate::profile::decode::from_first_label;
 use crate::profile::timeline::tasks::key;
 use crate::profile::timeline::{
@@ -31,10 +32,11 @@ const GAP: &str =
 impl Profile {
     /// Sums up a [piece](Self::piece). Also returns the cut at its end, where the next one begins.
     pub(crate) fn sum_up(&self, symbols: &mut WarmSymbols) -> io::Result<(Summary, Cut)> {
-        // Over weeks, the recording's clock and the date drift apart. The piece has just been cut.
-        let end_unix_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
-        let (mut timeline, books) = self.decode(Some(symbols))?;
+        let (mut timeline, mut books) = self.decode(Some(symbols))?;
         let (start, end) = (self.index().start, self.end_of_piece());
+        // Over weeks, the recording's clock and the date drift apart. So the date is counted back from now.
+        let age = self.clock().ns(clock::now()) - end;
+        let end_unix_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64 - age;
         let stacks = std::mem::replace(&mut timeline.stacks, Stacks::new(&timeline.budget));
         let mut fold = Fold {
             summary: Summary::over(stacks, timeline.budget.clone()),
@@ -47,11 +49,12 @@ impl Profile {
         fold.add_threads();
         fold.add_allocations();
         fold.add_waits(waits);
-        fold.add_cpu_of_no_thread(&books);
+        fold.add_cpu_of_no_thread(&mut books);
 
         let is_warning = |meaning: &Meaning| matches!(meaning, Meaning::Warning | Meaning::LacksSymbols(_));
         let warnings = timeline.facts.iter().filter(|fact| is_warning(&fact.meaning));
-        let (warnings, gap) = (warnings.filter_map(|fact| fact.value.as_str()), books.has_gap.then_some(GAP));
+        let (warnings, gap) =
+            (warnings.filter_map(|fact| fact.value.as_str()), (!self.is_seamless_piece()).then_some(GAP));
         let about = About {
             pid: self.contents.header(Word::Pid),
             interval: (self.contents.header(Word::IntervalNs) != 0).then_some(timeline.interval),
@@ -210,10 +213,13 @@ impl Fold<'_> {
     }
 
     /// Adds what the threads lack to make up the process's CPU time.
-    fn add_cpu_of_no_thread(&mut self, books: &CpuBooks) {
+    fn add_cpu_of_no_thread(&mut self, books: &mut CpuBooks) {
         let cpu_rows = self.summary.rows.iter().filter(|(row, _)| row.measure == Measure::Cpu);
         let counted = books.profiler + cpu_rows.map(|(_, amount)| amount.size).sum::<Ns>();
         let overwritten = if books.has_gap { books.process - counted } else { 0 };
+        if books.cut.has_open_gap {
+            books.cut.process_cpu += counted.max(0) as u64;
+        }
         for (name, size) in [(PROFILER, books.profiler), (OVERWRITTEN, overwritten)] {
             if size > 0 {
                 let stack = Some(self.summary.stacks.add_call(None, Frame::named(FrameKind::Label, name)));

@@ -214,8 +214,9 @@ impl<'a> Work<'a> {
         }
         if is_last {
             let window = std::mem::take(&mut self.window);
-            // A recording that is paused has nothing to show.
-            for outlet in self.outlets.iter_mut().filter(|_| !window.rows.is_empty()) {
+            // A recording that is paused has nothing to show, nor one that had stopped before this window.
+            let is_empty = window.rows.is_empty() || window.about.duration <= 0;
+            for outlet in self.outlets.iter_mut().filter(|_| !is_empty) {
                 if let Err(text) = outlet.take(&window) {
                     report_failure(self.source, &text);
                 }

@@ -18,6 +18,8 @@ pub(crate) struct Observations {
     /// By serial number.
     pub(crate) threads: FxHashMap<u32, Box<Observed>>,
     balances: Vec<(Ns, Balance)>,
+    /// See [`Cut::excess_cpu`].
+    excess_cpu: Ns,
 }
 
 impl Observations {
@@ -105,7 +107,9 @@ impl Observations {
         for (_, balance) in &mut self.balances {
             (balance.unseen_before, balance.unseen) = (balance.unseen_before.max(shown), balance.unseen.max(shown));
         }
-        if let Some(pool) = short_threads::pool(&mut self.threads, &self.balances, (index.start, edges), budget) {
+        self.excess_cpu = profile.follows.map_or(0, |cut| cut.excess_cpu);
+        let Self { threads, balances, excess_cpu } = self;
+        if let Some(pool) = short_threads::pool(threads, balances, (index.start, edges), excess_cpu, budget) {
             *self.of(crate::profile::threads::SHORT_THREADS, budget)? = pool;
         }
         Ok(())
@@ -117,11 +121,13 @@ impl Observations {
             Some((_, last)) => (last.unseen, last.process_cpu),
             None => (before.unseen_cpu, before.process_cpu),
         };
+        let has_gap = !profile.is_seamless_piece() || before.has_open_gap;
+        let (excess_cpu, has_open_gap) = (self.excess_cpu, has_gap && self.balances.is_empty());
         CpuBooks {
             process: process_cpu.saturating_sub(before.process_cpu) as Ns,
             profiler: self.our_cpu().unwrap_or(0.0) as Ns,
-            has_gap: !profile.is_seamless_piece(),
-            cut: Cut { tick: profile.index().until, unseen_cpu, process_cpu },
+            has_gap,
+            cut: Cut { tick: profile.index().until, unseen_cpu, process_cpu, excess_cpu, has_open_gap },
         }
     }
 

@@ -17,6 +17,8 @@ use crate::profile::{MAX_NS, Ns};
 const MANY: usize = 32;
 /// Less than this is only what a few threads have used in ending, and gets no track.
 const LEAST: Ns = 10_000_000;
+/// Chance evens a smaller excess out. A larger one could hide what later threads do.
+const MOST_EXCESS: Ns = 200_000_000;
 
 /// Whether the thread ended young, or was sampled only by the timer that serves threads which the sampler has not found.
 fn is_short(thread: &Observed) -> bool {
@@ -25,10 +27,13 @@ fn is_short(thread: &Observed) -> bool {
 }
 
 /// Takes the short threads' samples, if there are many or if only those tell of their time. `balances` are in order.
+///
+/// `excess` is the time that samples have shown beyond what the process's clock allows, before this call and after it.
 pub(super) fn pool(
     threads: &mut FxHashMap<u32, Box<Observed>>,
     balances: &[(Ns, Balance)],
     (start, edges): (Ns, Edges),
+    excess: &mut Ns,
     budget: &Budget,
 ) -> Option<Observed> {
     // Without timers, the perf clock's samples are all that they have.
@@ -57,7 +62,7 @@ pub(super) fn pool(
     budget.sort_by_key(&mut pool.running, |sample| (sample.time, sample.stack));
     budget.sort_by_key(&mut changes, |change| *change);
 
-    let (mut changes, mut owed) = (changes.into_iter().peekable(), 0);
+    let (mut changes, mut owed) = (changes.into_iter().peekable(), -*excess);
     for (account, (_, balance)) in pool.accounts.iter_mut().zip(balances) {
         let due = std::iter::from_fn(|| changes.next_if(|change| change.0 <= account.end));
         let on_cpu = due.fold(account.slice.on_cpu as Ns + owed, |sum, change| sum.saturating_add(change.1));
@@ -65,6 +70,7 @@ pub(super) fn pool(
         (account.slice.on_cpu, owed) = (on_cpu.max(0) as u64, on_cpu.min(0));
         account.unreachable = account.slice.on_cpu / 1000 * balance.signal_blocking_share.min(1000);
     }
+    *excess = changes.fold(-owed, |sum, change| sum.saturating_sub(change.1)).clamp(0, MOST_EXCESS);
     (are_many || !pool.running.is_empty() || pool.on_cpu() >= least).then_some(pool)
 }
 
@@ -125,7 +131,7 @@ mod tests {
             threads.insert(number, Box::new(thread));
         }
         let balances = [(at(40, 0), Balance { wall: 800 * MS, ..Balance::default() })];
-        let pool = pool(&mut threads, &balances, (0, Edges::default()), &budget).unwrap();
+        let pool = pool(&mut threads, &balances, (0, Edges::default()), &mut 0, &budget).unwrap();
         let mut parts = [0; 3];
         for row in pool.rows(Grain { is_wall: true, is_summed: false, row_length: MS as Ns }, &budget) {
             let part = if row.state == State::Running { usize::from(row.end % at(1, 0) > at(0, 10)) } else { 2 };
@@ -140,5 +146,20 @@ mod tests {
         assert_eq!(shown(3), [40, 40, 0]);
         assert_eq!(shown(1), [12, 40, 28]);
         assert_eq!(shown(0), [0, 40, 40]);
+    }
+
+    /// Six threads run for 2 ms each, in a piece each. A sample that stands for 10 ms finds the first.
+    #[test]
+    fn what_a_sample_shows_too_much_is_taken_from_later_pieces() {
+        let (budget, mut excess) = (Budget::new(), 0);
+        let edges = Edges { follows_piece: true, precedes_piece: true };
+        let sample = Running::new(1, Sample { weight: 10 * MS, ..Sample::default() }, None);
+        let unsampled = Vec::from_iter((0..6).map(|piece| {
+            let running = if piece == 0 { vec![sample] } else { Vec::new() };
+            let mut threads = FxHashMap::from_iter([(1, Box::new(Observed { running, ..Observed::default() }))]);
+            let balances = [(2, Balance { wall: MS, unseen: 2 * MS, ..Balance::default() })];
+            pool(&mut threads, &balances, (0, edges), &mut excess, &budget).map_or(0, |pool| pool.on_cpu() as u64 / MS)
+        }));
+        assert_eq!(unsampled, [0, 0, 0, 0, 0, 2]);
     }
 }
