@@ -33,8 +33,6 @@ pub(crate) struct Cut {
     /// The sampler's running totals of CPU time that earlier pieces have covered: that of no known thread, and all.
     pub(super) unseen_cpu: u64,
     pub(super) process_cpu: u64,
-    /// What samples have shown beyond the CPU time of no known thread. It is taken from later time of that kind.
-    pub(super) excess_cpu: Ns,
     /// The piece has lost records, and all readings of the process's clock with them. So the next must tell how much.
     pub(super) has_open_gap: bool,
 }

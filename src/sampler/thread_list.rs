@@ -311,6 +311,11 @@ impl<'a> ThreadList<'a> {
     }
 
     fn balance(&mut self, now: u64, flush: Flush) {
+        if flush != Flush::No {
+            // They have run on during the round. A later balance would put that right, but no reader will wait for one.
+            let running = self.watches.iter_mut().filter(|watch| watch.is_busy || watch.is_ours);
+            running.for_each(|watch| _ = watch.note_clock());
+        }
         let mut clocks = self.watches.iter().fold(self.retired.clocks, |sum, watch| watch.add_clock_to(sum));
         if flush == Flush::Light {
             // The budget has left these without a watch. If they get one, their first slices will cover this time.

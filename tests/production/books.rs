@@ -23,6 +23,7 @@ pub fn tests() -> Vec<support::Test> {
         what_a_flood_overwrites_is_shown_as_such,
         threads_beyond_the_budget_keep_their_time,
         a_window_that_ends_during_stop_counts_nothing_twice,
+        a_long_round_invents_no_short_threads,
         allocations_and_waits_are_counted_once,
         the_workers_own_memory_is_not_sampled,
         the_folder_keeps_the_newest_and_no_descriptor,
@@ -252,6 +253,19 @@ fn a_window_that_ends_during_stop_counts_nothing_twice() {
     for pair in windows.windows(2) {
         assert!((pair[0].time + pair[0].duration).abs_diff(pair[1].time) < 20_000_000, "a gap between two windows");
     }
+}
+
+/// The busy thread gets the first look of each round, and runs on while the sampler looks at all the others.
+fn a_long_round_invents_no_short_threads() {
+    let (go, told) = mpsc::channel();
+    let (has_begun, begun) = mpsc::channel();
+    spawn("busy", move || (told.recv(), spin(10.0 * MS), has_begun.send(()), spin(f64::INFINITY)));
+    (0..1000).for_each(|_| drop(spawn("pool", || rest(NEVER))));
+    start(Config::default().window(NEVER).window_folder(FOLDER));
+    drop((profiler::snapshot(), go.send(()), begun.recv()));
+    stop();
+    let invented = sum(&windows_in(FOLDER), "cpu", |sample| sample.label("thread") == Some("[short threads]"));
+    assert!(invented < 4.0 * MS, "{invented}");
 }
 
 #[inline(never)]

@@ -37,7 +37,7 @@ pub(super) struct Watch<'a> {
     /// this one is found to have ended.
     identity: Identity,
     /// Whether it is one of the profiler's own threads.
-    is_ours: bool,
+    pub(super) is_ours: bool,
     /// When it was first listed.
     found: u64,
     /// When to look again.
@@ -52,8 +52,8 @@ pub(super) struct Watch<'a> {
     /// The thread's CPU clock and state at the last look.
     cpu: u64,
     seen: ThreadState,
-    /// The CPU clock when a flush last skipped the thread.
-    cpu_when_skipped: u64,
+    /// The CPU clock when it was last [noted](Self::note_clock).
+    noted_cpu: u64,
     /// The slot's count of samples at the last look.
     samples_when_looked: u64,
     /// When the CPU clock was last found to have moved.
@@ -128,7 +128,7 @@ impl<'a> Watch<'a> {
             looked: Moment { ns: now.time, timestamp: ticks },
             cpu,
             seen: if sources.settings.is_wall { ThreadState::OnCpu } else { ThreadState::NotRead },
-            cpu_when_skipped: 0,
+            noted_cpu: 0,
             samples_when_looked: samples,
             active: now.time,
             slicer: None,
@@ -168,7 +168,7 @@ impl<'a> Watch<'a> {
 
     pub(super) fn add_clock_to(&self, sum: Clocks) -> Clocks {
         Clocks {
-            all: sum.all + self.cpu.max(self.cpu_when_skipped),
+            all: sum.all + self.cpu.max(self.noted_cpu),
             profiler_cpu: sum.profiler_cpu + if self.is_ours { self.cpu } else { 0 },
         }
     }
@@ -221,12 +221,16 @@ impl<'a> Watch<'a> {
         }
     }
 
+    /// Reads the CPU clock without a look, so that the time since the last one does not pass for that of unknown threads.
+    pub(super) fn note_clock(&mut self) -> Option<u64> {
+        self.noted_cpu = timers::cpu_time(self.tid)?;
+        Some(self.noted_cpu)
+    }
+
     /// Whether a light flush may leave the thread alone: it has no new sample, has hardly run, and is taken to be in
-    /// the wait where it was last seen. Its clock is noted, so that its CPU time does not pass for that of unknown
-    /// threads.
+    /// the wait where it was last seen.
     pub(super) fn can_skip_flush(&mut self, sources: &Sources) -> bool {
-        let (Some(slicer), Some(cpu)) = (&self.slicer, timers::cpu_time(self.tid)) else { return false };
-        self.cpu_when_skipped = cpu;
+        let (Some(slicer), Some(cpu)) = (self.slicer, self.note_clock()) else { return false };
         (self.wait.is_some() || !sources.settings.is_wall)
             && cpu.wrapping_sub(slicer.recorded.cpu) < sources.settings.interval
             && self.slot.sampling.samples.load(Relaxed) == self.samples_when_looked
@@ -312,6 +316,6 @@ impl<'a> Watch<'a> {
         }
         registry::unwatch(self.slot, self.identity.serial);
         // No slice will cover what it has used since the last look.
-        (self.is_retired, self.cpu_when_skipped) = (true, 0);
+        (self.is_retired, self.noted_cpu) = (true, 0);
     }
 }

@@ -18,8 +18,6 @@ pub(crate) struct Observations {
     /// By serial number.
     pub(crate) threads: FxHashMap<u32, Box<Observed>>,
     balances: Vec<(Ns, Balance)>,
-    /// See [`Cut::excess_cpu`].
-    excess_cpu: Ns,
 }
 
 impl Observations {
@@ -97,8 +95,8 @@ impl Observations {
         for (serial, observed) in &mut self.threads {
             let ended = index.threads.get(*serial).and_then(|thread| thread.ended);
             let ended = ended.filter(|&ended| ended <= last || !edges.precedes_piece);
-            // Only the sampler sees the end of a thread that gets no exit notice.
-            let goes_on = edges.precedes_piece && ended.is_none() && !observed.is_gone;
+            // The process's clock tells of a thread's last moments only once the sampler has found that it has ended.
+            let goes_on = edges.precedes_piece && !observed.is_gone;
             observed.settle(index.start, ended.unwrap_or(last), Edges { precedes_piece: goes_on, ..edges }, budget);
         }
         budget.sort_by_key(&mut self.balances, |(time, _)| *time);
@@ -107,9 +105,7 @@ impl Observations {
         for (_, balance) in &mut self.balances {
             (balance.unseen_before, balance.unseen) = (balance.unseen_before.max(shown), balance.unseen.max(shown));
         }
-        self.excess_cpu = profile.follows.map_or(0, |cut| cut.excess_cpu);
-        let Self { threads, balances, excess_cpu } = self;
-        if let Some(pool) = short_threads::pool(threads, balances, (index.start, edges), excess_cpu, budget) {
+        if let Some(pool) = short_threads::pool(&mut self.threads, &self.balances, (index.start, edges), budget) {
             *self.of(crate::profile::threads::SHORT_THREADS, budget)? = pool;
         }
         Ok(())
@@ -122,12 +118,12 @@ impl Observations {
             None => (before.unseen_cpu, before.process_cpu),
         };
         let has_gap = !profile.is_seamless_piece() || before.has_open_gap;
-        let (excess_cpu, has_open_gap) = (self.excess_cpu, has_gap && self.balances.is_empty());
+        let has_open_gap = has_gap && self.balances.is_empty();
         CpuBooks {
             process: process_cpu.saturating_sub(before.process_cpu) as Ns,
             profiler: self.our_cpu().unwrap_or(0.0) as Ns,
             has_gap,
-            cut: Cut { tick: profile.index().until, unseen_cpu, process_cpu, excess_cpu, has_open_gap },
+            cut: Cut { tick: profile.index().until, unseen_cpu, process_cpu, has_open_gap },
         }
     }
 

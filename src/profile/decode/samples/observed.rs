@@ -137,6 +137,12 @@ impl Observed {
         }
     }
 
+    /// Its samples up to `until` that no slice covers.
+    pub(crate) fn unbooked_samples(&mut self, until: Ns) -> impl Iterator<Item = &mut Running> {
+        let booked = self.accounts.last().map_or(Ns::MIN, |last| last.end);
+        self.running.iter_mut().filter(move |sample| sample.time > booked && sample.time <= until)
+    }
+
     pub(crate) fn has_blocked(&self) -> bool {
         self.accounts.iter().any(|account| account.blocked_in.is_some())
     }

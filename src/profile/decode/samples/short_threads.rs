@@ -17,8 +17,6 @@ use crate::profile::{MAX_NS, Ns};
 const MANY: usize = 32;
 /// Less than this is only what a few threads have used in ending, and gets no track.
 const LEAST: Ns = 10_000_000;
-/// Chance evens a smaller excess out. A larger one could hide what later threads do.
-const MOST_EXCESS: Ns = 200_000_000;
 
 /// Whether the thread ended young, or was sampled only by the timer that serves threads which the sampler has not found.
 fn is_short(thread: &Observed) -> bool {
@@ -27,13 +25,10 @@ fn is_short(thread: &Observed) -> bool {
 }
 
 /// Takes the short threads' samples, if there are many or if only those tell of their time. `balances` are in order.
-///
-/// `excess` is the time that samples have shown beyond what the process's clock allows, before this call and after it.
 pub(super) fn pool(
     threads: &mut FxHashMap<u32, Box<Observed>>,
     balances: &[(Ns, Balance)],
     (start, edges): (Ns, Edges),
-    excess: &mut Ns,
     budget: &Budget,
 ) -> Option<Observed> {
     // Without timers, the perf clock's samples are all that they have.
@@ -52,26 +47,57 @@ pub(super) fn pool(
             thread.is_pooled = true;
             thread.accounts.iter().for_each(|one| budget.push(&mut changes, (one.end, one.slice.on_cpu as Ns)));
             move_samples(thread, &mut pool, budget);
-        } else {
-            // No slice covers the time of these samples, but their own track shows it, so the pool must not.
-            let booked = thread.accounts.last().map_or(Ns::MIN, |last| last.end);
-            let unbooked = thread.running.iter().filter(|sample| sample.time > booked);
-            unbooked.for_each(|sample| budget.push(&mut changes, (sample.time, -sample.weight)));
+        }
+    }
+    if let Some(last) = pool.accounts.last() {
+        let until = if edges.precedes_piece { Ns::MAX } else { last.end };
+        fit_unbooked_samples(threads, pool.on_cpu(), until, edges);
+        // Their own tracks show the time of these samples, so the pool must not.
+        let unbooked = threads.values_mut().flat_map(|thread| thread.unbooked_samples(until));
+        unbooked.for_each(|sample| budget.push(&mut changes, (sample.time.min(last.end), -sample.weight)));
+        if edges.precedes_piece {
+            // The time of any later sample comes with the next piece.
+            pool.running.retain(|sample| sample.time <= last.end);
         }
     }
     budget.sort_by_key(&mut pool.running, |sample| (sample.time, sample.stack));
     budget.sort_by_key(&mut changes, |change| *change);
-
-    let (mut changes, mut owed) = (changes.into_iter().peekable(), -*excess);
+    apply_changes(&mut pool.accounts, changes);
     for (account, (_, balance)) in pool.accounts.iter_mut().zip(balances) {
-        let due = std::iter::from_fn(|| changes.next_if(|change| change.0 <= account.end));
-        let on_cpu = due.fold(account.slice.on_cpu as Ns + owed, |sum, change| sum.saturating_add(change.1));
-        let on_cpu = on_cpu.clamp(-MAX_NS, MAX_NS);
-        (account.slice.on_cpu, owed) = (on_cpu.max(0) as u64, on_cpu.min(0));
         account.unreachable = account.slice.on_cpu / 1000 * balance.signal_blocking_share.min(1000);
     }
-    *excess = changes.fold(-owed, |sum, change| sum.saturating_sub(change.1)).clamp(0, MOST_EXCESS);
     (are_many || !pool.running.is_empty() || pool.on_cpu() >= least).then_some(pool)
+}
+
+/// A sample stands for a whole interval, though its thread may have ended just after its last slice. So the samples
+/// that no slice will cover are scaled down to `unseen`, the time that the process's clock has left for them.
+fn fit_unbooked_samples(threads: &mut FxHashMap<u32, Box<Observed>>, unseen: Ns, until: Ns, edges: Edges) {
+    let mut for_each = |visit: &mut dyn FnMut(&mut Running)| {
+        let finished = threads.values_mut().filter(|thread| thread.is_gone || edges.precedes_piece);
+        finished.flat_map(|thread| thread.unbooked_samples(until)).for_each(visit);
+    };
+    let mut sampled = 0.0;
+    for_each(&mut |sample| sampled += sample.weight as f64);
+    let factor = unseen as f64 / sampled;
+    if factor < 1.0 {
+        // A sample without weight would lose its stack.
+        for_each(&mut |sample| sample.weight = ((sample.weight as f64 * factor) as Ns).max(1));
+    }
+}
+
+/// Adds each change to the account of its time. What an account cannot give is taken from later ones, or else earlier.
+fn apply_changes(accounts: &mut [Account], changes: Vec<(Ns, Ns)>) {
+    let (mut changes, mut owed) = (changes.into_iter().peekable(), 0);
+    let mut add = |account: &mut Account, change: Ns| {
+        let on_cpu = change.saturating_add(account.slice.on_cpu as Ns + owed).clamp(-MAX_NS, MAX_NS);
+        (account.slice.on_cpu, owed) = (on_cpu.max(0) as u64, on_cpu.min(0));
+    };
+    for account in accounts.iter_mut() {
+        let due = std::iter::from_fn(|| changes.next_if(|change| change.0 <= account.end));
+        let change = due.fold(0, |sum: Ns, change| sum.saturating_add(change.1));
+        add(account, change);
+    }
+    accounts.iter_mut().rev().for_each(|account| add(account, 0));
 }
 
 /// Moves the thread's samples to the pool, and notes there how much of its time was early.
@@ -131,7 +157,7 @@ mod tests {
             threads.insert(number, Box::new(thread));
         }
         let balances = [(at(40, 0), Balance { wall: 800 * MS, ..Balance::default() })];
-        let pool = pool(&mut threads, &balances, (0, Edges::default()), &mut 0, &budget).unwrap();
+        let pool = pool(&mut threads, &balances, (0, Edges::default()), &budget).unwrap();
         let mut parts = [0; 3];
         for row in pool.rows(Grain { is_wall: true, is_summed: false, row_length: MS as Ns }, &budget) {
             let part = if row.state == State::Running { usize::from(row.end % at(1, 0) > at(0, 10)) } else { 2 };
@@ -148,18 +174,26 @@ mod tests {
         assert_eq!(shown(0), [0, 40, 40]);
     }
 
-    /// Six threads run for 2 ms each, in a piece each. A sample that stands for 10 ms finds the first.
+    /// Threads have used `unseen` milliseconds after their last slices, half in each of two balances. Two samples of
+    /// 10 ms each have found one of them in the second. Returns the milliseconds of those, and of the pool.
+    fn shown_of_an_ended_thread(unseen: u64, edges: Edges) -> [u64; 2] {
+        let running = vec![Running::new(150 * MS as Ns, Sample { weight: 10 * MS, ..Sample::default() }, None); 2];
+        let thread = Observed { running, is_gone: true, ..Observed::default() };
+        let mut threads = FxHashMap::from_iter([(1, Box::new(thread))]);
+        let balances = [1, 2].map(|number| {
+            let [unseen_before, unseen] = [number - 1, number].map(|halves| halves * unseen * MS / 2);
+            ((number * 100 * MS) as Ns, Balance { wall: 100 * MS, unseen_before, unseen, ..Balance::default() })
+        });
+        let pool = pool(&mut threads, &balances, (0, edges), &Budget::new()).map_or(0, |pool| pool.on_cpu());
+        [threads[&1].running.iter().map(|sample| sample.weight).sum(), pool].map(|time| time as u64 / MS)
+    }
+
     #[test]
-    fn what_a_sample_shows_too_much_is_taken_from_later_pieces() {
-        let (budget, mut excess) = (Budget::new(), 0);
-        let edges = Edges { follows_piece: true, precedes_piece: true };
-        let sample = Running::new(1, Sample { weight: 10 * MS, ..Sample::default() }, None);
-        let unsampled = Vec::from_iter((0..6).map(|piece| {
-            let running = if piece == 0 { vec![sample] } else { Vec::new() };
-            let mut threads = FxHashMap::from_iter([(1, Box::new(Observed { running, ..Observed::default() }))]);
-            let balances = [(2, Balance { wall: MS, unseen: 2 * MS, ..Balance::default() })];
-            pool(&mut threads, &balances, (0, edges), &mut excess, &budget).map_or(0, |pool| pool.on_cpu() as u64 / MS)
-        }));
-        assert_eq!(unsampled, [0, 0, 0, 0, 0, 2]);
+    fn samples_show_no_more_time_than_the_process_has_used() {
+        for edges in [Edges::default(), Edges { follows_piece: true, precedes_piece: true }] {
+            assert_eq!(shown_of_an_ended_thread(4, edges), [4, 0]);
+            assert_eq!(shown_of_an_ended_thread(32, edges), [20, 12]);
+            assert_eq!(shown_of_an_ended_thread(100, edges), [20, 80]);
+        }
     }
 }
