@@ -84,8 +84,8 @@ pub(super) fn make(
 
     let mut made = Tracks { tracks: Vec::new(), scheduling: FxHashMap::default() };
     budget.reserve(&mut made.tracks, positions.len())?;
-    // The most samples of a running thread that any track has, its index, and how many the main thread has.
-    let (mut busiest, mut main_samples) = ((0, 0), 0);
+    // The most CPU time that any track has, its index, and how much the main thread has.
+    let (mut busiest, mut main_cpu) = ((0, 0), 0);
     for &position in &positions {
         let (thread, is_main_thread) = (threads.get(position), position == ids.main);
         let observed = thread.and_then(|thread| observations.threads.remove(&thread.serial)).unwrap_or_default();
@@ -95,9 +95,10 @@ pub(super) fn make(
             budget.reserve_entry(&mut made.scheduling)?;
             made.scheduling.insert(position as u32, scheduling);
         }
-        busiest = busiest.max((observed.running.len(), made.tracks.len()));
+        let cpu = rows.iter().filter(|row| row.state.is_on_cpu()).fold(0, |sum, row| row.weight.saturating_add(sum));
+        busiest = busiest.max((cpu, made.tracks.len()));
         if is_main_thread {
-            main_samples = observed.running.len();
+            main_cpu = cpu;
         }
 
         let tid = thread.map_or((profile.contents.header(Word::Pid) as u32).into(), |thread| ids.at(thread, position));
@@ -122,7 +123,7 @@ pub(super) fn make(
         made.tracks.push(track);
     }
     // A viewer opens on the main thread, unless that did little but wait for others.
-    let selected = if busiest.0 > 5 * (main_samples + 1) { busiest.1 } else { 0 };
+    let selected = if busiest.0 / 5 > main_cpu.max(1_000_000) { busiest.1 } else { 0 };
     if let Some(track) = made.tracks.get_mut(selected) {
         track.is_selected = true;
     }
