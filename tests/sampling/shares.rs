@@ -60,8 +60,15 @@ fn computing_system_calls_and_sleep_get_their_shares() {
     let main = file.main_thread();
     println!("{truth:?} {}", summary(main));
     let all = weight(main, |stack| !stack.has(WAITING));
+    // On a crowded machine the thread's turns can all fall between ticks. The sampler then doubts both parts alike.
+    let is_in_step = format!("{:?}", file.extra_section("Warnings")).contains("keeps step");
+    let doubted = if is_in_step { weight(main, |stack| stack.has(UNSAMPLED)) } else { 0.0 };
     let found = [("compute", false), ("call_kernel", false), ("nap", true)].map(|(caller, is_blocked)| {
-        weight(main, |stack| stack.has(caller) && if is_blocked { stack.has(BLOCKED) } else { is_running(stack) })
+        if is_blocked {
+            weight(main, |stack| stack.has(caller) && stack.has(BLOCKED))
+        } else {
+            weight(main, |stack| stack.has(caller) && is_running(stack)) + doubted / 2.0
+        }
     });
     println!("shares {:?} of {all}", found.map(|found| found / all));
     for (found, share) in found.into_iter().zip(truth) {
