@@ -27,13 +27,13 @@ relaxed=std::sync::atomic::Ordering::Relaxed
 weaken buffer/cursor.rs "s/store(commit, Release)/store(commit, $relaxed)/" a_snapshot_sees_whole
 weaken buffer/pool.rs '/^ *fence(Release);/d' a_snapshot_never_mixes
 weaken buffer/pool.rs "s/fetch_sub(pins as u64, Release)/fetch_sub(pins as u64, $relaxed)/" no_block_is_reused_twice
-weaken buffer/copy.rs '/^ *fence(Acquire);/d' a_snapshot_never_mixes
+weaken buffer/copy/mod.rs '/^ *fence(Acquire);/d' a_snapshot_never_mixes
 weaken buffer/cells.rs '/^ *fence(Release);/d' a_replaced_field
 weaken buffer/cells.rs '/wrapping_add(REUSE)/d' nor_when_both_begin_in_one_tick
 weaken recording/spare_cells.rs '/^ *fence(Release);/d' a_reused_cell
 weaken buffer/free_cells.rs 's/(old | self.index_mask()).wrapping_add(1) |/old \& !self.index_mask() |/' a_free_cell
 weaken buffer/free_cells.rs "s/fetch_update(Release,/fetch_update($relaxed,/" a_free_cell
-weaken buffer/copy.rs 's/taker.is_current(self.source)/taker.first != 0/' a_cell_that_leaves
+weaken buffer/copy/blobs.rs 's/taker.is_current(self.source)/taker.first != 0/' a_cell_that_leaves
 weaken recording/eviction.rs 's/ && session.barrier()//' an_idle_writers_chunk
 weaken recording/session.rs 's/let is_sure = self.0.barrier()/let is_sure = true/' stop_never_unmaps
 weaken recording/session.rs '/^    fence(SeqCst);/d' nor_without_membarrier
