@@ -56,7 +56,7 @@ pub(super) struct CpuBudget {
     settled: (u64, u64),
 }
 
-fn own_cpu_time() -> u64 {
+pub(super) fn own_cpu_time() -> u64 {
     timers::cpu_time(thread::tid()).unwrap_or(0)
 }
 

@@ -1,7 +1,7 @@
 //! Finds the process's threads, and keeps a [`Watch`] on each that lives long enough to be worth one.
 
 use super::cpu_balance::{Clocks, CpuBalance};
-use super::cpu_budget::{CpuBudget, Deadline};
+use super::cpu_budget::{CpuBudget, Deadline, own_cpu_time};
 use super::new_threads::NewThreads;
 use super::probes::Probes;
 use super::report::{Source, Warning};
@@ -10,7 +10,7 @@ use super::sources::Sources;
 use super::watch::{Look, Watch};
 use crate::os::mapped_vec::MappedVec;
 use crate::os::procfs::Tasks;
-use crate::os::{thread, timers};
+use crate::os::thread;
 use crate::stack::RemoteStack;
 
 const MS: u64 = 1_000_000;
@@ -245,8 +245,7 @@ impl<'a> ThreadList<'a> {
     fn list(&mut self, now: u64) {
         // The cost is measured in CPU time. By the wall clock, being preempted here would delay the next listing for
         // long.
-        let spent = || timers::cpu_time(thread::tid()).unwrap_or(0);
-        let (before, ours, mut has_room) = (spent(), thread::tid(), true);
+        let (before, ours, mut has_room) = (own_cpu_time(), thread::tid(), true);
         let listing = self.tasks.for_each(|tid| {
             if tid != ours && self.watches.binary_search_by_key(&tid, |watch| watch.tid).is_err() {
                 has_room &= self.new_threads.list(tid, now, self.listed);
@@ -254,7 +253,7 @@ impl<'a> ThreadList<'a> {
         });
         self.new_threads.end_listing(now);
         // Listing takes long with many threads. It gets at most a twentieth of our time, or a third of a budget.
-        let cost = spent().saturating_sub(before);
+        let cost = own_cpu_time().saturating_sub(before);
         let pause = if self.budget.is_some() { cost * 300 } else { cost.min(SECOND / 500) * 20 };
         self.next_listing = self.next_listing.max(now) + pause;
         self.listed = Some(now);

@@ -61,7 +61,7 @@ fn computing_system_calls_and_sleep_get_their_shares() {
     println!("{truth:?} {}", summary(main));
     let all = weight(main, |stack| !stack.has(WAITING));
     // On a crowded machine the thread's turns can all fall between ticks. The sampler then doubts both parts alike.
-    let is_in_step = format!("{:?}", file.extra_section("Warnings")).contains("keeps step");
+    let is_in_step = warnings_in(&file).contains("keeps step");
     let doubted = if is_in_step { weight(main, |stack| stack.has(UNSAMPLED)) } else { 0.0 };
     let found = [("compute", false), ("call_kernel", false), ("nap", true)].map(|(caller, is_blocked)| {
         if is_blocked {

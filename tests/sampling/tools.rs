@@ -148,9 +148,13 @@ pub fn assert_near(what: &str, found: f64, truth: f64, tolerance: f64) {
     assert!((found - truth).abs() <= tolerance, "{what}: {found:.2} is not within {tolerance:.2} of {truth:.2}");
 }
 
+pub fn warnings_in(file: &ProfileFile) -> String {
+    format!("{:?}", file.extra_section("Warnings"))
+}
+
 #[track_caller]
 pub fn assert_warns(file: &ProfileFile, text: &str) {
-    let warnings = format!("{:?}", file.extra_section("Warnings"));
+    let warnings = warnings_in(file);
     assert!(warnings.contains(text), "no warning of {text:?}: {warnings}");
 }
 

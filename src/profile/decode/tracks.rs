@@ -90,12 +90,11 @@ pub(super) fn make(
         let (thread, is_main_thread) = (threads.get(position), position == ids.main);
         let observed = thread.and_then(|thread| observations.threads.remove(&thread.serial)).unwrap_or_default();
         let rows = observed.rows(grain, budget);
-        coverage.add(&rows);
+        let cpu = coverage.add(&rows);
         if let Some(scheduling) = Scheduling::of(profile, &observed, budget) {
             budget.reserve_entry(&mut made.scheduling)?;
             made.scheduling.insert(position as u32, scheduling);
         }
-        let cpu = rows.iter().filter(|row| row.state.is_on_cpu()).fold(0, |sum, row| row.weight.saturating_add(sum));
         busiest = busiest.max((cpu, made.tracks.len()));
         if is_main_thread {
             main_cpu = cpu;

@@ -27,10 +27,14 @@ pub(super) struct Coverage {
 }
 
 impl Coverage {
-    pub(super) fn add(&mut self, rows: &[Row]) {
+    /// Returns the CPU time in `rows`.
+    pub(super) fn add(&mut self, rows: &[Row]) -> Ns {
         let time_in = |state| rows.iter().filter(|row| row.state == state).map(|row| row.weight as f64).sum::<f64>();
-        self.unsampled += time_in(State::Unsampled);
-        self.on_cpu += time_in(State::Unsampled) + time_in(State::Running);
+        let unsampled = time_in(State::Unsampled);
+        let on_cpu = unsampled + time_in(State::Running);
+        self.unsampled += unsampled;
+        self.on_cpu += on_cpu;
+        on_cpu as Ns
     }
 
     /// Every thread has a moment at its start and its end that no sample reaches, so a little is no cause for a warning.

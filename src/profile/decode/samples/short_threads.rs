@@ -72,17 +72,24 @@ pub(super) fn pool(
 /// A sample stands for a whole interval, though its thread may have ended just after its last slice. So the samples
 /// that no slice will cover are scaled down to `unseen`, the time that the process's clock has left for them.
 fn fit_unbooked_samples(threads: &mut FxHashMap<u32, Box<Observed>>, unseen: Ns, until: Ns, edges: Edges) {
-    let mut for_each = |visit: &mut dyn FnMut(&mut Running)| {
-        let finished = threads.values_mut().filter(|thread| thread.is_gone || edges.precedes_piece);
-        finished.flat_map(|thread| thread.unbooked_samples(until)).for_each(visit);
-    };
-    let mut sampled = 0.0;
-    for_each(&mut |sample| sampled += sample.weight as f64);
+    let sampled: f64 = never_to_be_booked(threads, until, edges).map(|sample| sample.weight as f64).sum();
     let factor = unseen as f64 / sampled;
     if factor < 1.0 {
-        // A sample without weight would lose its stack.
-        for_each(&mut |sample| sample.weight = ((sample.weight as f64 * factor) as Ns).max(1));
+        for sample in never_to_be_booked(threads, until, edges) {
+            // A sample without weight would lose its stack.
+            sample.weight = ((sample.weight as f64 * factor) as Ns).max(1);
+        }
     }
+}
+
+/// A piece has already left to the next one those samples that a later slice will cover.
+fn never_to_be_booked(
+    threads: &mut FxHashMap<u32, Box<Observed>>,
+    until: Ns,
+    edges: Edges,
+) -> impl Iterator<Item = &mut Running> {
+    let finished = threads.values_mut().filter(move |thread| thread.is_gone || edges.precedes_piece);
+    finished.flat_map(move |thread| thread.unbooked_samples(until))
 }
 
 /// Adds each change to the account of its time. What an account cannot give is taken from later ones, or else earlier.
