@@ -83,6 +83,8 @@ pub struct Config {
     pub(crate) push_tenant: Option<String>,
     pub(crate) service: Option<String>,
     pub(crate) labels: Vec<(String, String)>,
+    /// Whether `profiler record` takes the place of an output, so that the hooks mark crashes and panics.
+    pub(crate) is_for_collector: bool,
 }
 
 impl Default for Config {
@@ -122,6 +124,7 @@ impl Default for Config {
             push_tenant: None,
             service: None,
             labels: Vec::new(),
+            is_for_collector: false,
         }
     }
 }

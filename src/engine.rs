@@ -14,6 +14,8 @@ pub(crate) mod formats;
 #[cfg(feature = "__http")]
 pub(crate) mod net;
 pub(crate) mod os;
+#[cfg(not(portable))]
+pub(crate) mod preload;
 pub(crate) mod profile;
 pub(crate) mod recording;
 #[cfg_attr(portable, path = "sampler/portable.rs")]
@@ -49,7 +51,9 @@ pub(crate) mod private {
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod __cli {
-    pub use crate::cli::{Arguments, main};
+    pub use crate::cli::{Arguments, Libraries, main};
+    #[cfg(not(portable))]
+    pub use crate::preload::start_preloaded;
 }
 
 #[cfg(feature = "__fuzzing")]

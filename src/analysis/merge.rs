@@ -12,7 +12,20 @@ use crate::profile::timeline::{
 };
 
 /// The first timeline names the result. Equal frames become one, so that processes share their functions.
-pub(crate) fn merge(mut parts: Vec<Timeline>) -> Result<Timeline> {
+pub(crate) fn merge(parts: Vec<Timeline>) -> Result<Timeline> {
+    combine(parts, Ids::Unique)
+}
+
+/// What it means if two parts have the same process or thread id.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ids {
+    /// They are different ones, and the later gets a new id.
+    Unique,
+    /// They are the same, and the caller joins them.
+    Shared,
+}
+
+pub(super) fn combine(mut parts: Vec<Timeline>, ids: Ids) -> Result<Timeline> {
     let first = parts.first().context("there is nothing to merge")?;
     let mut merged = Timeline {
         program: first.program.clone(),
@@ -36,16 +49,16 @@ pub(crate) fn merge(mut parts: Vec<Timeline>) -> Result<Timeline> {
     for (index, part) in parts.iter_mut().enumerate() {
         let shift_ms = part.start_unix_ms - merged.start_unix_ms;
         ensure!(shift_ms < milliseconds(MAX_TIME), "the profiles begin more than 70 years apart");
-        let placement = Placement {
-            shift: (shift_ms * 1e6).round() as Ns,
-            pids: pids.claim(part.processes.iter().map(|process| process.pid)),
-            tids: tids.claim(part.tracks.iter().map(|track| track.tid)),
-        };
+        let mut placement = Placement { shift: (shift_ms * 1e6).round() as Ns, ..Placement::default() };
+        if ids == Ids::Unique {
+            placement.pids = pids.claim(part.processes.iter().map(|process| process.pid));
+            placement.tids = tids.claim(part.tracks.iter().map(|track| track.tid));
+        }
         placement.apply(part);
         move_stacks(part, &mut merged.stacks, |frame, emit| emit(frame));
         part.budget.check().map_err(io::Error::from)?;
         if are_several {
-            keep_apart(part);
+            keep_apart(part, ids);
         }
 
         merged.range = (merged.range.0.min(part.range.0), merged.range.1.max(part.range.1));
@@ -70,12 +83,16 @@ pub(crate) fn merge(mut parts: Vec<Timeline>) -> Result<Timeline> {
 }
 
 /// Marks what would otherwise seem to be true of the other parts too.
-fn keep_apart(part: &mut Timeline) {
+fn keep_apart(part: &mut Timeline, ids: Ids) {
     // Without an end, a thread's unfinished spans would last as long as the other processes.
     for track in &mut part.tracks {
         track.end.get_or_insert(part.range.1.max(track.start));
     }
-    let process = part.processes.first().map(|process| format!("{} {}", part.program, process.pid));
+    let process = part
+        .processes
+        .first()
+        .filter(|_| ids == Ids::Unique)
+        .map(|process| format!("{} {}", part.program, process.pid));
     for fact in part.facts.iter_mut().filter(|fact| fact.process.is_none()) {
         fact.process.clone_from(&process);
     }
@@ -96,6 +113,7 @@ impl TakenIds {
 }
 
 /// Where one part goes in the merged timeline.
+#[derive(Default)]
 struct Placement {
     shift: Ns,
     pids: FxHashMap<Id, Id>,

@@ -5,11 +5,13 @@
 
 pub(crate) mod call_tree;
 pub(crate) mod compare;
+pub(crate) mod crowd;
 pub(crate) mod explain;
 pub(crate) mod failures;
 pub(crate) mod function_costs;
 pub(crate) mod graphs;
 pub(crate) mod groups;
+pub(crate) mod join;
 pub(crate) mod markers;
 pub(crate) mod merge;
 pub(crate) mod notices;
@@ -19,5 +21,6 @@ pub(crate) mod slowest;
 pub(crate) mod symbolicate;
 pub(crate) mod task_summary;
 pub(crate) mod tasks;
+pub(crate) mod test_threads;
 pub(crate) mod totals;
 pub(crate) mod waits;

@@ -11,9 +11,14 @@ pub(super) fn edit_markers<'a>(timeline: &mut Timeline<'a>, edit: impl Fn(&Marke
 }
 
 pub(super) fn edit_samples(timeline: &mut Timeline, edit: impl Fn(Sample) -> Sample) {
+    edit_samples_where(timeline, |sample| Some(edit(sample)));
+}
+
+/// Leaves out the samples for which `edit` gives `None`.
+pub(super) fn edit_samples_where(timeline: &mut Timeline, edit: impl Fn(Sample) -> Option<Sample>) {
     for track in &mut timeline.tracks {
         let mut edited = Samples::default();
-        track.samples.iter().for_each(|sample| edited.push(edit(sample), &timeline.budget));
+        track.samples.iter().filter_map(&edit).for_each(|sample| edited.push(sample, &timeline.budget));
         track.samples = edited;
     }
 }

@@ -18,6 +18,8 @@
 //! - A block's chunks are allocated by CAS on its class's `next_piece` word. Those not yet allocated keep their pins.
 //! - A claimer makes no system call until it has published its block in `next_piece`. Otherwise each thread that came
 //!   meanwhile would claim another block, and a burst of threads would pin them all.
+//! - A sparse file is the exception. A block gets its room on the disk before its first claim, as a write without that
+//!   would raise SIGBUS. When the disk is full, the ring makes do with the blocks that it has.
 //! - Readers take no part: they copy, then check that the generation is the same (see `copy`).
 //! - Blocks of cells stay pinned for good, and may be half of all blocks. Their cells are reused (`free_cells`).
 //!
@@ -52,15 +54,17 @@ pub(crate) struct Pool {
     still_pinned: AtomicUsize,
     /// How many callers have frozen the pool. Nothing is allocated unless it is 0.
     freeze_count: AtomicUsize,
+    /// If the mapping is of a sparse file: the first block for which the disk has had no room.
+    first_without_room: Option<AtomicUsize>,
     pub(super) levels: Levels,
     pub(super) exited_thread_names: ExitedThreadNames,
-    #[cfg_attr(not(feature = "allocator"), allow(dead_code))]
+    #[cfg_attr(all(portable, not(feature = "allocator")), allow(dead_code))]
     pub(crate) heap: CachePadded<HeapTally>,
 }
 
 /// What `recording::heap` counts of a recording's sampled allocations.
 #[derive(Default)]
-#[cfg_attr(not(feature = "allocator"), allow(dead_code))]
+#[cfg_attr(all(portable, not(feature = "allocator")), allow(dead_code))]
 pub(crate) struct HeapTally {
     /// How many have been taken.
     pub(crate) samples: AtomicU64,
@@ -83,6 +87,7 @@ impl Pool {
             next_pin_check: 0.into(),
             still_pinned: 0.into(),
             freeze_count: 0.into(),
+            first_without_room: None,
             levels: Levels::new(geometry.blocks),
             exited_thread_names: ExitedThreadNames::new(geometry.blocks),
             heap: Default::default(),
@@ -92,6 +97,17 @@ impl Pool {
         pool.header(Word::Blocks).store(geometry.blocks as u64, Relaxed);
         pool.header(Word::Magic).store(MAGIC, Release);
         pool
+    }
+
+    /// For the mapping of a file whose blocks have no room on the disk yet.
+    pub(crate) fn sparse(mapping: Mapping, geometry: Geometry) -> Self {
+        Self { first_without_room: Some(usize::MAX.into()), ..Self::new(mapping, geometry) }
+    }
+
+    /// Whether a full disk has kept the ring from growing to its capacity.
+    #[cfg(not(portable))]
+    pub(crate) fn is_short_of_disk(&self) -> bool {
+        self.first_without_room.as_ref().is_some_and(|block| block.load(Relaxed) != usize::MAX)
     }
 
     pub(crate) fn mapping(&self) -> &Mapping {
@@ -242,10 +258,24 @@ impl Pool {
                 break offset;
             }
         };
-        if is_fresh {
-            self.mapping.populate(start..start + self.geometry.block_size);
+        if is_fresh && self.first_without_room.is_none() {
+            self.populate(block);
         }
         Some(offset)
+    }
+
+    fn populate(&self, block: usize) -> bool {
+        self.mapping.populate(self.geometry.block(block)..self.geometry.block(block + 1))
+    }
+
+    /// Whether a block that has never been used can be written.
+    fn has_room_on_disk(&self, block: usize) -> bool {
+        let Some(first_without_room) = &self.first_without_room else { return true };
+        let has_room = block < first_without_room.load(Relaxed) && self.populate(block);
+        if !has_room {
+            first_without_room.fetch_min(block, Relaxed);
+        }
+        has_room
     }
 
     /// Claims the next reusable block. Returns its index, and whether this is its first use.
@@ -257,7 +287,7 @@ impl Pool {
             let block = (ticket % blocks) as usize;
             let word = self.entry(block, entry::STATE).load(Acquire);
             let old = State::unpack(word);
-            if old.pins != 0 {
+            if old.pins != 0 || (old.generation == 0 && !self.has_room_on_disk(block)) {
                 continue;
             }
             let age = ticket.saturating_sub(self.entry(block, entry::RELEASED).load(Relaxed));

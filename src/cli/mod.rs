@@ -21,13 +21,14 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+pub use record::Libraries;
 use wrong_call::WrongCall;
 
-/// Records, shows and compares profiles of programs that use marker-profiler.
+/// Records, shows and compares profiles of programs.
 #[derive(Parser)]
 #[command(name = "profiler", version)]
 #[command(after_help = "Examples:
-  profiler record -- target/release/server --port 8080
+  profiler record -- cargo test
   profiler open profile.json.gz
   profiler report profile.json.gz --annotate parse
   profiler explain profile.json.gz request
@@ -56,10 +57,10 @@ enum Command {
 }
 
 impl Arguments {
-    /// Runs the command that they name.
-    pub fn run(self) -> anyhow::Result<ExitCode> {
+    /// Runs the command that they name. `libraries` are those for `record` to preload, or say why there are none.
+    pub fn run(self, libraries: Result<Libraries, &str>) -> anyhow::Result<ExitCode> {
         match self.command {
-            Command::Record(command) => return command.run(),
+            Command::Record(command) => return command.run(libraries),
             Command::Open(command) => command.run()?,
             Command::Report(command) => command.run()?,
             Command::Explain(command) => command.run()?,
@@ -75,8 +76,8 @@ impl Arguments {
 }
 
 /// Runs the command that the process's arguments name, and reports its failure.
-pub fn main() -> ExitCode {
-    Arguments::parse().run().unwrap_or_else(|error| {
+pub fn main(libraries: Result<Libraries, &str>) -> ExitCode {
+    Arguments::parse().run(libraries).unwrap_or_else(|error| {
         terminal::complain(&error);
         ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
     })

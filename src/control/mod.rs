@@ -8,6 +8,7 @@ mod choices;
 pub(crate) mod env;
 mod forks;
 mod recorder;
+mod running;
 mod settings;
 #[cfg_attr(not(portable), path = "linux/signals.rs")]
 #[cfg_attr(portable, path = "portable_signals.rs")]
@@ -15,6 +16,11 @@ mod signals;
 mod status;
 mod threads;
 pub(crate) mod units;
+
+#[cfg(not(portable))]
+pub(crate) use back_end::collector;
+#[cfg(not(portable))]
+pub(crate) use recorder::{start_background, stop_background};
 
 pub use callbacks::{State, Subscription, on_state_change};
 pub use env::start_from_env;

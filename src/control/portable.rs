@@ -40,3 +40,34 @@ pub(super) fn warn_of_fences(_: &Source) {}
 pub(super) fn start_sampler(_: &Source, _: &Config) -> Option<Sampler> {
     None
 }
+
+/// Here `profiler record` only sets the variable for the output, so no process is told of a collector.
+pub(super) mod collector {
+    use std::path::Path;
+
+    use crate::Config;
+    use crate::buffer::layout::Geometry;
+    use crate::os::memory::Mapping;
+
+    pub(crate) fn is_below_collector() -> bool {
+        false
+    }
+
+    pub(crate) fn is_collected() -> bool {
+        false
+    }
+
+    pub(crate) fn background_settings() -> Option<Config> {
+        None
+    }
+
+    pub(crate) fn map_sparse_file(_: Geometry) -> Option<Mapping> {
+        None
+    }
+
+    pub(crate) fn link_to(_: &Path) -> bool {
+        true
+    }
+
+    pub(crate) fn copy(_: &Path) {}
+}

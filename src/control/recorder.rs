@@ -4,69 +4,51 @@
 //!
 //! Each change is made under the control lock. Stopping has two steps. The first, under the lock, ends the events and
 //! the samples and closes the session. The second saves it, which may take long, and so runs without the lock: another
-//! thread may start the next recording meanwhile. All that the second step uses is in [`Stopping`].
+//! thread may start the next recording meanwhile. All that the second step uses is in `Stopping`.
+//!
+//! Under `profiler record`, a background recording fills the time between the program's own: see [`collector`].
 
-use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::RecvTimeoutError;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use super::callbacks::{self, State};
+use super::back_end::collector;
+use super::callbacks::State;
+use super::running::{self, Caller, Owner, Running};
 use super::{back_end, forks, signals, status, threads};
-use crate::buffer::Pool;
-use crate::buffer::layout::{Geometry, Word};
-use crate::os::memory::Mapping;
+use crate::buffer::layout::Word;
 use crate::os::{clock, sandbox};
-use crate::recording::session::{Closed, Open, Session, Takes};
-use crate::recording::{Filter, lifecycle};
+use crate::recording::lifecycle;
+use crate::recording::session::Takes;
 use crate::sampler::Sampler;
-use crate::sinks::endings::{self, Control, Hooks};
-use crate::sinks::{Prepared, Sinks, Source, paths, source};
-use crate::sync::{ForkSafe, Rank, RankedGuard, RankedMutex};
+use crate::sinks::endings::{self, Control};
+use crate::sync::{Rank, RankedGuard, RankedMutex};
 use crate::{Config, Error, Profile};
 
 #[derive(Default)]
 struct Recorder {
+    /// The program's recording, and the background one. At most one of them exists.
     running: Option<Running>,
+    background: Option<Running>,
     /// The profile of a recording that an ending has stopped. The program does not know of that, and may still call
     /// `stop`, from an exit handler or another thread.
     left_by_ending: Option<mpsc::Receiver<Result<Profile, Error>>>,
 }
 
-struct Running {
-    open: Open,
-    source: Arc<Source>,
-    sampler: Option<Sampler>,
-    sinks: Sinks,
-    hooks: Hooks,
-    /// Whether the callbacks have been told that it is stopping.
-    is_wound_down: bool,
-}
-
-/// A recording that takes no more events, and is not saved yet.
-struct Stopping {
-    closed: Closed,
-    sinks: Sinks,
-    is_in_file: bool,
-    stop_ticks: u64,
-}
-
 static CONTROL: RankedMutex<Recorder> = RankedMutex::new(Rank::Control);
-/// Sessions that still had a writer when they were saved. Each control call frees those whose writers have left.
-static RETIRED: ForkSafe<Vec<Closed>> = ForkSafe::new();
+const ENDINGS: Control = Control { stop_for_ending, wind_down };
 
 fn lock() -> Result<RankedGuard<'static, Recorder>, Error> {
     forks::watch();
     let recorder = CONTROL.lock(&threads::slot()?.held)?;
-    RETIRED.get().lock().retain_mut(|closed| !closed.has_no_writers());
+    running::free_retired();
     Ok(recorder)
 }
 
 /// Forgets the parent's recordings, in a forked child.
 pub(super) fn reset_after_fork() {
     CONTROL.abandon();
-    RETIRED.abandon();
+    running::reset_after_fork();
 }
 
 /// Starts recording. Any thread may, and again after each [`stop`].
@@ -115,53 +97,41 @@ fn start_with(config: Config, make_room: fn(&Config)) -> Result<(), Error> {
     if recorder.running.is_some() || recorder.left_by_ending.is_some() {
         return Err(Error::AlreadyRunning);
     }
-    let (config, warnings) = back_end::prepare_back_end(config.checked()?);
-    let time = paths::now();
-    let sinks = Prepared::new(&config, &time)?;
-    make_room(&config);
-    let recording_file = config.recording_file.as_deref().map(|path| paths::expand(path, &time));
-    let (session, recording_file) = new_session(&config, recording_file.as_deref())?;
-    let open = session.open();
-    if recording_file.is_some() {
-        open.detach_in_children();
+    let config = config.checked()?;
+    recorder.stop_background();
+    match Running::start(config, Owner::Program, make_room, ENDINGS) {
+        Ok(running) => recorder.running.insert(running).announce(State::Started),
+        Err(error) => {
+            recorder.start_background();
+            return Err(error);
+        }
     }
-
-    let source = Arc::new(Source::new(open.session().clone(), recording_file));
-    warnings.into_iter().for_each(|text| source.warn(text));
-    back_end::warn_of_fences(&source);
-    let sinks = sinks.start(&source, &config);
-    if config.follow_forks {
-        forks::follow(&config, &source);
-    }
-    let hooks = Hooks::install(&source, &config, Control { stop_for_ending, wind_down });
-    let sampler = back_end::start_sampler(&source, &config);
-    source.set_sampler(sampler.as_ref().map(Sampler::monitor));
-    status::begin(&source);
-
-    let running = recorder.running.insert(Running { open, source, sampler, sinks, hooks, is_wound_down: false });
-    running.open.set(Takes::Everything);
-    running.announce(State::Started);
     Ok(())
 }
 
-/// Maps a buffer, in `file` if there is one. Returns its session, and the path that the file has got.
-fn new_session(config: &Config, file: Option<&Path>) -> Result<(Session, Option<PathBuf>), Error> {
-    let geometry = Geometry::within(config.capacity);
-    let (mapping, file) = match file {
-        Some(path) => back_end::create_recording_file(path, geometry.len()).map(|(map, path)| (map, Some(path)))?,
-        None => (Mapping::anonymous(geometry.len()).map_err(Error::io("map the profiler's buffer", None))?, None),
-    };
-    let pool = Pool::new(mapping, geometry);
-    let max_age = config.max_age.map_or(0, |age| u64::try_from(age.as_nanos()).unwrap_or(u64::MAX));
-    pool.header(Word::MaxAgeNs).store(max_age, Relaxed);
-    pool.header(Word::EmbedSources).store(config.embed_sources.into(), Relaxed);
-    let threads = Filter::new(config.threads.as_deref(), &config.exclude_threads);
-    let categories = Filter::new(config.categories.as_deref(), &config.exclude_categories);
-    let mut session = Session::new(pool, config.stack_depth, threads, categories);
-    if config.awaits {
-        session.record_awaits();
+/// Starts a background recording, if there is a collector and nothing is running.
+pub(crate) fn start_background() {
+    if collector::is_collected()
+        && let Ok(mut recorder) = lock()
+    {
+        recorder.start_background();
     }
-    Ok((session, file))
+}
+
+/// Ends the background recording and its threads. Returns whether there was one.
+#[cfg(not(portable))]
+pub(crate) fn stop_background() -> bool {
+    lock().is_ok_and(|mut recorder| recorder.stop_background())
+}
+
+/// Has the sampler account for the last moments of a process that the collector reads only after its end.
+#[cfg(not(portable))]
+pub(super) extern "C" fn flush_at_exit() {
+    let Ok(recorder) = lock() else { return };
+    for running in recorder.running.iter().chain(&recorder.background) {
+        running.sampler.iter().for_each(Sampler::notice);
+        running.source.session.refresh();
+    }
 }
 
 /// Ends the recording and gives its buffer back. It waits for no other thread's event.
@@ -177,6 +147,7 @@ pub fn stop() -> Result<Profile, Error> {
     };
     sandbox::survey_for_ending();
     let (stopping, hooks) = running.close();
+    recorder.start_background();
     let _hold = recorder.unlock_for_others();
     let profile = stopping.save(Caller::Stop);
     drop(hooks);
@@ -213,42 +184,7 @@ fn stop_for_ending() -> bool {
 fn wind_down() {
     if let Ok(mut recorder) = lock() {
         recorder.running.iter_mut().for_each(Running::wind_down);
-    }
-}
-
-#[derive(PartialEq)]
-enum Caller {
-    Stop,
-    Ending,
-}
-
-impl Stopping {
-    /// Takes the profile out of the buffer, so that the two never fill memory together, and gives it to the sinks.
-    fn save(mut self, caller: Caller) -> Result<Profile, Error> {
-        let mut sinks = self.sinks.stop();
-        let profile = source::take_profile(&mut self.closed);
-        if self.is_in_file {
-            // A file that is marked as stopped may be replaced. So the profile must be saved, or in the program's
-            // hands.
-            let is_safe = sinks.save(profile.as_ref()).unwrap_or(caller == Caller::Stop && profile.is_ok());
-            if is_safe {
-                self.closed.session().pool.header(Word::StopTicks).store(self.stop_ticks, Relaxed);
-            }
-            retire(self.closed);
-        } else {
-            // The buffer is freed first, as saving may need the room.
-            retire(self.closed);
-            sinks.save(profile.as_ref());
-        }
-        profile
-    }
-}
-
-/// Frees a session now or, if it still has a writer, later.
-fn retire(mut closed: Closed) {
-    if !closed.has_no_writers() {
-        closed.release();
-        RETIRED.get().lock().push(closed);
+        recorder.background.iter_mut().for_each(Running::wind_down);
     }
 }
 
@@ -286,61 +222,25 @@ pub fn resume() -> Result<(), Error> {
 }
 
 impl Recorder {
+    fn start_background(&mut self) {
+        if self.running.is_none() && self.background.is_none() {
+            self.background = collector::background_settings()
+                .and_then(|it| Running::start(it, Owner::Collector, |_| (), ENDINGS).ok());
+        }
+    }
+
+    fn stop_background(&mut self) -> bool {
+        let Some(background) = self.background.take() else { return false };
+        let (stopping, _hooks) = background.close();
+        stopping.leave_in_file();
+        true
+    }
+
     /// The running recording. If an ending has stopped it, that is no error, as the program cannot know.
     fn running_unless_ended(&self) -> Result<Option<&Running>, Error> {
         if self.running.is_none() && self.left_by_ending.is_none() {
             return Err(Error::NotRunning);
         }
         Ok(self.running.as_ref())
-    }
-}
-
-impl Running {
-    fn paused_at(&self) -> Option<u64> {
-        Some(self.open.session().pool.header(Word::PauseTicks).load(Relaxed)).filter(|&ticks| ticks != 0)
-    }
-
-    fn announce(&self, state: State) {
-        if !callbacks::notify(state) {
-            self.source.warn(&format!("an on_state_change callback panicked on {state:?}"));
-        }
-    }
-
-    /// Tells the callbacks, and ends the events and the samples. It may be called again.
-    fn wind_down(&mut self) {
-        if !self.is_wound_down {
-            self.is_wound_down = true;
-            if self.paused_at().is_some() {
-                self.open.set(Takes::CallbacksOnly);
-            }
-            self.announce(State::Stopping);
-        }
-        self.open.set(Takes::Nothing);
-        forks::stop_following();
-        if let Some(sampler) = self.sampler.take() {
-            sampler.stop();
-        }
-        // A pattern is known to be in vain only now, as its thread or event may come late.
-        let session = self.open.session();
-        for pattern in session.threads.unmatched() {
-            self.source.warn(&format!("{pattern:?} in `threads` matches no thread that recorded or was sampled"));
-        }
-        for pattern in session.categories.unmatched() {
-            self.source.warn(&format!("{pattern:?} in `categories` matches no event"));
-        }
-    }
-
-    /// The part of stopping that needs the control lock. The hooks must be kept until the recording is saved.
-    fn close(mut self) -> (Stopping, Hooks) {
-        self.wind_down();
-        self.source.bring_up_to_date();
-        self.source.set_sampler(None);
-        self.sinks.announce_stop();
-        let closed = self.open.close();
-        status::end();
-        let stop_ticks = clock::now();
-        closed.session().pool.header(Word::Heartbeat).store(stop_ticks, Relaxed);
-        let is_in_file = self.source.recording_file.is_some();
-        (Stopping { closed, sinks: self.sinks, is_in_file, stop_ticks }, self.hooks)
     }
 }

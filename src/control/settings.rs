@@ -27,6 +27,14 @@ impl Config {
         self.has_sinks() || self.recording_file.is_some()
     }
 
+    /// Only the settings that say what is recorded.
+    #[cfg(not(portable))]
+    pub(super) fn without_destinations(self) -> Self {
+        let (output, recording_file, trigger_folder, window_folder, listen, push, start_signal, save_signal) =
+            Default::default();
+        Self { output, recording_file, trigger_folder, window_folder, listen, push, start_signal, save_signal, ..self }
+    }
+
     /// Returns why the settings cannot be used, if they cannot.
     pub(crate) fn problem(&self) -> Option<String> {
         let most = crate::os::memory::installed().min(MAX_CAPACITY as u64);

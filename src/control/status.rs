@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::recording::session;
@@ -68,6 +68,8 @@ pub(super) struct Current {
 }
 
 pub(super) static STATUS: ForkSafe<Current> = ForkSafe::new();
+/// Whether the running recording is one for `profiler record`, which the program has not started.
+pub(super) static IS_IN_BACKGROUND: AtomicBool = AtomicBool::new(false);
 
 /// What the profiler is doing. It allocates, so it is not for signal handlers.
 pub fn status() -> Status {
@@ -91,7 +93,7 @@ pub fn status() -> Status {
 
 /// Whether a recording has started and not stopped. It may be paused.
 pub fn is_running() -> bool {
-    session::is_running()
+    session::is_running() && !IS_IN_BACKGROUND.load(Relaxed)
 }
 
 /// Whether events are being recorded: running, and not paused.

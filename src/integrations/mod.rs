@@ -1,6 +1,8 @@
 //! Opt-in bridges to other tools.
 
-#[cfg(feature = "allocator")]
+// `profiler record --memory` samples in the same way, without the feature.
+#[cfg(any(feature = "allocator", all(engine, not(portable))))]
+#[cfg_attr(not(feature = "allocator"), allow(dead_code))]
 pub mod allocator;
 #[cfg(feature = "criterion")]
 pub mod criterion;

@@ -138,6 +138,9 @@ impl fmt::Debug for Profile {
     }
 }
 
+/// The file name of the library through which `profiler record --memory` sees the calls of `malloc`.
+pub(crate) const MALLOC_SHIM: &str = "marker-profiler-malloc.so";
+
 /// Nanoseconds since the recording started.
 pub(crate) type Ns = i64;
 

@@ -13,15 +13,18 @@ use crate::thread::{Slot, lease, registry};
 #[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
 #[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func,mod_init_funcs"))]
 #[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
-static ON_LOAD: extern "C" fn() = {
-    extern "C" fn on_load() {
+static ON_LOAD: extern "C" fn() = on_load;
+
+/// Constructors run in no certain order, so one that records calls this first. Only the first call does anything.
+pub(crate) extern "C" fn on_load() {
+    static HAS_RUN: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+    if !HAS_RUN.swap(true, Relaxed) {
         os::thread::load(on_thread_exit);
         os::stderr::load();
         os::signal::load();
         os::process::after_fork_in_child(registry::abandon);
     }
-    on_load
-};
+}
 
 /// macOS never unloads Rust code, and Windows forgets the exit notices of a DLL with it.
 #[cfg(target_os = "linux")]

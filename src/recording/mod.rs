@@ -27,7 +27,7 @@ pub(crate) mod field_writer;
 mod filter;
 #[cfg(any(feature = "log", feature = "tracing"))]
 pub(crate) mod foreign;
-#[cfg(feature = "allocator")]
+#[cfg(any(feature = "allocator", not(portable)))]
 pub(crate) mod heap;
 mod instants;
 mod interval;

@@ -17,8 +17,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{SHORT_THREAD, health};
 use crate::buffer::layout::Word;
 use crate::buffer::wire::Sample;
-use crate::os::signal::{Action, Delivery, FOR_SAMPLING, Sender};
-use crate::os::{self, clock, timers};
+use crate::os::signal::{Delivery, FOR_SAMPLING, Sender};
+use crate::os::{self, clock, shared_signals, timers};
 use crate::recording::entry::Entry;
 use crate::recording::in_sample_lane;
 use crate::thread::{self, Slot};
@@ -44,20 +44,18 @@ pub(super) fn perf_period(interval: u64) -> u64 {
 pub(super) extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: these are the arguments of the running handler.
     let delivery = unsafe { Delivery::new(signal, info, context) };
-    if delivery.sender() != Sender::Other
-        && let Some(slot) = thread::current()
-    {
+    if delivery.sender() == Sender::Other {
+        shared_signals::pass_on(&delivery);
+    } else if let Some(slot) = thread::current() {
         // SAFETY: the slot is ours, and the handler was installed to run with all signals blocked.
         unsafe { in_sample_lane(slot, &mut |entry| sample(entry, slot, &delivery)) };
     }
 }
 
-/// Restores the default action of each signal that still has our handler. While a handler is installed, the same signal
+/// Restores the program's action for each signal that still has our handler. While a handler is installed, the same signal
 /// from another sender would interrupt system calls.
 pub(super) fn uninstall() {
-    for signal in FOR_SAMPLING {
-        Action::default().install_over(signal, |found| found.calls(on_signal));
-    }
+    FOR_SAMPLING.into_iter().for_each(shared_signals::hand_back);
 }
 
 fn sample(entry: &Entry, slot: &Slot, delivery: &Delivery) {

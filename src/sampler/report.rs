@@ -34,6 +34,7 @@ pub(super) enum Warning {
     OutOfTimers,
     OutOfDescriptors,
     OutOfMemory,
+    OutOfDisk,
     Unlisted,
     InStep,
     Silent,
@@ -57,6 +58,7 @@ impl Warning {
         Self::OutOfTimers,
         Self::OutOfDescriptors,
         Self::OutOfMemory,
+        Self::OutOfDisk,
         Self::Unlisted,
         Self::InStep,
         Self::Silent,
@@ -198,6 +200,7 @@ impl fmt::Display for Text<'_> {
                 "some threads are sampled less often, and at more cost: out of descriptors (see `ulimit -n`)"
             }
             Warning::OutOfMemory => "some threads are not sampled: out of memory",
+            Warning::OutOfDisk => "the disk was full, so the recording holds less than its capacity",
             Warning::Unlisted => "some threads are not sampled: /proc/self/task cannot be listed",
             Warning::InStep => {
                 "a thread keeps step with the kernel's ticks, which alone sample it, so part of its CPU time has no \

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use super::process::Gauges;
+use super::report::Warning;
 use super::requests::Request;
 use super::schedule::Schedule;
 use super::sources::Sources;
@@ -63,6 +64,9 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
             };
             let needed = threads.look(Round { now, slack: wanted / 2, someone_woke, flush });
             process.tick(now);
+            if session.pool.is_short_of_disk() {
+                shared.warn(Warning::OutOfDisk);
+            }
             session.refresh_if_due(beat(shared));
             let spacing = threads.ticks_wanted(now);
             if spacing.is_some() && !is_flush {

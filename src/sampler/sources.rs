@@ -14,6 +14,7 @@ use super::timer::SlotTimer;
 use super::{SHORT_THREAD, Settings, Shared};
 use crate::os::altstack_mask::AltStackMask;
 use crate::os::procfs::{self, TaskFile};
+use crate::os::shared_signals::{action_for_sampling, is_reserved_for_program};
 use crate::os::signal::{Action, FOR_SAMPLING};
 use crate::os::timers::{self, CpuTimer, PerfClock};
 use crate::os::{clock, sandbox, thread};
@@ -136,7 +137,9 @@ impl<'a> Sources<'a> {
             return;
         }
         let is_free = |found: &Action| found.is_default() || found.calls(on_signal);
-        let take = |&signal: &c_int| Action::calling(on_signal).install_over(signal, is_free);
+        let take = |&signal: &c_int| {
+            !is_reserved_for_program(signal) && action_for_sampling(signal, on_signal).install_over(signal, is_free)
+        };
         self.signal.set(FOR_SAMPLING.into_iter().find(take));
         if self.signal.get().is_none() {
             self.warn(Warning::BothSignalsTaken);
@@ -157,8 +160,14 @@ impl<'a> Sources<'a> {
 
     /// Returns whether the application has taken our signal, so that all threads must be armed anew.
     pub(super) fn has_lost_signal(&self) -> bool {
-        let Some(lost) = self.signal.get().filter(|&signal| !Action::of(signal).calls(on_signal)) else { return false };
-        self.warn(if lost == libc::SIGURG { Warning::UrgTaken } else { Warning::WinchTaken });
+        let Some((signal, found)) = self.signal.get().map(|signal| (signal, Action::of(signal))) else { return false };
+        if found.calls(on_signal) && !is_reserved_for_program(signal) {
+            return false;
+        }
+        // Only a handler of the program's own can have got signals that it did not expect.
+        if !found.is_of_a_profiler() {
+            self.warn(if signal == libc::SIGURG { Warning::UrgTaken } else { Warning::WinchTaken });
+        }
         self.choose_signal();
         true
     }

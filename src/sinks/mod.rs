@@ -96,9 +96,14 @@ impl Kind {
 }
 
 impl Config {
+    /// Whether the final profile is saved, by this process or by `profiler record`.
+    pub(crate) fn has_output(&self) -> bool {
+        self.output.is_some() || self.is_for_collector
+    }
+
     /// Whether the settings ask for any sink.
     pub(crate) fn has_sinks(&self) -> bool {
-        self.output.is_some() || self.trigger_folder.is_some() || self.has_windows()
+        self.has_output() || self.trigger_folder.is_some() || self.has_windows()
     }
 
     pub(crate) fn needs_threads(&self) -> bool {

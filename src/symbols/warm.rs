@@ -19,9 +19,13 @@ const TIDY_EVERY: Duration = Duration::from_secs(180);
 /// A library that no stack has run through for this long is closed.
 const LONGEST_DISUSE: Duration = Duration::from_secs(600);
 
-/// By the path and the id of each library.
 #[derive(Default)]
-pub(crate) struct WarmSymbols(FxHashMap<(PathBuf, Vec<u8>), WarmLibrary>);
+pub(crate) struct WarmSymbols {
+    /// By the path and the id of each library.
+    libraries: FxHashMap<(PathBuf, Vec<u8>), WarmLibrary>,
+    /// Whether libraries that are not written in Rust keep their lines too.
+    has_all_lines: bool,
+}
 
 struct WarmLibrary {
     symbols: Box<dyn Lookup>,
@@ -38,24 +42,32 @@ struct Answer {
 }
 
 impl WarmSymbols {
+    /// For a process that holds them only for a short while.
+    #[cfg(feature = "cli")]
+    pub fn with_all_lines() -> Self {
+        Self { has_all_lines: true, ..Self::default() }
+    }
+
     /// The symbols of `module`, which `load` gives if they are not here yet.
     pub fn of(&mut self, module: &Module, load: impl FnOnce() -> Box<dyn Lookup>) -> &mut dyn Lookup {
-        let library = self.0.entry((module.binary.path.clone(), module.binary.id.clone())).or_insert_with(|| {
-            let mut symbols = load();
-            if !module.is_main {
-                symbols.forgo_foreign_lines();
-            }
-            let (answers, warning, now) = (RefCell::default(), OnceCell::new(), Instant::now());
-            WarmLibrary { symbols, answers, warning, last_used: now, last_tidied: now }
-        });
+        let library =
+            self.libraries.entry((module.binary.path.clone(), module.binary.id.clone())).or_insert_with(|| {
+                let mut symbols = load();
+                if !module.is_main && !self.has_all_lines {
+                    symbols.forgo_foreign_lines();
+                }
+                let (answers, warning, now) = (RefCell::default(), OnceCell::new(), Instant::now());
+                WarmLibrary { symbols, answers, warning, last_used: now, last_tidied: now }
+            });
         library.last_used = Instant::now();
         library
     }
 
     /// Lets go of what must not, or need not, be held until the next export.
     pub fn rest(&mut self) {
-        self.0.retain(|_, library| library.last_used.elapsed() < LONGEST_DISUSE && library.symbols.close_files());
-        for library in self.0.values_mut().filter(|library| library.last_tidied.elapsed() >= TIDY_EVERY) {
+        self.libraries
+            .retain(|_, library| library.last_used.elapsed() < LONGEST_DISUSE && library.symbols.close_files());
+        for library in self.libraries.values_mut().filter(|library| library.last_tidied.elapsed() >= TIDY_EVERY) {
             library.answers.get_mut().retain(|_, answer| std::mem::take(&mut answer.is_used));
             library.symbols.forget_lines();
             library.last_tidied = Instant::now();

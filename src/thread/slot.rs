@@ -144,6 +144,8 @@ pub(crate) struct IntegrationState {
     pub(crate) to_next_sample: AtomicU64,
     /// The state of the allocator's random number generator, or 0 until it is seeded.
     pub(crate) random: AtomicU64,
+    /// Under `profiler record --memory`, the block that `malloc` has last given to this thread.
+    pub(crate) last_from_malloc: AtomicUsize,
     /// The serial number of the last thread that the allocator has found to be one of the program's, and of the last
     /// that it has found to be one of ours.
     pub(crate) known_threads: [AtomicU32; 2],

@@ -101,7 +101,7 @@ fn run(call: &str, file: &[u8]) -> (Result<()>, Vec<u8>) {
     let [file, small] = files.each_ref().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()));
     let line = format!("profiler {call} --max-size 16MiB").replace("FILE", &file).replace("SMALL", &small);
     let matches = PARSER.with_borrow_mut(|parser| parser.try_get_matches_from_mut(line.split(' '))).unwrap();
-    capture(libc::STDOUT_FILENO, || Arguments::from_arg_matches(&matches).unwrap().run().map(drop))
+    capture(libc::STDOUT_FILENO, || Arguments::from_arg_matches(&matches).unwrap().run(Err("none are built")).map(drop))
 }
 
 #[track_caller]

@@ -4,5 +4,9 @@
 compile_error!("the `profiler` command needs Linux, macOS or Windows (MSVC) on x86-64 or aarch64; build without `cli`");
 
 fn main() -> std::process::ExitCode {
-    profiler::__cli::main()
+    #[cfg(all(interposes, not(portable)))]
+    let libraries = marker_profiler_preload::libraries!();
+    #[cfg(not(all(interposes, not(portable))))]
+    let libraries = Err("it is not linked dynamically to glibc");
+    profiler::__cli::main(libraries)
 }

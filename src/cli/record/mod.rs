@@ -1,44 +1,67 @@
 //! `profiler record`
 
+mod assemble;
+mod cargo;
 mod collect;
+#[cfg_attr(portable, path = "portable_preload.rs")]
+mod preload;
+mod save;
 #[cfg_attr(portable, path = "portable_signals.rs")]
 mod signals;
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::{self, Path, PathBuf};
-use std::process::{Command, ExitCode};
-use std::time::{Duration, SystemTime};
+use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use crate::Config;
-use crate::analysis::merge::merge;
-use crate::analysis::notices::notices;
 use crate::cli::input::Reader;
 use crate::cli::output::Output;
-use crate::cli::report::notice_lines;
-use crate::cli::terminal::{complain, note, with_progress};
+use crate::cli::terminal::{complain, note};
 use crate::cli::{WrongCall, open};
 use crate::control::units::{parse_duration, parse_size};
 use crate::sinks::files::{Destination, KEEP_ALL};
 use crate::viewer::HOSTED_VIEWER;
+use collect::Collector;
+use preload::{Preload, Unrecorded};
+use save::{Ended, Saved};
 use signals::Signals;
+
+/// How often the folder of recordings is tidied while the command runs.
+const SWEEP_EVERY: Duration = Duration::from_millis(100);
+
+/// The files of the libraries that `record` preloads. The crate `marker-profiler-preload` builds them.
+pub struct Libraries {
+    /// A hash of the other fields.
+    pub version: u64,
+    /// The shim that loads the engine.
+    pub loader: &'static [u8],
+    /// The shim that does so too, and also sees the calls of `malloc`.
+    pub malloc: &'static [u8],
+    /// This crate as a shared library.
+    pub engine: &'static [u8],
+}
 
 /// The limit is for other people's files.
 const OWN_FILES: Reader = Reader { max_size: u64::MAX, token_file: None };
 
 /// Run a program and its children, and save one profile of them all
 ///
-/// Each program to be recorded must call `profiler::start_from_env()` or have `#[profiler::main]`. There is a profile
-/// however the command ends. The exit status is the command's.
+/// On Linux, a dynamically linked program needs no change. With `cargo run`, `test` or `bench`, what Cargo runs is
+/// recorded, and not the compiler. There is a profile however the command ends. The exit status is the command's.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   profiler record -- target/release/server --port 8080
-  profiler record -o run.json.gz --no-open -- cargo run --release")]
+  profiler record -o run.json.gz --no-open -- cargo test --release
+  profiler record --memory -- python3 leak.py")]
 pub struct Record {
     /// Where to write the profile
     #[arg(short, long, value_name = "FILE", default_value = "profile.json.gz")]
@@ -55,13 +78,16 @@ pub struct Record {
     /// Which threads are sampled: all, those on a CPU, or none [default: wall]
     #[arg(long, value_parser = ["wall", "cpu", "off"])]
     sampling: Option<String>,
+    /// Also sample the calls of `malloc` and its relatives, to find what allocates and what leaks
+    #[arg(long)]
+    memory: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
 impl Record {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(self, libraries: Result<Libraries, &str>) -> Result<ExitCode> {
         let output = Output::new(self.output.clone(), &self.command[..1])?;
         ensure!(!output.is_stdout(), WrongCall("standard output is the command's; name a file with -o".into()));
         let name = output.path.display();
@@ -72,12 +98,18 @@ impl Record {
             bail!(WrongCall(problem));
         }
 
+        let preload = match Preload::install(libraries) {
+            Err(error) if self.memory => return Err(error.context("cannot sample memory")),
+            preload => preload,
+        };
         let mut signals = Signals::hold();
         let mut scratch = scratch_folder(&output.path).with_context(|| format!("cannot write {name}"))?;
-        let (program, modified_before) = (self.command[0].display(), modified(&output.path));
-        let mut child =
-            signals.spawn(&mut self.command(scratch.path())).with_context(|| format!("cannot run {program}"))?;
-        let status = signals.wait_for(&mut child)?;
+        let (program, is_cargo) = (self.command[0].display(), cargo::builds_and_runs(&self.command));
+        let mut command = self.command(scratch.path(), is_cargo);
+        preload.iter().for_each(|preload| preload.add_to(&mut command, self.memory));
+        let mut child = signals.spawn(&mut command).with_context(|| format!("cannot run {program}"))?;
+        let (mut collector, mut unrecorded) = (Collector::new(scratch.path()), Unrecorded::default());
+        let status = wait_for(&mut child, &mut signals, &mut collector, &mut unrecorded)?;
         #[cfg(unix)]
         let signal = std::os::unix::process::ExitStatusExt::signal(&status);
         #[cfg(windows)]
@@ -90,16 +122,17 @@ impl Record {
 
         // The command's own failure matters more than ours.
         let failed = ExitCode::from(code.max(1));
-        match save(scratch.path(), child.id(), &output) {
+        let ended = Ended {
+            program: &self.command[0],
+            pid: child.id(),
+            is_cargo,
+            samples_memory: self.memory,
+            unrecorded: unrecorded.warnings(),
+            lack_of_preload: preload.as_ref().err(),
+        };
+        match save::save(collector, &ended, &output) {
             Ok(Saved::All) => {}
-            Ok(Saved::Nothing) => {
-                explain_nothing(&output.path, modified(&output.path) != modified_before);
-                if cfg!(portable) {
-                    let or_exits = if cfg!(windows) { ", calls `process::exit`" } else { "" };
-                    note(format_args!("On this system, a process that crashes{or_exits} or is killed leaves nothing."));
-                }
-                return Ok(failed);
-            }
+            Ok(Saved::Nothing) => return Ok(failed),
             Err(error) => {
                 scratch.disable_cleanup(true);
                 complain(&error);
@@ -121,15 +154,38 @@ impl Record {
         Ok(code.into())
     }
 
-    fn command(&self, scratch: &Path) -> Command {
+    fn command(&self, scratch: &Path, is_cargo: bool) -> Command {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).envs(collect::variables(scratch));
-        command.envs((!cfg!(portable)).then_some(("PROFILER_FOLLOW_FORKS", "1")));
+        preload::name_folder(&mut command, scratch, is_cargo);
+        if is_cargo {
+            cargo::ask_for_debug_information(&mut command);
+        }
         command.env("PROFILER_CAPACITY", self.capacity.to_string());
         command.envs(self.interval.iter().map(|interval| ("PROFILER_INTERVAL", format!("{}ns", interval.as_nanos()))));
         command.envs(self.sampling.iter().map(|sampling| ("PROFILER_SAMPLING", sampling)));
         command
     }
+}
+
+/// Waits for the command, and meanwhile collects the recordings of processes that end.
+fn wait_for(
+    child: &mut Child,
+    signals: &mut Signals,
+    collector: &mut Collector,
+    unrecorded: &mut Unrecorded,
+) -> io::Result<ExitStatus> {
+    let (pid, (running, has_ended)) = (child.id(), mpsc::channel::<()>());
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            while has_ended.recv_timeout(SWEEP_EVERY) == Err(RecvTimeoutError::Timeout) {
+                unrecorded.look(pid, &HashSet::from_iter(collector.sweep().into_iter().map(|(run, _)| run.pid)));
+            }
+        });
+        let status = signals.wait_for(child);
+        drop(running);
+        status
+    })
 }
 
 /// A private folder for the recordings, if the output can be written. It is beside that where possible, as the
@@ -144,63 +200,6 @@ fn scratch_folder(output: &Path) -> io::Result<TempDir> {
     let scratch = builder.prefix("profiler-record-").tempdir_in(parent)?;
     File::create(scratch.path().join(KEEP_ALL))?;
     Ok(scratch)
-}
-
-fn modified(path: &Path) -> Option<SystemTime> {
-    path.metadata().ok()?.modified().ok()
-}
-
-fn explain_nothing(output: &Path, has_changed: bool) {
-    let name = output.display();
-    if has_changed && output.exists() {
-        note(format_args!("error: nothing was recorded, but the program wrote {name} itself. To see that:"));
-        note(format_args!("    profiler open {name}"));
-        note("To use `record`, replace the program's `profiler::start`, `stop` and `save` with:");
-        note("    profiler::start_from_env()?;");
-    } else {
-        note("error: nothing was recorded. Add this as the first line of `main`:");
-        note("    profiler::start_from_env()?;");
-        note("or put `#[profiler::main]` on `main`.");
-        note("A program that calls `profiler::start` keeps its profile to itself: replace that call,");
-        note("or run the program alone and give the file that it saves to `profiler open`.");
-    }
-}
-
-enum Saved {
-    All,
-    Nothing,
-}
-
-/// Writes all that can be read, even if some process's file cannot.
-fn save(scratch: &Path, command_pid: u32, output: &Output) -> Result<Saved> {
-    let collect::Collected { saved, recovered, mut failures } = collect::profiles(scratch, &OWN_FILES)?;
-    let mut timelines = Vec::from_iter(saved);
-    for profile in &recovered {
-        match with_progress("Finding symbols", || profile.timeline()) {
-            Ok(timeline) => timelines.push(timeline),
-            Err(error) => failures.push(anyhow::Error::from(io::Error::from(error)).context("cannot read a recording")),
-        }
-    }
-    timelines.sort_by(|a, b| {
-        let [a_is_child, b_is_child] = [a, b].map(|timeline| timeline.processes[0].pid != command_pid.into());
-        a_is_child.cmp(&b_is_child).then(a.start_unix_ms.total_cmp(&b.start_unix_ms))
-    });
-    for timeline in &timelines {
-        let (losses, process) = (notices(timeline), format!("{} ({})", timeline.program, timeline.processes[0].pid));
-        if losses.iter().any(|loss| loss.is_overwritten) {
-            note(format_args!("{process}: the start of the run was overwritten; raise --capacity to keep it all"));
-        } else if !losses.is_empty() {
-            note(format_args!("{process}:"));
-        }
-        losses.iter().flat_map(notice_lines).for_each(note);
-    }
-    let saved = if timelines.is_empty() { Saved::Nothing } else { Saved::All };
-    if !timelines.is_empty() {
-        output.write_timeline(&with_progress("Merging", || merge(timelines))?)?;
-    }
-    let last = failures.pop();
-    failures.iter().for_each(complain);
-    last.map_or(Ok(saved), Err)
 }
 
 fn show(profile: &Path) -> Result<()> {

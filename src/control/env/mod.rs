@@ -3,7 +3,9 @@
 pub(crate) mod values;
 
 use std::ffi::{OsStr, OsString};
+use std::fmt;
 
+use super::back_end::collector;
 use super::{choices, recorder};
 use crate::sinks::complain;
 use crate::{Config, Error};
@@ -102,10 +104,13 @@ fn print_help() {
 /// # Ok::<(), profiler::Error>(())
 /// ```
 pub fn start_from_env() -> Result<bool, Error> {
-    let (config, is_any_set) = apply(Config::default());
+    let (mut config, is_any_set) = apply(Config::default());
+    if collector::is_collected() {
+        (config.is_for_collector, config.follow_forks) = (true, true);
+    }
     let waits_for_signal = config.start_signal.is_some();
     if !config.has_destination() && !waits_for_signal && config.save_signal.is_none() {
-        if is_any_set {
+        if is_any_set && !collector::is_below_collector() {
             complain(
                 "not recording, as there is nowhere to save to: set PROFILER_OUTPUT=profile.json.gz or, to leave it on, \
                  PROFILER_WINDOW_FOLDER=windows",
@@ -140,35 +145,50 @@ fn start_without_network(config: Config) -> Option<&'static str> {
 
 /// Returns the settings with the variables on top, and whether any variable gave one. A bad value is reported and
 /// ignored.
-pub(crate) fn apply(mut config: Config) -> (Config, bool) {
+pub(crate) fn apply(config: Config) -> (Config, bool) {
+    apply_and_report(config, |problem| complain(problem))
+}
+
+/// For a program that has not asked for the variables to be read.
+#[cfg(not(portable))]
+pub(crate) fn apply_quietly(config: Config) -> Config {
+    apply_and_report(config, |_| ()).0
+}
+
+type Report = fn(fmt::Arguments);
+
+fn apply_and_report(mut config: Config, report: Report) -> (Config, bool) {
     let mut is_any_set = false;
-    for (variable, value) in given_variables() {
+    for (variable, value) in given_variables(report) {
         let mut changed = config.clone();
         // A problem that the settings came with is not this variable's, and is for `start` to report.
         let new_problem =
             |changed: &Config| changed.problem().filter(|problem| config.problem().as_ref() != Some(problem));
         match (variable.set)(&mut changed, &value).and_then(|()| new_problem(&changed).map_or(Ok(()), Err)) {
             Ok(()) => (config, is_any_set) = (changed, is_any_set || variable.name != HELP.name),
-            Err(why) if variable.is_secret => complain(format_args!("{PREFIX}{} is ignored: {why}", variable.name)),
-            Err(why) => complain(format_args!("{PREFIX}{}={value:?} is ignored: {why}", variable.name)),
+            Err(why) if variable.is_secret => report(format_args!("{PREFIX}{} is ignored: {why}", variable.name)),
+            Err(why) => report(format_args!("{PREFIX}{}={value:?} is ignored: {why}", variable.name)),
         }
     }
     (config, is_any_set)
 }
 
 /// The variables that have a value, in the order of [`VARIABLES`]. An unknown one is reported.
-fn given_variables() -> Vec<(&'static Variable, OsString)> {
+fn given_variables(report: Report) -> Vec<(&'static Variable, OsString)> {
+    // `profiler record` sets these for the copies of this crate that cannot find its folder by themselves.
+    let skipped: &[&str] =
+        if collector::is_below_collector() { &["OUTPUT", "RECORDING_FILE", "FOLLOW_FORKS", "HELP"] } else { &[] };
     let mut given = Vec::new();
     for (name, value) in std::env::vars_os().filter(|_| !crate::os::process::is_privileged()) {
         let name = name.to_string_lossy();
         // `PROFILER_CLI_*` belongs to the Firefox Profiler's command-line front end.
         let Some(short) = name.strip_prefix(PREFIX).filter(|short| !short.starts_with("CLI_")) else { continue };
         match VARIABLES.iter().position(|variable| variable.name == short) {
-            Some(_) if value.as_encoded_bytes().trim_ascii().is_empty() => {}
+            Some(_) if value.as_encoded_bytes().trim_ascii().is_empty() || skipped.contains(&short) => {}
             Some(index) => given.push((index, value)),
             None => {
                 let nearest = choices::nearest(short, VARIABLES.iter().map(|variable| variable.name));
-                complain(format_args!(
+                report(format_args!(
                     "{} is unknown, and ignored; did you mean {PREFIX}{nearest}?",
                     name.escape_debug()
                 ));

@@ -1,5 +1,6 @@
 //! Fits a recording to what this Linux, and its sandbox, allow.
 
+pub(crate) mod collector;
 mod recording_file;
 mod retention;
 

@@ -1,5 +1,7 @@
 //! A global allocator that samples.
 
+#[cfg(all(engine, not(portable)))]
+pub(crate) mod from_malloc;
 #[cfg(engine)]
 mod live;
 #[cfg(engine)]
@@ -38,6 +40,7 @@ struct Rate {
 impl Rate {
     /// The length of one interval.
     const WHOLE: u64 = 1 << 52;
+    const USUAL: Self = Self::new(64 << 10);
 
     const fn new(interval: usize) -> Self {
         let per_byte = if interval == 0 { u64::MAX } else { Self::WHOLE / interval as u64 };
@@ -48,7 +51,7 @@ impl Rate {
 impl<A> Allocator<A> {
     /// Wraps `inner`, with a sample for every 64 KiB on average.
     pub const fn new(inner: A) -> Self {
-        Self { inner, rate: Rate::new(64 << 10) }
+        Self { inner, rate: Rate::USUAL }
     }
 
     /// Sets the mean number of bytes from one sample to the next. With 0, every allocation is sampled.

@@ -11,7 +11,15 @@ use crate::thread::{self, Slot};
 
 #[inline(always)]
 pub(super) fn allocated(address: usize, size: usize, rate: &Rate) {
-    if is_on() && !thread::current_if_cached().is_some_and(|slot| passes(slot, size, rate)) {
+    if is_on() {
+        allocated_on(thread::current_if_cached(), address, size, rate);
+    }
+}
+
+/// `slot` is this thread's, if that is at hand.
+#[inline(always)]
+pub(super) fn allocated_on(slot: Option<&Slot>, address: usize, size: usize, rate: &Rate) {
+    if !slot.is_some_and(|slot| passes(slot, size, rate)) {
         sample(address, size, rate);
     }
 }
@@ -53,7 +61,8 @@ fn sample(address: usize, size: usize, rate: &Rate) {
         return;
     }
     draw(slot);
-    if address != 0 && is_wanted(&heap::SITE) && !is_our_thread(slot) {
+    let is_counted = address == slot.integrations.last_from_malloc.load(Relaxed);
+    if address != 0 && !is_counted && is_wanted(&heap::SITE) && !is_our_thread(slot) {
         let (weight, random) = (sample_weight(size as u64, rate.interval as u64), Random(&slot.integrations.random));
         heap::record(size, weight, &cpu::here(), |heap, sample| thinning::admit(heap, address, sample, random));
     }

@@ -6,9 +6,18 @@ use std::os::unix::fs::MetadataExt;
 use super::cpu::syscall;
 use crate::os::OUR_PREFIX;
 
+const THREADS: &str = "/proc/self/task";
+
 /// Whether only profilers' threads are left: those of this copy of the crate, or of another. Not for the recording path.
 pub(crate) fn has_program_ended() -> bool {
     main_thread_may_have_ended() && only_profilers_are_left()
+}
+
+/// Whether the kernel lists a thread of any profiler's. Not for the recording path.
+pub(crate) fn has_threads_of_ours() -> bool {
+    let names =
+        fs::read_dir(THREADS).into_iter().flatten().flatten().map(|thread| fs::read(thread.path().join("comm")));
+    names.flatten().any(|name| name.starts_with(OUR_PREFIX.as_bytes()))
 }
 
 /// Whether the main thread has ended, as far as a link in `/proc` tells. It is cheap, and opens nothing.
@@ -21,7 +30,6 @@ fn main_thread_may_have_ended() -> bool {
 }
 
 fn only_profilers_are_left() -> bool {
-    const THREADS: &str = "/proc/self/task";
     let Ok(threads) = fs::read_dir(THREADS) else { return false };
     let mut seen = 0;
     for thread in threads {

@@ -98,8 +98,28 @@ fn our_headers() -> u64 {
     &raw const __ehdr_start as u64 + unsafe { __ehdr_start.e_phoff }
 }
 
-pub(super) fn we_are_the_main_program() -> bool {
+pub(crate) fn we_are_the_main_program() -> bool {
     our_headers() == auxiliary(libc::AT_PHDR)
+}
+
+/// Whether the main program has an ELF note of that name. Not for the recording path.
+#[cfg(feature = "cli")]
+pub(crate) fn program_has_note(name: &[u8]) -> bool {
+    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, name: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid `info`, whose headers and notes are mapped, and `name` is the one below.
+        let has_note = unsafe {
+            let (info, name) = (&*info, *name.cast::<&[u8]>());
+            let headers = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+            headers.iter().filter(|header| header.p_type == libc::PT_NOTE).any(|header| {
+                let start = info.dlpi_addr.wrapping_add(header.p_vaddr) as *const u8;
+                std::slice::from_raw_parts(start, header.p_memsz as usize).windows(name.len()).any(|it| it == name)
+            })
+        };
+        // The program comes first, and anything but 0 ends the search.
+        if has_note { 1 } else { -1 }
+    }
+    // SAFETY: `visit` casts its last argument back to a slice, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw const name).cast_mut().cast()) == 1 }
 }
 
 /// Where the code lies that the kernel maps into every process; 0 if there is none.

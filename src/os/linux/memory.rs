@@ -85,11 +85,36 @@ impl Mapping {
         unsafe { advise(self.start(), self.len, libc::MADV_KEEPONFORK) };
     }
 
-    /// Faults `range` in with one call. Kernels before 5.14 refuse, and fault page by page later.
-    pub(crate) fn populate(&self, range: Range<usize>) {
+    /// Faults `range` in with one call. Returns false if a write there would raise SIGBUS, as it does in a hole of a file
+    /// when the disk is full. Kernels before 5.14 cannot tell, and fault page by page later.
+    pub(crate) fn populate(&self, range: Range<usize>) -> bool {
+        self.try_populate(range).err().is_none_or(|error| error.raw_os_error() != Some(libc::EFAULT))
+    }
+
+    pub(super) fn try_populate(&self, range: Range<usize>) -> io::Result<usize> {
         let start = range.start & !(page_size() - 1);
+        let arguments = [self.start() as usize + start, range.end - start, libc::MADV_POPULATE_WRITE as usize];
         // SAFETY: the advice changes no contents.
-        unsafe { advise(self.start().wrapping_add(start), range.end - start, libc::MADV_POPULATE_WRITE) };
+        unsafe { syscall(libc::SYS_madvise, arguments) }
+    }
+
+    /// Has a fault bring in only its own page of a file.
+    pub(super) fn forgo_read_ahead(&self) {
+        // SAFETY: the advice changes no contents.
+        unsafe { advise(self.start(), self.len, libc::MADV_RANDOM) };
+    }
+
+    /// Puts the mapping in the place of what is at `address`.
+    ///
+    /// # Safety
+    /// The users of that memory must cope with its being replaced.
+    #[cfg(feature = "cli")]
+    pub(crate) unsafe fn move_to(self, address: usize) -> io::Result<Self> {
+        let (len, flags) = (self.len, (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as usize);
+        // SAFETY: the old range is ours, and the caller vouches for the new one.
+        let start = unsafe { syscall(libc::SYS_mremap, [self.start() as usize, len, len, flags, address]) }?;
+        self.leak();
+        Ok(Self { start: NonNull::new(start as *mut u8).ok_or(io::ErrorKind::OutOfMemory)?, len })
     }
 
     /// Swaps the pages for untouched private ones, so that a late writer harms nothing and holds no memory.

@@ -13,6 +13,7 @@ pub(crate) mod elf;
 pub(crate) mod file;
 pub(crate) mod file_view;
 pub(crate) mod folder;
+pub(crate) mod imports;
 #[cfg(interposes)]
 mod interpose;
 pub(crate) mod lifetime;
@@ -24,6 +25,8 @@ pub(crate) mod page_map;
 pub(crate) mod process;
 pub(crate) mod procfs;
 pub(crate) mod sandbox;
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
+pub(crate) mod shared_signals;
 pub(crate) mod signal;
 mod startup_libraries;
 pub(crate) mod stderr;

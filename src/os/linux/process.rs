@@ -31,13 +31,19 @@ pub(crate) fn can_drop_privileges() -> bool {
     unsafe { libc::geteuid() == 0 || libc::geteuid() != libc::getuid() }
 }
 
+/// The effective user's id. Not for the recording path.
+pub(crate) fn user() -> u32 {
+    // SAFETY: the call takes no arguments.
+    unsafe { libc::geteuid() }
+}
+
 /// An entry of the vector that the kernel gives a new program; 0 if there is none.
 pub(super) fn auxiliary(key: libc::c_ulong) -> u64 {
     // SAFETY: the call takes no pointers.
     keeping_errno(|| unsafe { libc::getauxval(key) })
 }
 
-pub(super) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
+pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
     // SAFETY: the C library gives the address of this thread's `errno`.
     unsafe {
         let errno = *libc::__errno_location();

@@ -112,6 +112,18 @@ impl Default for Action {
     }
 }
 
+impl From<libc::sigaction> for Action {
+    fn from(action: libc::sigaction) -> Self {
+        Self(action)
+    }
+}
+
+impl From<Action> for libc::sigaction {
+    fn from(action: Action) -> Self {
+        action.0
+    }
+}
+
 impl Action {
     pub(crate) fn of(signal: c_int) -> Self {
         // SAFETY: zeros are a valid action, and it is writable. With a valid signal the call cannot fail.
@@ -147,7 +159,16 @@ impl Action {
     }
 
     pub(crate) fn is_marked(&self) -> bool {
-        self.0.sa_flags & MARK == MARK && self.mask() & reserved_by_libc() != 0 && self.address() > libc::SIG_IGN
+        self.0.sa_flags & MARK == MARK && self.is_of_a_profiler()
+    }
+
+    /// Whether it is one that a copy of this crate has made. No program blocks the C library's own signals.
+    pub(crate) fn is_of_a_profiler(&self) -> bool {
+        self.mask() & reserved_by_libc() != 0 && self.has_handler()
+    }
+
+    pub(super) fn has_handler(&self) -> bool {
+        self.address() > libc::SIG_IGN
     }
 
     /// The address of its handler, or `SIG_DFL` or `SIG_IGN`.

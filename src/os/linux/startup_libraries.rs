@@ -54,8 +54,7 @@ unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, listing: *mu
     // SAFETY: `info` is the loader's, and the object stays loaded during this callback.
     let entries = unsafe { dynamic_section(info) };
     if let Some(&[_, strings]) = entries.iter().find(|[tag, _]| *tag == STRTAB) {
-        // glibc adds the bias to this entry if it can write there; musl never does.
-        let strings = if strings < info.dlpi_addr { strings.wrapping_add(info.dlpi_addr) } else { strings };
+        let strings = relocated(strings, info);
         for &[tag, name] in entries {
             match tag {
                 SONAME => names[1] = hash(strings + name),
@@ -69,11 +68,16 @@ unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, listing: *mu
     0
 }
 
+/// An address from the dynamic section. glibc adds the bias to it if it can write there; musl never does.
+pub(super) fn relocated(address: u64, info: &libc::dl_phdr_info) -> u64 {
+    if address < info.dlpi_addr { address.wrapping_add(info.dlpi_addr) } else { address }
+}
+
 /// The tags and values of an object's dynamic section.
 ///
 /// # Safety
 /// `info` must be the loader's, and the object stay loaded.
-unsafe fn dynamic_section(info: &libc::dl_phdr_info) -> &[[u64; 2]] {
+pub(super) unsafe fn dynamic_section(info: &libc::dl_phdr_info) -> &[[u64; 2]] {
     // SAFETY: the headers are mapped, and so is the section that one of them names.
     let entries: &[[u64; 2]] = unsafe {
         let headers = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());

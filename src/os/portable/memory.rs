@@ -39,7 +39,9 @@ impl Mapping {
     }
 
     /// Does nothing, as these systems cannot fault a range in at once.
-    pub(crate) fn populate(&self, _range: Range<usize>) {}
+    pub(crate) fn populate(&self, _range: Range<usize>) -> bool {
+        true
+    }
 
     /// These systems cannot keep a mapping from a forked child, whose fork handler lets go of it instead.
     pub(crate) fn keep_from_children(&self) {}

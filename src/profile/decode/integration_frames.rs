@@ -1,6 +1,7 @@
 //! Drops the frames that an integration adds to the stacks that it takes: its own, and those of the crate that called it.
 
 use super::stacks::with_frames;
+use crate::profile::MALLOC_SHIM;
 use crate::profile::timeline::{FrameKind, StackId, Stacks};
 
 const INTEGRATIONS: [&str; 11] = [
@@ -35,7 +36,8 @@ pub(super) fn without_integration(stacks: &mut Stacks, stack: Option<StackId>) -
         if frame.kind != FrameKind::Code {
             continue;
         }
-        if is_in(&INTEGRATIONS, frame.function) {
+        let is_in_shim = frame.place.is_some_and(|(library, _)| stacks.libraries[library as usize].name == MALLOC_SHIM);
+        if is_in_shim || is_in(&INTEGRATIONS, frame.function) {
             kept = caller;
         } else if !is_in(&STANDARD, frame.function.split(" as ").next().unwrap_or(frame.function)) {
             break;

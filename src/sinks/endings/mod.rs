@@ -84,7 +84,7 @@ impl Hooks {
     /// Installs what the settings ask for. The recording's sinks must have started.
     pub(crate) fn install(source: &Source, config: &Config, control: Control) -> Self {
         CONTROL.get_or_init(|| control);
-        let saves_crashes = config.hooks && config.output.is_some();
+        let saves_crashes = config.hooks && config.has_output();
         let saves_on_signals = saves_crashes || (config.hooks && config.delivers_windows());
         let share = Users {
             service_thread: config.needs_threads().into(),

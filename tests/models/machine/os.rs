@@ -120,7 +120,9 @@ pub(crate) mod memory {
 
         pub(crate) fn pass_on_to_children(&self) {}
 
-        pub(crate) fn populate(&self, _: Range<usize>) {}
+        pub(crate) fn populate(&self, _: Range<usize>) -> bool {
+            true
+        }
 
         pub(crate) unsafe fn blank(&self) {
             // SAFETY: the range is ours.

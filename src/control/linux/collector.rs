@@ -1,0 +1,119 @@
+//! Puts recordings where `profiler record`, the *collector*, finds them.
+//!
+//! Under that command, each recording of a process lives in a file in the command's folder. While the program has none of
+//! its own, a *background* recording runs, of which the control API tells nothing. The collector joins them into one.
+//!
+//! The program has not asked for any of this, so a failure here is never printed. The collector notices what is missing.
+
+use std::ffi::OsString;
+use std::fs::{self, OpenOptions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use crate::buffer::layout::{Geometry, MAGIC, MIN_CAPACITY};
+use crate::control::{env, recorder};
+use crate::os::memory::Mapping;
+use crate::sinks::files::series;
+use crate::sinks::paths;
+use crate::{Config, Sampling, os};
+
+/// These names lack the prefix of the settings, since the last release would report them as unknown.
+pub(crate) const FOLDER_VARIABLE: &str = "MARKER_PROFILER_FOLDER";
+pub(crate) const CARGO_VARIABLE: &str = "MARKER_PROFILER_UNDER_CARGO";
+
+struct Request {
+    folder: PathBuf,
+    background: Config,
+}
+
+static REQUEST: OnceLock<Request> = OnceLock::new();
+
+/// Whether a process with these variables is one to record. Under Cargo, that is what Cargo runs, and not Cargo itself, a
+/// compiler or a build script.
+pub(crate) fn is_wanted(has_variable: impl Fn(&str) -> bool) -> bool {
+    !has_variable(CARGO_VARIABLE)
+        || (has_variable("CARGO_MANIFEST_DIR")
+            && !has_variable("CARGO_CRATE_NAME")
+            && !has_variable("CARGO_CFG_TARGET_OS"))
+}
+
+fn folder_in_environment() -> Option<OsString> {
+    std::env::var_os(FOLDER_VARIABLE).filter(|_| !os::process::is_privileged())
+}
+
+/// Whether the process descends from a collector, even if that does not want it or has ended.
+pub(crate) fn is_below_collector() -> bool {
+    folder_in_environment().is_some()
+}
+
+pub(crate) fn is_collected() -> bool {
+    REQUEST.get().is_some()
+}
+
+/// Starts the background recording if a collector wants this process, and returns whether it does.
+pub(crate) fn join(takes_samples: bool) -> bool {
+    let Some(folder) = folder_in_environment().map(PathBuf::from) else { return false };
+    // Once the collector has removed its folder, another user may make one of that name.
+    let is_ours = || fs::metadata(&folder).is_ok_and(|folder| folder.uid() == os::process::user());
+    if !is_wanted(|name| std::env::var_os(name).is_some()) || !is_ours() {
+        return false;
+    }
+    let given = env::apply_quietly(Config::default());
+    let background = Config {
+        capacity: within_limits(given.capacity),
+        sampling: if takes_samples { given.sampling } else { Sampling::Off },
+        ..given.without_destinations()
+    };
+    if REQUEST.set(Request { folder, background }).is_err() {
+        return false;
+    }
+    os::process::at_exit(recorder::flush_at_exit);
+    recorder::start_background();
+    true
+}
+
+/// Leaves nearly all of a limited address space to the program, and keeps to a limit on the size of files.
+fn within_limits(capacity: usize) -> usize {
+    let limit = |name| os::procfs::limit(name).unwrap_or(u64::MAX) as usize;
+    capacity.min(limit("Max address space") / 64).min(limit("Max file size")).max(MIN_CAPACITY)
+}
+
+pub(crate) fn background_settings() -> Option<Config> {
+    REQUEST.get().map(|request| request.background.clone())
+}
+
+/// `PID-TIME-IMAGE.rec`. The last part is the same for all recordings of a process until it calls `exec`, and tells
+/// apart the processes of two pid namespaces.
+fn new_path() -> Option<PathBuf> {
+    let image = os::thread::main_stack_top();
+    Some(REQUEST.get()?.folder.join(format!("{}-{}-{image:x}.rec", std::process::id(), paths::now())))
+}
+
+/// Creates a recording's file, which is locked for as long as it is mapped.
+pub(crate) fn create_file(map: impl FnOnce(&fs::File) -> io::Result<Mapping>) -> Option<Mapping> {
+    let path = new_path()?;
+    let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&path).ok()?;
+    series::wait_for_lock(|| os::file::try_lock(&file));
+    map(&file).inspect_err(|_| drop(fs::remove_file(&path))).ok()
+}
+
+/// Maps a file that takes room on the disk only as its blocks are used. A build may start thousands of processes.
+pub(crate) fn map_sparse_file(geometry: Geometry) -> Option<Mapping> {
+    create_file(|file| os::file::map_sparse(file, &MAGIC.to_le_bytes(), geometry.block(0), geometry.len()))
+}
+
+/// Gives the collector a link to the program's own recording file, and returns whether it has no need of a copy.
+pub(crate) fn link_to(recording_file: &Path) -> bool {
+    new_path().is_none_or(|link| os::file::link(recording_file, &link).is_ok())
+}
+
+/// For a recording file on another file system, once it is complete.
+pub(crate) fn copy(recording_file: &Path) {
+    let Some(path) = new_path() else { return };
+    // The collector would take a file that is not locked for a whole one.
+    let draft = path.with_extension("part");
+    let _ =
+        os::stderr::without_write_signals(|| fs::copy(recording_file, &draft)).and_then(|_| fs::rename(draft, path));
+}
