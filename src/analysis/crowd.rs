@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashSet;
 
 use crate::profile::Ns;
-use crate::profile::timeline::{Meaning, Time, Timeline, Track, Weights};
+use crate::profile::timeline::{Fact, Meaning, Time, Timeline, Track, Weights};
 
 /// A viewer shows this many of the busiest processes at first. The others keep their samples and markers.
 const SHOWN: usize = 20;
@@ -34,6 +34,22 @@ pub(crate) fn tidy_crowd(timeline: &mut Timeline) {
         track.is_visible = track.is_selected || (track.is_visible && !hidden.contains(&(track.process as usize)));
     }
     tidy_facts(timeline, &hidden);
+    add_up_losses(timeline);
+}
+
+/// Where several processes have one kind of loss, one fact has their sum.
+fn add_up_losses(timeline: &mut Timeline) {
+    let mut sums: Vec<Fact> = Vec::new();
+    for loss in timeline.facts.extract_if(.., |fact| fact.meaning == Meaning::Lost && fact.is_loss_or_warning()) {
+        match sums.iter_mut().find(|sum| sum.label == loss.label) {
+            Some(sum) => {
+                let count = |fact: &Fact| fact.value.as_u64().unwrap_or(0);
+                (sum.value, sum.process) = (count(sum).saturating_add(count(&loss)).into(), None);
+            }
+            None => sums.push(loss),
+        }
+    }
+    timeline.facts.append(&mut sums);
 }
 
 /// Gives each warning once, and leaves out the routine facts of hidden processes and the lacks of idle programs.

@@ -128,3 +128,17 @@ fn varints_survive_at_every_width() {
         assert_eq!(Reader(&bytes).zigzag(), Some(value));
     }
 }
+
+/// Beyond the end of a file, as in a hole on a full disk, a write raises SIGBUS.
+#[test]
+#[cfg(not(portable))]
+fn a_full_disk_makes_the_ring_smaller() {
+    let (file, geometry) = (tempfile::tempfile().unwrap(), Geometry::within(4 << 20));
+    let mapping = crate::os::file::map_sparse(&file, b"magic", geometry.block(0), geometry.len()).unwrap();
+    file.set_len(geometry.block(8) as u64).unwrap();
+    let (pool, cursor) = (Pool::sparse(mapping, geometry), cursor());
+    assert!(!pool.is_short_of_disk());
+    (1..=200_000).for_each(|time| write(&pool, &cursor, time));
+    let contents = Contents::of(&pool).unwrap();
+    assert!(pool.is_short_of_disk() && contents.overwritten_events > 100_000 && contents.horizon < 190_000);
+}

@@ -61,6 +61,10 @@ pub(super) mod collector {
         None
     }
 
+    pub(crate) fn set_sampler(_: Option<crate::sampler::Monitor>) {}
+
+    pub(crate) fn reset_after_fork() {}
+
     pub(crate) fn map_sparse_file(_: Geometry) -> Option<Mapping> {
         None
     }

@@ -124,16 +124,6 @@ pub(crate) fn stop_background() -> bool {
     lock().is_ok_and(|mut recorder| recorder.stop_background())
 }
 
-/// Has the sampler account for the last moments of a process that the collector reads only after its end.
-#[cfg(not(portable))]
-pub(super) extern "C" fn flush_at_exit() {
-    let Ok(recorder) = lock() else { return };
-    for running in recorder.running.iter().chain(&recorder.background) {
-        running.sampler.iter().for_each(Sampler::notice);
-        running.source.session.refresh();
-    }
-}
-
 /// Ends the recording and gives its buffer back. It waits for no other thread's event.
 ///
 /// With an [output](Config::output), it saves the profile there too. If that fails, it leaves the raw recording and

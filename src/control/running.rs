@@ -57,6 +57,7 @@ pub(super) fn free_retired() {
 
 pub(super) fn reset_after_fork() {
     RETIRED.abandon();
+    collector::reset_after_fork();
 }
 
 impl Running {
@@ -85,6 +86,7 @@ impl Running {
         let hooks = Hooks::install(&source, &config, endings);
         let sampler = back_end::start_sampler(&source, &config);
         source.set_sampler(sampler.as_ref().map(Sampler::monitor));
+        collector::set_sampler(source.sampler());
         if owner == Owner::Program {
             status::begin(&source);
         }
@@ -113,6 +115,7 @@ impl Running {
         }
         self.open.set(Takes::Nothing);
         forks::stop_following();
+        collector::set_sampler(None);
         if let Some(sampler) = self.sampler.take() {
             sampler.stop();
         }

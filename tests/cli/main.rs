@@ -54,6 +54,7 @@ fn main() -> ExitCode {
 /// `program` in the test's own folder, with no way to start a real browser.
 fn here(program: &str) -> Child {
     let child = Child::program(program).current_dir(env::current_dir().unwrap());
+    let child = child.env("XDG_CACHE_HOME", support::target_dir("cache"));
     child.env_remove("BROWSER").env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY")
 }
 

@@ -25,8 +25,8 @@ pub fn tests() -> Vec<support::Test> {
         a_process_that_stays_is_saved_as_it_stands,
         an_overwritten_start_is_reported,
         a_setting_that_cannot_work_is_refused_before_the_run,
+        #[cfg(portable)]
         nothing_recorded_says_what_to_add,
-        a_program_that_calls_start_is_told_apart,
         a_report_begins_with_the_crash_or_panic,
         a_report_has_the_values_of_gauges_and_counters,
         bad_calls_fail_before_the_command_runs,
@@ -140,7 +140,8 @@ fn children_and_forks_share_a_timeline() {
     let script = format!("\"$0\" \"$@\" {AS_PROGRAM} family; true");
     profiler("record --capacity 16MiB -- sh -c").args([script]).args(this_binary()).run().assert_success();
     let profile = ProfileFile::read("profile.json.gz");
-    let mains = Vec::from_iter(profile.threads.iter().filter(|thread| thread.is_main));
+    let mains =
+        Vec::from_iter(profile.threads.iter().filter(|thread| thread.is_main && thread.name.starts_with("cli")));
     assert_eq!(Vec::from_iter(mains.iter().map(|main| main.markers("step").len())), [2500, 0, 2500]);
     let in_order = [
         mains[0].marker("1 parent"),
@@ -228,19 +229,14 @@ fn an_overwritten_start_is_reported() {
     assert!(!record("", "exit").run().stderr.contains("overwritten"));
 }
 
+/// On Linux, the preloaded library records any program.
+#[cfg(portable)]
 fn nothing_recorded_says_what_to_add() {
     fails("record -- true", 1, "profiler::start_from_env()?;");
     profiler("record sh -c").args(["exit 9"]).run().assert_code(9);
     assert_eq!(shell("ls -A"), "");
-}
-
-fn a_program_that_calls_start_is_told_apart() {
-    let said = |options| record(options, "by-hand").run().assert_code(1).stderr.clone();
-    assert!(said("").contains("the program wrote profile.json.gz itself"));
+    assert!(record("", "by-hand").run().assert_code(1).stderr.contains("One that calls `profiler::start`"));
     ProfileFile::read("profile.json.gz");
-    assert!(said("-o other.json").contains("A program that calls `profiler::start`"));
-    // That file is an old one now.
-    assert!(!fails("record -- true", 1, "nothing was recorded").stderr.contains("the program wrote"));
 }
 
 fn a_report_begins_with_the_crash_or_panic() {

@@ -10,11 +10,12 @@ use std::fs::{self, OpenOptions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use crate::buffer::layout::{Geometry, MAGIC, MIN_CAPACITY};
 use crate::control::{env, recorder};
 use crate::os::memory::Mapping;
+use crate::sampler::Monitor;
 use crate::sinks::files::series;
 use crate::sinks::paths;
 use crate::{Config, Sampling, os};
@@ -29,6 +30,8 @@ struct Request {
 }
 
 static REQUEST: OnceLock<Request> = OnceLock::new();
+/// The running recording's sampler. Nobody waits for this lock: an exit must not hang, and a fork may leave it locked.
+static SAMPLER: Mutex<Option<Monitor>> = Mutex::new(None);
 
 /// Whether a process with these variables is one to record. Under Cargo, that is what Cargo runs, and not Cargo itself, a
 /// compiler or a build script.
@@ -69,9 +72,31 @@ pub(crate) fn join(takes_samples: bool) -> bool {
     if REQUEST.set(Request { folder, background }).is_err() {
         return false;
     }
-    os::process::at_exit(recorder::flush_at_exit);
+    os::process::at_exit(flush_at_exit);
     recorder::start_background();
     true
+}
+
+pub(crate) fn set_sampler(sampler: Option<Monitor>) {
+    if is_collected()
+        && let Ok(mut known) = SAMPLER.try_lock()
+    {
+        *known = sampler;
+    }
+}
+
+/// A forked child's copy of its parent's sampler has no thread. It is leaked, since to drop it could free memory.
+pub(crate) fn reset_after_fork() {
+    if let Ok(mut known) = SAMPLER.try_lock() {
+        std::mem::forget(known.take());
+    }
+}
+
+/// Has the sampler account for the process's last moments, which are most of a short one.
+extern "C" fn flush_at_exit() {
+    if let Ok(Some(sampler)) = SAMPLER.try_lock().as_deref() {
+        sampler.catch_up();
+    }
 }
 
 /// Leaves nearly all of a limited address space to the program, and keeps to a limit on the size of files.

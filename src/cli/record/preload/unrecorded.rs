@@ -76,3 +76,31 @@ fn obstacle_in(pid: u32) -> Option<Obstacle> {
     let obstacle = Obstacle::in_process(pid, &environment);
     (environment.as_ref().map_or(true, is_wanted) && !has_recording && program_of(pid).is_some()).then_some(obstacle)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_grandchild_without_the_variables_is_named_until_it_has_a_recording() {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", "env -i sh -c 'echo $$; read line'; true"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut shell = shell.spawn().unwrap();
+        let grandchild = BufReader::new(shell.stdout.take().unwrap()).lines().next().unwrap().unwrap().parse().unwrap();
+        let mut unrecorded = Unrecorded::default();
+        let mut look = |recorded: &[u32]| {
+            unrecorded.next_look = None;
+            unrecorded.look(shell.id(), &HashSet::from_iter(recorded.iter().copied()));
+            unrecorded.warnings()
+        };
+        assert_eq!(look(&[shell.id()]), [""; 0]);
+        assert!(
+            matches!(&look(&[shell.id()])[..], [text] if text.contains("sh was not recorded: its parent has cleared"))
+        );
+        assert_eq!(look(&[shell.id(), grandchild]), [""; 0]);
+        shell.wait().unwrap();
+    }
+}
