@@ -10,30 +10,32 @@ use rustc_hash::FxBuildHasher;
 
 use super::elf::Headers;
 use super::loader::Object;
+use super::mapped_vec::MappedVec;
 
-/// The loaded objects and their dependencies. It is filled under the loader's lock, where nothing may allocate. So its
-/// vectors never grow, and it holds hashes in place of names.
+/// The loaded objects and their dependencies. It is filled under the loader's lock, where nothing may call the allocator. So
+/// it holds hashes in place of names. To free a large block would also change where glibc puts the program's.
+#[derive(Default)]
 struct Listing {
     /// Each object, with the hashes of its file name and of its `DT_SONAME`.
-    objects: Vec<(Object, [u64; 2])>,
+    objects: MappedVec<(Object, [u64; 2])>,
     /// An object's index, and a name that it needs.
-    needs: Vec<(usize, u64)>,
+    needs: MappedVec<(usize, u64)>,
 }
 
 /// Returns all loaded objects, and how many of the first were loaded at start-up. Takes the loader's lock, and
 /// allocates only outside it.
 pub(super) fn list_loaded() -> (Vec<Object>, usize) {
-    let mut listing = Listing { objects: Vec::with_capacity(2048), needs: Vec::with_capacity(32 << 10) };
+    let mut listing = Listing::default();
     // SAFETY: `visit` casts its last argument back to a `Listing`, which outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut listing).cast()) };
     let mut count = 1;
-    for (dependent, name) in listing.needs {
+    for &(dependent, name) in listing.needs.iter() {
         if dependent < count {
             let found = listing.objects.iter().position(|(_, names)| names.contains(&name));
             count = count.max(found.map_or(0, |index| index + 1));
         }
     }
-    (listing.objects.into_iter().map(|(object, _)| object).collect(), count)
+    (listing.objects.iter().map(|(object, _)| object.clone()).collect(), count)
 }
 
 unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, listing: *mut c_void) -> c_int {
@@ -42,9 +44,6 @@ unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, listing: *mu
     const SONAME: u64 = 14;
     // SAFETY: the loader passes a valid `info`, and `listing` is the one above.
     let (info, Listing { objects, needs }) = unsafe { (&*info, &mut *listing.cast::<Listing>()) };
-    if objects.len() == objects.capacity() {
-        return 1;
-    }
     let hash = |name: u64| {
         // SAFETY: both callers pass one of the object's C strings, and it stays loaded during this call.
         let path = if name == 0 { &[] } else { unsafe { CStr::from_ptr(name as *const _) }.to_bytes() };
@@ -58,14 +57,14 @@ unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, listing: *mu
         for &[tag, name] in entries {
             match tag {
                 SONAME => names[1] = hash(strings + name),
-                NEEDED if needs.len() < needs.capacity() => needs.push((objects.len(), hash(strings + name))),
+                NEEDED => _ = needs.push((objects.len(), hash(strings + name))),
                 _ => {}
             }
         }
     }
     let headers = Headers { address: info.dlpi_phdr as u64, count: info.dlpi_phnum };
-    objects.push((Object { bias: info.dlpi_addr, headers, path: info.dlpi_name as u64 }, names));
-    0
+    let has_room = objects.push((Object { bias: info.dlpi_addr, headers, path: info.dlpi_name as u64 }, names));
+    (!has_room).into()
 }
 
 /// An address from the dynamic section. glibc adds the bias to it if it can write there; musl never does.
