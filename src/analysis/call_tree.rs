@@ -58,7 +58,7 @@ impl<'a> CallTree<'a> {
                     let (mut kept, mut node) = known.map_or((0, 0), |known| by_stack[&known]);
                     for stack in new.into_iter().rev() {
                         let frame = stacks.leaf(stack);
-                        let is_label = !matches!(frame.kind, FrameKind::Code | FrameKind::UnknownCode);
+                        let is_label = !frame.kind.is_code();
                         if matches!(frame.kind, FrameKind::State(state) if !state.is_on_cpu()) {
                             node = child(&mut nodes, node, frame.function, is_label);
                         } else if !folds(&frame) {

@@ -5,7 +5,7 @@ use std::io;
 use serde::Serialize;
 
 use crate::profile::timeline::names::is_standard;
-use crate::profile::timeline::{FrameKind, Marker, Role, Timeline, Track, Value, milliseconds};
+use crate::profile::timeline::{Marker, Role, Timeline, Track, Value, milliseconds};
 
 #[derive(Serialize)]
 pub(crate) struct Failure<'a> {
@@ -57,7 +57,7 @@ fn describe<'a>(timeline: &'a Timeline, track: &Track, marker: &Marker, kind: &'
         function: frame.function,
         file: frame.file,
         line: frame.line,
-        is_label: !matches!(frame.kind, FrameKind::Code | FrameKind::UnknownCode),
+        is_label: !frame.kind.is_code(),
         is_standard: is_standard(&timeline.stacks, &frame),
     });
     Failure {

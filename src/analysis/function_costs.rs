@@ -44,7 +44,7 @@ pub(crate) fn hits<'a>(timeline: &'a Timeline, function: &str, time: Time) -> Ve
         let above = caller.and_then(|caller| innermost[caller as usize]);
         innermost.push(match stacks.frame(leaf) {
             Frame { kind: FrameKind::Code, function: name, .. } if name == function => Some((leaf, true)),
-            Frame { kind: FrameKind::Code | FrameKind::UnknownCode, .. } => above.map(|(frame, _)| (frame, false)),
+            Frame { kind, .. } if kind.is_code() => above.map(|(frame, _)| (frame, false)),
             _ => above,
         });
     }

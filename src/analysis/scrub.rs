@@ -10,7 +10,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value as JsonValue;
 
 use super::rewrite::{edit_frames, edit_markers};
-use crate::profile::timeline::{Format, Frame, FrameKind, GraphKind, Marker, MarkerType, Meaning, Timeline, Value};
+use crate::profile::timeline::{
+    Format, Frame, FrameKind, GraphKind, Marker, MarkerType, Meaning, Stacks, Timeline, Value,
+};
 use crate::symbols::source_paths::{from_fetchable, to_fetchable};
 
 const SCRUBBED: &str = "[scrubbed]";
@@ -66,9 +68,11 @@ fn scrub_frames(timeline: &mut Timeline) -> io::Result<()> {
             *path = file_name(path).to_owned();
         }
     }
+    let jit_names = numbered_jit_functions(&timeline.stacks);
     edit_frames(timeline, |frame, emit| {
         let function = match frame.kind {
             FrameKind::Code => frame.function,
+            FrameKind::JitCode => &jit_names[frame.function],
             FrameKind::Label if literal_names.contains(frame.function) => frame.function,
             FrameKind::Label | FrameKind::UnknownCode => SCRUBBED,
             FrameKind::State(state) => Frame::of_state(state).map_or(SCRUBBED, |leaf| leaf.function),
@@ -79,6 +83,16 @@ fn scrub_frames(timeline: &mut Timeline) -> io::Result<()> {
         emit(Frame { function, file: file.as_deref(), ..frame });
     });
     Ok(())
+}
+
+/// Their names are made at run time, and may hold paths or a guest's text. Numbers still keep the functions apart.
+fn numbered_jit_functions(stacks: &Stacks) -> FxHashMap<String, String> {
+    let mut names = FxHashMap::default();
+    for frame in stacks.frames().filter(|frame| frame.kind == FrameKind::JitCode) {
+        let number = names.len() + 1;
+        names.entry(frame.function.to_owned()).or_insert_with(|| format!("[JIT function {number}]"));
+    }
+    names
 }
 
 /// A published source keeps its path within its crate, so that the viewer can still fetch it.

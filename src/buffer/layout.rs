@@ -1,4 +1,5 @@
-//! Where things are in the mapping. All of it is part of the recording format: a change needs a new [`VERSION`].
+//! Where things are in the mapping. All of it is part of the recording format: a change that an older reader would
+//! misread needs a new [`VERSION`].
 //!
 //! ```text
 //! | header: 4 KiB of words | one entry a block, padded to a page | block | block | ... |
@@ -55,9 +56,15 @@ pub(crate) enum Word {
     RingPosition,
     /// `Crash` markers from before this time are of faults that the program has outlived.
     CrashesWithdrawn,
+    /// The process's effective user id when the recording started, plus 1. It is 0 if this and the next two words are
+    /// not known.
+    UserPlusOne,
+    ProcessStartUnixNs,
+    /// Unlike the date, this is the same whenever it is read. So it tells whether a pid still names that process.
+    ProcessStartAfterBootNs,
 }
 
-pub(crate) const HEADER_WORDS: usize = Word::CrashesWithdrawn as usize + 1;
+pub(crate) const HEADER_WORDS: usize = Word::ProcessStartAfterBootNs as usize + 1;
 
 /// The words of a block's entry.
 pub(crate) mod entry {

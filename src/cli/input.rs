@@ -35,6 +35,7 @@ impl Reader {
             let mut timeline = read::read(file, self.max_size)?;
             if !timeline.is_symbolicated {
                 symbolicate::from_own_paths(&mut timeline);
+                super::symbols::complete(&mut timeline);
             }
             Ok(timeline)
         })

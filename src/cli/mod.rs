@@ -1,6 +1,7 @@
 //! The `profiler` command: its arguments, its files and its printing. What it works out is in `analysis`.
 
 mod convert;
+mod debuginfod;
 mod diff;
 mod download;
 mod explain;
@@ -13,6 +14,7 @@ mod recover;
 mod report;
 mod scrub;
 mod symbolicate;
+mod symbols;
 mod terminal;
 mod windows;
 mod wrong_call;

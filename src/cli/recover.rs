@@ -7,6 +7,7 @@ use crate::Profile;
 use anyhow::Result;
 
 use crate::cli::output::Output;
+use crate::cli::symbols;
 use crate::cli::terminal::with_progress;
 
 /// Turn a raw recording into a profile
@@ -28,6 +29,8 @@ impl Recover {
         let output = Output::named_after(&self.file, "recovered.json.gz", self.output)?;
         let name = self.file.display();
         let profile = with_progress(format_args!("Reading {name}"), || Profile::recover(&self.file))?;
-        output.write_timeline(&with_progress("Finding symbols", || profile.timeline()).map_err(io::Error::from)?)
+        let mut timeline = with_progress("Finding symbols", || profile.timeline()).map_err(io::Error::from)?;
+        symbols::complete(&mut timeline);
+        output.write_timeline(&timeline)
     }
 }

@@ -4,19 +4,23 @@ use std::path::{self, Path, PathBuf};
 
 use super::input::Reader;
 use super::output::Output;
+use super::symbols;
 use super::terminal::{note, with_progress};
 use crate::analysis::symbolicate::Found;
 use crate::profile::timeline::Timeline;
 use anyhow::{Context, Result, ensure};
 
 /// Add names, lines and inlined functions to a profile of a stripped build
+///
+/// What no --binary names is looked for in debug files on this computer, in MiniDebugInfo, and on the servers in
+/// DEBUGINFOD_URLS.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  profiler symbolicate profile.json.gz --binary target/release/server")]
 pub struct Symbolicate {
     /// The profile
     file: PathBuf,
     /// The same build before it was stripped, or its debug file; may be repeated
-    #[arg(long, required = true, value_name = "PATH")]
+    #[arg(long, value_name = "PATH")]
     binary: Vec<PathBuf>,
     /// Where to write the result [default: NAME.symbolicated.json.gz]
     #[arg(short, long, value_name = "FILE")]
@@ -34,8 +38,15 @@ impl Symbolicate {
         for binary in &self.binary {
             look_up_in(binary, &mut timeline, &mut found)?;
         }
-        ensure!(!found.is_empty(), "the binaries have no symbols that the profile lacks; are they stripped too?");
-        with_progress("Symbolicating", || found.apply(&mut timeline));
+        if !found.is_empty() {
+            with_progress("Symbolicating", || found.apply(&mut timeline));
+        }
+        let has_found_more = symbols::complete(&mut timeline);
+        let why_nothing = match self.binary.is_empty() {
+            true => "found no symbols that the profile lacks; give --binary, or set DEBUGINFOD_URLS",
+            false => "the binaries have no symbols that the profile lacks; are they stripped too?",
+        };
+        ensure!(has_found_more || !found.is_empty(), why_nothing);
         output.write_timeline(&timeline)
     }
 }

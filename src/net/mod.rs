@@ -5,6 +5,8 @@
 pub(crate) mod client;
 #[cfg(feature = "__client")]
 mod connector;
+#[cfg(feature = "cli")]
+pub(crate) mod fetch;
 pub(crate) mod reactor;
 #[cfg(any(feature = "serve", feature = "push"))]
 pub(crate) mod thread;

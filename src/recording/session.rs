@@ -25,6 +25,7 @@ use crate::buffer::cells::blob;
 use crate::buffer::copy::Contents;
 use crate::buffer::layout::Word;
 use crate::os::clock::{self, Reading};
+use crate::os::identity::Identity;
 use crate::os::{self, barrier};
 use crate::stack::Walker;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -134,6 +135,7 @@ impl Session {
         const STEP: u32 = lease::FLAGS + 1;
         let is_fenced = !barrier::prepare();
         pool.mapping().keep_from_children();
+        record_identity(&pool);
         pool.header(Word::TickLength).store(rough_tick_length().to_bits(), Relaxed);
         let instants = Instants::starting_now();
         let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -244,6 +246,14 @@ impl AsRef<Pool> for Session {
     fn as_ref(&self) -> &Pool {
         &self.pool
     }
+}
+
+/// A reader needs it to tell whether a perf map is this process's.
+fn record_identity(pool: &Pool) {
+    let Some(identity) = Identity::of("self") else { return };
+    pool.header(Word::UserPlusOne).store(u64::from(identity.user) + 1, Relaxed);
+    pool.header(Word::ProcessStartUnixNs).store(identity.start_unix().as_nanos() as u64, Relaxed);
+    pool.header(Word::ProcessStartAfterBootNs).store(identity.start_after_boot.as_nanos() as u64, Relaxed);
 }
 
 const ROUGH_CALIBRATION_NS: u64 = 300_000;

@@ -1,7 +1,7 @@
 //! One 64-bit ELF file, read on demand.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::fs::{self, File};
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -14,6 +14,7 @@ use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader, 
 use object::{LittleEndian as LE, Object, ObjectSection, ReadCache, ReadRef};
 
 use super::entries::Reader;
+use super::mini_debug_info::MiniDebugInfo;
 use super::table::{Entry, SymbolTable};
 use super::{Binary, path_from};
 use crate::os::fingerprint::Fingerprint;
@@ -77,6 +78,8 @@ pub(super) struct Elf {
     data: Data,
     mapping: OnceCell<SharedBytes>,
     fingerprint: OnceCell<Option<Fingerprint>>,
+    /// Whether its MiniDebugInfo has turned out to be damaged, or packed in a way that the decoder does not know.
+    has_bad_mini_debug_info: Cell<bool>,
 }
 
 impl Elf {
@@ -102,8 +105,15 @@ impl Elf {
     }
 
     fn new(path: &Path, source: Source) -> io::Result<Elf> {
-        let (mapping, fingerprint) = Default::default();
-        let elf = Elf { path: path.to_owned(), data: ReadCache::new(source.clone()), source, mapping, fingerprint };
+        let (mapping, fingerprint, has_bad_mini_debug_info) = Default::default();
+        let elf = Elf {
+            path: path.to_owned(),
+            data: ReadCache::new(source.clone()),
+            source,
+            mapping,
+            fingerprint,
+            has_bad_mini_debug_info,
+        };
         elf.header().ok_or_else(|| io::Error::other("not a 64-bit ELF file"))?;
         Ok(elf)
     }
@@ -359,13 +369,46 @@ impl Elf {
         Some((path_from(&bytes[..end]), &bytes[end + 1..]))
     }
 
-    /// The functions of the full symbol table or, failing that, the exported ones.
-    pub fn symbols(&self) -> Option<SymbolTable> {
+    /// The packed symbols of a stripped file, if this build can unpack them.
+    fn mini_debug_info(&self) -> Option<MiniDebugInfo<'_>> {
+        if !cfg!(feature = "cli") || self.has_symtab() || self.has_bad_mini_debug_info.get() {
+            return None;
+        }
+        MiniDebugInfo::new(self.section(".gnu_debugdata")?.data(LE, &self.data).ok()?)
+    }
+
+    /// The bytes that its MiniDebugInfo unpacks to.
+    pub fn mini_debug_info_size(&self) -> usize {
+        self.mini_debug_info().map_or(0, |packed| packed.size)
+    }
+
+    /// Whether it has names for the functions that it does not export.
+    pub fn has_private_names(&self) -> bool {
+        self.has_symtab() || self.mini_debug_info().is_some()
+    }
+
+    /// The functions of the full symbol table or, failing that, the exported ones and those of its MiniDebugInfo.
+    pub fn symbols(&self) -> SymbolTable {
+        let (mut entries, mut strings) = self.functions(self.base()).unwrap_or_default();
+        let unpacked =
+            self.mini_debug_info().and_then(|packed| Self::in_memory(&self.path, packed.unpack()?.into()).ok());
+        if let Some((more_entries, more_strings)) = unpacked.and_then(|elf| elf.functions(self.base())) {
+            let moved =
+                |entry: Entry| Some(Entry { name: entry.name.checked_add(strings.len().try_into().ok()?)?, ..entry });
+            entries.extend(more_entries.into_iter().filter_map(moved));
+            strings.extend(more_strings);
+        } else {
+            self.has_bad_mini_debug_info.set(true);
+        }
+        SymbolTable::new(entries, strings)
+    }
+
+    /// The functions of its fullest table, with addresses that count from `base`, and the strings of their names.
+    fn functions(&self, base: u64) -> Option<(Vec<Entry>, Vec<u8>)> {
         let sections = self.sections();
         let kind = if self.has_symtab() { elf::SHT_SYMTAB } else { elf::SHT_DYNSYM };
         let table = sections.symbols(LE, &self.data, kind).ok()?;
         let strings = self.copy_of(sections.section(table.string_section()).ok()?)?;
-        let base = self.base();
         let is_code = |symbol: &&elf::Sym64<LE>| match symbol.st_type() {
             elf::STT_FUNC | elf::STT_GNU_IFUNC => !symbol.is_undefined(LE),
             // Assembly often gives a size but no type.
@@ -380,7 +423,7 @@ impl Elf {
                 is_local: symbol.is_local(),
             })
         });
-        Some(SymbolTable::new(entries.collect(), strings))
+        Some((entries.collect(), strings))
     }
 
     /// It goes past the cache of reads, which would keep a second copy.

@@ -11,8 +11,10 @@ mod elf;
 mod entries;
 #[cfg(portable)]
 pub(crate) mod loaded;
+mod mini_debug_info;
 mod names;
 mod own;
+pub(crate) mod perf_map;
 mod search;
 pub(crate) mod source_paths;
 mod table;
@@ -181,6 +183,8 @@ impl Lookup for Symbols {
         if let Some(elf) = self.files.with_symbols().filter(|_| self.table.get().is_none()) {
             // The entries stay in the cache of reads too, and the table may get an index of its names.
             budget.take(4 * elf.symbol_table_size() + elf.symbol_names_size())?;
+            // The decoder holds two more copies of what it unpacks, and so does the making of the table.
+            budget.take(4 * elf.mini_debug_info_size())?;
         }
         let start = self.table().start_of(address);
         if start.is_none() && !std::mem::replace(&mut self.has_room_for_bounds, true) {
@@ -273,7 +277,7 @@ impl Symbols {
     }
 
     fn table(&self) -> &SymbolTable {
-        self.table.get_or_init(|| self.files.with_symbols().and_then(Elf::symbols).unwrap_or_default())
+        self.table.get_or_init(|| self.files.with_symbols().map(Elf::symbols).unwrap_or_default())
     }
 
     /// Looks up an address relative to the first `PT_LOAD`. For a caller's frame, pass the return address minus 1.
@@ -362,6 +366,30 @@ impl Binary {
     pub fn is_at(&self, path: &Path) -> std::io::Result<bool> {
         Ok(Elf::open(path)?.is_build_of(self))
     }
+
+    /// Whether the file at `path` is of this build, and has more symbols than a stripped one.
+    pub fn has_symbols_at(&self, path: &Path) -> bool {
+        Elf::open(path).is_ok_and(|elf| elf.is_build_of(self) && (elf.has_symtab() || elf.has_dwarf()))
+    }
+
+    /// Whether it is the kernel's code in each process, which has no file.
+    pub fn is_vdso(&self) -> bool {
+        search::is_vdso(&self.path)
+    }
+}
+
+#[cfg(feature = "cli")]
+impl Symbols {
+    /// Whether its files have names for the functions that it does not export.
+    pub fn has_private_names(&self) -> bool {
+        self.files.with_dwarf().is_some() || self.files.with_symbols().is_some_and(Elf::has_private_names)
+    }
+
+    /// The build id of the file into which `dwz` moved part of its DWARF, if that file is missing.
+    pub fn id_of_missing_shared_dwarf(&self) -> Option<&[u8]> {
+        self.files.missing_shared_dwarf()?;
+        self.files.with_dwarf()?.debug_alt_link().map(|(_, id)| id)
+    }
 }
 
 #[cfg(feature = "open")]
@@ -422,4 +450,9 @@ pub(crate) fn code_id(id: &[u8]) -> String {
         let _ = write!(hex, "{byte:02x}");
         hex
     })
+}
+
+/// The bytes of an id, as far as it is hex.
+pub(crate) fn from_hex(hex: &str) -> Vec<u8> {
+    hex.as_bytes().chunks_exact(2).map_while(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok()).collect()
 }

@@ -68,7 +68,8 @@ impl Files {
 
     /// The file with the fullest symbol table; `None` only if no file matches.
     pub fn with_symbols(&self) -> Option<&Elf> {
-        self.matching.iter().find(|elf| elf.has_symtab()).or(self.matching.first())
+        let find = |is_wanted: fn(&Elf) -> bool| self.matching.iter().find(|elf| is_wanted(elf));
+        find(Elf::has_symtab).or_else(|| find(Elf::has_private_names)).or(self.matching.first())
     }
 
     pub fn with_dwarf(&self) -> Option<&Elf> {
@@ -93,8 +94,10 @@ impl Files {
     pub fn shared_dwarf(&self) -> Option<Elf> {
         let file = self.with_dwarf()?;
         let (link, id) = file.debug_alt_link()?;
-        let named = real_path(file).parent().and_then(|folder| Elf::open(&folder.join(link)).ok());
-        named.filter(|shared| shared.build_id() == Some(id)).or_else(|| by_build_id(id, &self.debug_dir))
+        let in_debuginfod_cache = format!("../{}/debuginfo", code_id(id)).into();
+        let folder = real_path(file).with_file_name("");
+        let mut nearby = [link, in_debuginfod_cache].into_iter().filter_map(|path| Elf::open(&folder.join(path)).ok());
+        nearby.find(|shared| shared.build_id() == Some(id)).or_else(|| by_build_id(id, &self.debug_dir))
     }
 
     /// The path of that file, if there should be one and is none.

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+use super::perf_map::PerfMap;
 use super::{Located, Lookup, Module, NativeSymbol, Usage};
 use crate::buffer::budget::{Budget, OutOfMemory};
 
@@ -21,7 +22,7 @@ const LONGEST_DISUSE: Duration = Duration::from_secs(600);
 
 /// By the path and the id of each library.
 #[derive(Default)]
-pub(crate) struct WarmSymbols(FxHashMap<(PathBuf, Vec<u8>), WarmLibrary>);
+pub(crate) struct WarmSymbols(FxHashMap<(PathBuf, Vec<u8>), WarmLibrary>, PerfMap);
 
 struct WarmLibrary {
     symbols: Box<dyn Lookup>,
@@ -50,6 +51,11 @@ impl WarmSymbols {
         });
         library.last_used = Instant::now();
         library
+    }
+
+    /// What has been read of the process's perf map.
+    pub fn perf_map(&mut self) -> &mut PerfMap {
+        &mut self.1
     }
 
     /// Lets go of what must not, or need not, be held until the next export.

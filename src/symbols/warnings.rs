@@ -9,6 +9,7 @@ use super::{Symbols, Usage};
 
 const LIMITED: &str = "debug = \"limited\"";
 const SYMBOLICATE: &str = "`profiler symbolicate --binary`";
+const ASK_A_SERVER: &str = "run `profiler symbolicate`, which also reads MiniDebugInfo and asks DEBUGINFOD_URLS";
 
 /// What look-ups have found to be missing.
 #[derive(Default)]
@@ -53,7 +54,7 @@ pub(super) fn about_files(path: &Path, files: &Files, is_main_program: bool) -> 
     if !is_main_program || files.with_dwarf().is_some() {
         return None;
     }
-    Some(missing_debug_file(path, elf).unwrap_or_else(|| cargo_advice(path, elf.has_symtab())))
+    Some(missing_debug_file(path, elf).unwrap_or_else(|| cargo_advice(path, elf.has_private_names())))
 }
 
 fn lack(has_names: bool) -> &'static str {
@@ -79,7 +80,7 @@ fn missing_debug_file(path: &Path, elf: &Elf) -> Option<String> {
         "{} {}. Its debug file {} is missing or of another build: put it beside the binary, or give it to
         {SYMBOLICATE}.",
         path.display(),
-        lack(elf.has_symtab()),
+        lack(elf.has_private_names()),
         name.display()
     ))
 }
@@ -110,11 +111,10 @@ impl Symbols {
         let unnamed = "is stripped, so the functions that it does not export are named after their addresses";
         if is_of_the_system(&self.path) {
             let remedy = "Install its debug symbols (for the C library, libc6-dbg or glibc-debuginfo) and record again";
-            return usage
-                .is_busy_in_unnamed_code
-                .then(|| format!("{path} {unnamed}. {remedy}, or give them to {SYMBOLICATE}."));
+            return (usage.is_busy_in_unnamed_code && !elf.has_private_names())
+                .then(|| format!("{path} {unnamed}. {remedy}, or {ASK_A_SERVER}."));
         }
-        let lacks_names = self.gaps.has_unnamed_code.get() && !elf.has_symtab();
+        let lacks_names = self.gaps.has_unnamed_code.get() && !elf.has_private_names();
         if !lacks_names && !usage.is_busy {
             return None;
         }

@@ -11,6 +11,7 @@ mod library;
 mod meanings;
 mod native;
 mod open;
+mod perf_maps;
 mod record;
 mod report;
 mod rewrite;
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
         rewrite::tests(),
         stored::tests(),
         stripped::tests(),
+        perf_maps::tests(),
         open::tests(),
         library::tests(),
         record::tests(),

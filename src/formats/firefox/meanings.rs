@@ -20,7 +20,7 @@ pub(super) struct FrameMeaning {
     pub(super) subcategory: &'static str,
 }
 
-pub(super) const FRAMES: [FrameMeaning; 9] = {
+pub(super) const FRAMES: [FrameMeaning; 10] = {
     const fn row(kind: FrameKind, word: &'static str, category: &'static str, name: &'static str) -> FrameMeaning {
         FrameMeaning { kind, word, category, subcategory: name }
     }
@@ -34,6 +34,7 @@ pub(super) const FRAMES: [FrameMeaning; 9] = {
         row(FrameKind::UnseenWait, "unseen-wait", "Other", "Wait not sampled"),
         row(FrameKind::Cut, "cut", "Other", "Stack cut"),
         row(FrameKind::UnknownCode, "unknown-code", "Other", "Outside any library"),
+        row(FrameKind::JitCode, "jit-code", "Other", "JIT code"),
     ]
 };
 

@@ -58,7 +58,7 @@ pub(super) fn mapping_start(id: u64) -> u64 {
 }
 
 /// The kinds of frames that lie in no library, by their numbers in an address. Windows on disk depend on this order.
-const KINDS: [FrameKind; 8] = [
+const KINDS: [FrameKind; 9] = [
     FrameKind::Label,
     FrameKind::Cut,
     FrameKind::UnseenWait,
@@ -67,6 +67,7 @@ const KINDS: [FrameKind; 8] = [
     FrameKind::State(State::WaitingForCpu),
     FrameKind::State(State::Blocked),
     FrameKind::State(State::Stopped),
+    FrameKind::JitCode,
 ];
 
 /// Alloy tells samples apart by their addresses alone, so a frame without one gets its own. Its highest byte is 64 plus

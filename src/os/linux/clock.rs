@@ -61,7 +61,7 @@ pub(crate) fn monotonic_ns() -> u64 {
     read(libc::CLOCK_MONOTONIC_RAW)
 }
 
-fn read(clock: libc::clockid_t) -> u64 {
+pub(super) fn read(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is writable. The call cannot fail for our clocks, so `errno` stays.
     unsafe { libc::clock_gettime(clock, &mut time) };

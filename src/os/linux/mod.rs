@@ -13,6 +13,7 @@ pub(crate) mod elf;
 pub(crate) mod file;
 pub(crate) mod file_view;
 pub(crate) mod folder;
+pub(crate) mod identity;
 #[cfg(interposes)]
 mod interpose;
 pub(crate) mod lifetime;

@@ -112,7 +112,7 @@ impl<'a> PolledFile<'a> {
     }
 }
 
-fn words(text: &[u8]) -> impl Iterator<Item = &str> {
+pub(super) fn words(text: &[u8]) -> impl Iterator<Item = &str> {
     str::from_utf8(text).unwrap_or("").split_ascii_whitespace()
 }
 

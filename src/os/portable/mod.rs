@@ -40,6 +40,26 @@ pub(crate) mod lifetime {
     }
 }
 
+/// Only perf maps need to know whose a process is, and those are a convention of Linux.
+pub(crate) mod identity {
+    use std::time::Duration;
+
+    pub(crate) struct Identity {
+        pub(crate) user: u32,
+        pub(crate) start_after_boot: Duration,
+    }
+
+    impl Identity {
+        pub(crate) fn of(_process: impl std::fmt::Display) -> Option<Self> {
+            None
+        }
+
+        pub(crate) fn start_unix(&self) -> Duration {
+            Duration::ZERO
+        }
+    }
+}
+
 pub(crate) mod signal {
     pub(crate) fn load() {}
 

@@ -59,7 +59,7 @@ impl<'a> Place<'a> {
     /// `None` if the stack has neither code nor a label.
     pub fn of(stacks: &'a Stacks, stack: StackId) -> Option<Self> {
         let mut call = None;
-        let mut code = stacks.walk(stack).filter(|frame| frame.kind == FrameKind::Code);
+        let mut code = stacks.walk(stack).filter(|frame| matches!(frame.kind, FrameKind::Code | FrameKind::JitCode));
         while let Some(frame) = code.next() {
             let function = without_async_parts(frame.function);
             if is_own(stacks, &frame) {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::State;
 use super::table::{Strings, Table};
 use crate::buffer::budget::{Budget, SMALL_ALLOCATION};
-use crate::symbols::{Binary, breakpad_id, code_id};
+use crate::symbols::{Binary, breakpad_id, code_id, from_hex};
 
 /// A frame and all its callers. Callers have lower ids.
 pub(crate) type StackId = u32;
@@ -39,7 +39,9 @@ pub(crate) struct Frame<Text> {
 pub(crate) enum FrameKind {
     /// A function in a library.
     Code,
-    /// Code outside every library, such as a JIT's. It is named after its address.
+    /// A function that was generated at run time, and has its name from a perf map.
+    JitCode,
+    /// Any other code outside every library. It is named after its address, unless a perf map has several names for it.
     UnknownCode,
     /// A span that was open.
     Label,
@@ -49,6 +51,13 @@ pub(crate) enum FrameKind {
     UnseenWait,
     /// It stands in for the outer frames of a stack that could not be walked to its root.
     Cut,
+}
+
+impl FrameKind {
+    /// Whether it stands for machine code, with or without a name.
+    pub fn is_code(self) -> bool {
+        matches!(self, Self::Code | Self::JitCode | Self::UnknownCode)
+    }
 }
 
 /// A function in the machine code.
@@ -145,10 +154,6 @@ impl Library {
     pub fn name_for_address(&self, address: u32) -> String {
         format!("{}+{address:#x}", self.name)
     }
-}
-
-fn from_hex(hex: &str) -> Vec<u8> {
-    hex.as_bytes().chunks_exact(2).map_while(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok()).collect()
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]

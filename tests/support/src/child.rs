@@ -47,6 +47,8 @@ impl Child {
         let mut command = target::command(&program);
         command.current_dir(root.path().join("cwd")).env_remove(SCENARIO_VARIABLE);
         command.env(RETURNED_VARIABLE, root.path().join("returned"));
+        // No test may reach a real server, or the user's cache of downloads.
+        command.env_remove("DEBUGINFOD_URLS").env("DEBUGINFOD_CACHE_PATH", root.path().join("debuginfod"));
         Self { program: program.as_ref().to_owned(), command, root, limit: DEFAULT_LIMIT, ordinary_user: false }
     }
 

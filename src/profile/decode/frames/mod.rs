@@ -3,6 +3,8 @@
 //! A library's debug information can take more memory than all the rest. So the addresses are collected first, and
 //! each library's symbols are dropped before the next one's are read.
 
+mod generated;
+
 use std::io::Read;
 use std::rc::Rc;
 
@@ -18,6 +20,7 @@ use crate::buffer::wire::{Reader, kind, note};
 use crate::profile::Profile;
 use crate::profile::records::{Chunk, Items};
 use crate::profile::timeline::{Frame, FrameId, FrameKind, Library, Stacks, Symbol};
+use crate::symbols::perf_map::PerfMap;
 use crate::symbols::{Located, Lookup, Module, NativeSymbol, SourceFrame, Usage, WarmSymbols};
 
 /// Larger source files are not embedded.
@@ -72,11 +75,10 @@ pub(super) fn look_up_all(
         lookups.found.warnings.extend(warning.map(|text| (lookups.stacks.libraries[0].path.clone(), text)));
     }
 
-    let mut rest = &codes[..];
-    while let Some(&(code, _)) = rest.first() {
+    let (mut rest, mut generated) = (&codes[..], Vec::new());
+    while let Some(&(code, uses)) = rest.first() {
         let Some(module) = profile.catalog.module_of(code) else {
-            let frame = lookups.stacks.add_frame(Frame::named(FrameKind::UnknownCode, &format!("{code:#x}")));
-            lookups.add_chain(code, [frame].into())?;
+            budget.push(&mut generated, (code, uses));
             rest = &rest[1..];
             continue;
         };
@@ -93,6 +95,10 @@ pub(super) fn look_up_all(
         budget.take(FILE_HEADERS + size_of_val(within))?;
         with_symbols(profile, &module, &mut warm, |symbols| lookups.add_module(&module, symbols, library, within))?;
         rest = later;
+    }
+    if !generated.is_empty() {
+        let mut unread = PerfMap::default();
+        lookups.add_generated_code(profile, warm.map_or(&mut unread, WarmSymbols::perf_map), &generated)?;
     }
     if profile.contents.header(Word::EmbedSources) != 0 {
         embed_sources(lookups.stacks, budget);
@@ -205,11 +211,10 @@ impl Lookups<'_> {
             }
         }
 
-        let is_busy = |samples: usize| samples >= BUSY && samples >= self.all_samples / BUSY;
         let usage = Usage {
             is_main_program: module.is_main,
-            is_busy: is_busy(named_samples + unnamed_samples),
-            is_busy_in_unnamed_code: is_busy(unnamed_samples),
+            is_busy: self.is_busy(named_samples + unnamed_samples),
+            is_busy_in_unnamed_code: self.is_busy(unnamed_samples),
         };
         // What the main program's files lack has been noted already.
         let about_files = if module.is_main { None } else { symbols.warning(false) };
@@ -217,6 +222,10 @@ impl Lookups<'_> {
         let warnings = about_files.into_iter().chain(symbols.warnings_of_lookups(usage));
         self.found.warnings.extend(warnings.map(|warning| (path.clone(), warning)));
         Ok(())
+    }
+
+    fn is_busy(&self, samples: usize) -> bool {
+        samples >= BUSY && samples >= self.all_samples / BUSY
     }
 
     fn add_chain(&mut self, code: u64, chain: Rc<[FrameId]>) -> Result<(), OutOfMemory> {
