@@ -43,7 +43,7 @@ impl Symbolicate {
         }
         let has_found_more = symbols::complete(&mut timeline);
         let why_nothing = match self.binary.is_empty() {
-            true => "found no symbols that the profile lacks; give --binary, or set DEBUGINFOD_URLS",
+            true => "found no symbols that the profile lacks, here or through DEBUGINFOD_URLS; give --binary",
             false => "the binaries have no symbols that the profile lacks; are they stripped too?",
         };
         ensure!(has_found_more || !found.is_empty(), why_nothing);
