@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+use super::perf_map::PerfMap;
 use super::{Located, Lookup, Module, NativeSymbol, Usage};
 use crate::buffer::budget::{Budget, OutOfMemory};
 
@@ -25,6 +26,7 @@ pub(crate) struct WarmSymbols {
     libraries: FxHashMap<(PathBuf, Vec<u8>), WarmLibrary>,
     /// Whether libraries that are not written in Rust keep their lines too.
     has_all_lines: bool,
+    perf_map: PerfMap,
 }
 
 struct WarmLibrary {
@@ -61,6 +63,11 @@ impl WarmSymbols {
             });
         library.last_used = Instant::now();
         library
+    }
+
+    /// What has been read of the process's perf map.
+    pub fn perf_map(&mut self) -> &mut PerfMap {
+        &mut self.perf_map
     }
 
     /// Lets go of what must not, or need not, be held until the next export.
