@@ -1,7 +1,7 @@
 //! Walks stacks without frame pointers, locks or allocation.
 //!
 //! Each frame is unwound by a [`rule`] from a shared table, derived from `.eh_frame` on a miss ([`cfi`]); the few that
-//! no rule expresses go a slower way. A [`Walker`] remembers its last walk, and stops as soon as it meets frames that it
+//! no rule expresses go a slower way, as does code that has no tables. A [`Walker`] remembers its last walk, and stops as soon as it meets frames that it
 //! can prove are still there. What depends on the CPU is in [`arch`].
 
 mod anchors;
@@ -112,6 +112,20 @@ pub(crate) trait Memory {
 
     /// Copies from a module whose code is on the stack, or from what the loader keeps about it.
     fn copy(&mut self, address: u64, out: &mut [u8]) -> bool;
+
+    /// Copies from a page that the stack says is code, and that need not be a module's. Fails if it cannot be read.
+    #[cfg(target_arch = "x86_64")]
+    fn copy_code(&mut self, address: u64, out: &mut [u8]) -> bool;
+
+    /// Copies from a page that may hold anything, and that another thread may unmap meanwhile. Returns whether it could be
+    /// read, or `None` if there is no safe way to try.
+    #[cfg(target_arch = "x86_64")]
+    fn peek(&mut self, address: u64, out: &mut [u8]) -> Option<bool>;
+
+    /// Whether the walk starts from the registers that a signal has saved.
+    fn is_interrupted(&self) -> bool {
+        false
+    }
 
     /// Runs `work` where it has plenty of stack, or not at all if there is no such place.
     fn with_room(&mut self, work: &mut dyn FnMut(&mut Self));

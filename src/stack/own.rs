@@ -51,6 +51,10 @@ pub(crate) struct OwnStack<'a> {
     bounds: &'a mut Bounds,
     /// The page of another stack that was probed last.
     page: u64,
+    /// Pages of code that this walk has probed.
+    #[cfg(target_arch = "x86_64")]
+    code_pages: [u64; 4],
+    is_interrupted: bool,
     /// Whether the walk runs on a stack that is known to be large enough for reading unwind tables.
     has_room: bool,
 }
@@ -61,7 +65,20 @@ impl<'a> OwnStack<'a> {
     #[inline]
     pub(crate) unsafe fn new(bounds: &'a mut Bounds, sp: u64, has_room: bool) -> Self {
         bounds.extend_to(sp);
-        Self { bounds, page: 1, has_room }
+        Self {
+            bounds,
+            page: 1,
+            #[cfg(target_arch = "x86_64")]
+            code_pages: [1; _],
+            is_interrupted: false,
+            has_room,
+        }
+    }
+
+    /// Says whether the walk starts from the registers that a signal has saved.
+    #[inline]
+    pub(crate) fn interrupted(self, is_interrupted: bool) -> Self {
+        Self { is_interrupted, ..self }
     }
 
     #[cold]
@@ -102,6 +119,41 @@ impl Memory for OwnStack<'_> {
         // SAFETY: a module cannot be unloaded while its code is on the running thread's stack.
         unsafe { out.as_mut_ptr().copy_from_nonoverlapping(address as *const u8, out.len()) };
         true
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn copy_code(&mut self, address: u64, out: &mut [u8]) -> bool {
+        let page = address & PAGE_MASK;
+        if address - page + out.len() as u64 > PAGE as u64 {
+            return false;
+        }
+        if !self.code_pages.contains(&page) {
+            // The probe would take a null pointer for an argument that is left out.
+            if !is_readable(page | 8) {
+                return false;
+            }
+            self.code_pages.rotate_right(1);
+            self.code_pages[0] = page;
+        }
+        // SAFETY: the bytes lie on one readable page, and code is not unmapped while a thread is to return to it.
+        unsafe { crate::os::memory::copy_racy(address as *const u8, out) };
+        true
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn peek(&mut self, address: u64, out: &mut [u8]) -> Option<bool> {
+        use crate::os::memory::MemoryReader;
+        use crate::os::sandbox;
+
+        if !is_readable(address & PAGE_MASK | 8) {
+            return Some(false);
+        }
+        let may_ask_kernel = sandbox::allows(libc::SYS_process_vm_readv) && !sandbox::has_late_filter();
+        (may_ask_kernel && MemoryReader::new(false).read(address, out) == out.len()).then_some(true)
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.is_interrupted
     }
 
     fn with_room(&mut self, work: &mut dyn FnMut(&mut Self)) {

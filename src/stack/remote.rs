@@ -101,6 +101,16 @@ impl Memory for RemoteStack {
         self.reader.read(address, out) == out.len()
     }
 
+    #[cfg(target_arch = "x86_64")]
+    fn copy_code(&mut self, address: u64, out: &mut [u8]) -> bool {
+        self.copy(address, out)
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn peek(&mut self, address: u64, out: &mut [u8]) -> Option<bool> {
+        Some(self.copy(address, out))
+    }
+
     fn with_room(&mut self, work: &mut dyn FnMut(&mut Self)) {
         work(self);
     }

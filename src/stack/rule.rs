@@ -34,6 +34,9 @@ pub(crate) struct Rule(pub(super) u32);
 const RULE_BITS: u32 = 28;
 
 impl Rule {
+    /// For code that no unwind table covers. Each step from it has to look at the code.
+    pub(super) const UNTABLED: Self = Self(Kind::Unknown as u32 | 1 << 3);
+
     pub(super) const fn of(kind: Kind) -> Self {
         Self(kind as u32)
     }

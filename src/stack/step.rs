@@ -4,11 +4,38 @@ use super::cfi::Function;
 use super::indirect::Indirect;
 use super::modules::Placed;
 use super::rule::{self, Kind, Rule};
-use super::{Memory, UNKNOWN_FP, arch};
+use super::{Frame, Memory, UNKNOWN_FP, arch};
 use crate::buffer::wire::Cut;
 use crate::os::cpu::{Registers, without_signature};
 
 const UNKNOWN: Rule = Rule::of(Kind::Unknown);
+
+/// How a frame has come to stand still, which says what its `pc` points to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Halt {
+    /// A signal has interrupted it, and `pc` is the start of an instruction.
+    Interrupted,
+    /// It is the leaf of an event or a wait. `pc` is the last byte of a call or a system call, unless it has faulted.
+    Leaf,
+    /// It has called a frame of one of those two kinds, and `pc` is the last byte of the call.
+    CallsLeaf,
+    /// It has called any other frame.
+    Calls,
+}
+
+impl Halt {
+    /// `callees` are the frames that have been unwound before it, from the leaf.
+    pub(super) fn after(callees: &[Frame], memory: &impl Memory) -> Self {
+        match callees {
+            [] if memory.is_interrupted() => Self::Interrupted,
+            [] => Self::Leaf,
+            [.., callee] if callee.is_signal() => Self::Interrupted,
+            [_] => Self::CallsLeaf,
+            [.., signal, _] if signal.is_signal() => Self::CallsLeaf,
+            _ => Self::Calls,
+        }
+    }
+}
 
 /// The code and rule of an address that is new, or in a late module. `late` is the one that this walk met last.
 #[inline(never)]
@@ -16,7 +43,7 @@ pub(super) fn look_up(address: u64, late: &mut Option<Placed>, memory: &mut impl
     if !late.as_ref().is_some_and(|module| module.image.addresses.contains(&address)) {
         *late = Placed::at(address, memory);
     }
-    let Some(module) = late else { return (address, arch::recognise(address, None, memory).unwrap_or(UNKNOWN)) };
+    let Some(module) = late else { return (address, arch::recognise(address, None, memory).unwrap_or(Rule::UNTABLED)) };
     let code = module.code(address);
     let mut rule = rule::cached(code);
     if rule.is_none() {
@@ -30,12 +57,13 @@ pub(super) fn look_up(address: u64, late: &mut Option<Placed>, memory: &mut impl
 fn derive(address: u64, module: &Placed, memory: &mut impl Memory) -> Option<Rule> {
     let tables = if module.image.eh_frame_hdr.is_empty() { None } else { Some(memory.tables(module)?) };
     let function = tables.and_then(|tables| Function::at(&tables, address));
+    let otherwise = if function.is_some() { UNKNOWN } else { Rule::UNTABLED };
     let (is_marked, rule) = function.map_or((false, None), |it| (it.entry.is_signal_trampoline(), it.rule(address)));
     // Coroutine libraries mark their frames as signal frames too, so the code has to show that it is the kernel's.
     if is_marked && arch::returns_from_signal(address, memory) {
         return Some(Rule::of(Kind::Signal));
     }
-    Some(rule.or_else(|| arch::recognise(address, Some(module), memory)).unwrap_or(UNKNOWN))
+    Some(rule.or_else(|| arch::recognise(address, Some(module), memory)).unwrap_or(otherwise))
 }
 
 /// Whether `rule` needs a register that the kernel does not tell of a blocked thread.

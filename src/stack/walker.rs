@@ -2,12 +2,13 @@
 //!
 //! A walk runs from the leaf until it meets a remembered frame with the same code and stack pointer. That alone proves
 //! nothing, since another path may have led to the same place. So it checks every word that unwinding the outer frames
-//! would read: each return address, and each saved frame pointer that one of them depends on.
+//! would read: each return address, and each saved frame pointer that one of them depends on. A frame without
+//! unwind tables also depends on its code, which may be replaced, so only the frames outside it are reused.
 
-use super::Memory;
 use super::depth::{NEAR, depth_among};
 use super::rule::{self, Kind, LOWEST_CODE, Rule};
-use super::step::{lacks_register, look_up, step};
+use super::step::{Halt, lacks_register, look_up, step};
+use super::{Memory, arch};
 use crate::buffer::wire::Cut;
 use crate::buffer::wire::stack::RELATIVE;
 use crate::os::cpu::{Registers, without_signature};
@@ -24,6 +25,12 @@ pub(crate) struct Frame {
     needs_fp: bool,
     /// How far below the return address the caller's `fp` is saved, if the caller needs it; else 0.
     check_fp: u16,
+}
+
+impl Frame {
+    pub(super) fn is_signal(&self) -> bool {
+        self.rule.is(Kind::Signal)
+    }
 }
 
 /// All zeros is a walker that remembers nothing. Its frames cost only the pages that get used.
@@ -117,7 +124,14 @@ impl Walker {
             match if is_incomplete { memory.step_with_lost_registers(at, rule) } else { step(at, rule, memory) } {
                 Ok(Some(caller)) => at = caller,
                 Ok(None) => break (0, None),
-                Err(cut) => break (0, Some(cut)),
+                Err(cut) if rule != Rule::UNTABLED => break (0, Some(cut)),
+                Err(_) => {
+                    let halt = Halt::after(&self.frames[half..half + fresh - 1], memory);
+                    match arch::step_without_tables(at, halt, memory) {
+                        Ok(Some(caller)) => at = caller,
+                        end => break (0, end.err()),
+                    }
+                }
             }
         };
         self.cut = cut.map_or(0, |cut| cut as u8);

@@ -18,9 +18,11 @@ impl Entry {
     /// `work` must not call this again.
     #[inline(always)]
     fn with_own_stack<R>(&self, leaf: Registers, work: impl FnOnce(&mut OwnStack) -> R) -> R {
-        let is_on_side_stack = self.index == SAMPLE_LANE;
+        // A sample is taken on a side stack.
+        let is_sample = self.index == SAMPLE_LANE;
         // SAFETY: the bounds belong to the lane, which we hold, and are this thread's.
-        work(&mut unsafe { OwnStack::new(&mut *self.lane.bounds.get(), leaf.sp, is_on_side_stack) })
+        let memory = unsafe { OwnStack::new(&mut *self.lane.bounds.get(), leaf.sp, is_sample) };
+        work(&mut memory.interrupted(is_sample))
     }
 
     /// The number that the stack from `leaf` has been [remembered](Self::remember_stack) by.

@@ -17,7 +17,8 @@ use super::Memory;
 use super::cfi::Function;
 use super::modules::Placed;
 use super::rule::{Kind, Rule};
-use super::step::caller_at;
+use super::step::{Halt, caller_at};
+use crate::buffer::wire::Cut;
 use crate::os::cpu::Registers;
 
 pub(super) const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
@@ -28,6 +29,12 @@ pub(super) const RA: gimli::Register = gimli::AArch64::X30;
 
 pub(super) const WITH_MUSL: &str =
     "stacks end in the C library, also those of blocked threads: musl has no unwind tables";
+
+/// Frame pointers are not followed here. A frame record may lie anywhere in its frame, so it does not tell the caller's
+/// `sp`, which the caller's unwind tables need.
+pub(super) fn step_without_tables(_: Registers, _: Halt, _: &mut impl Memory) -> Result<Option<Registers>, Cut> {
+    Err(Cut::NoUnwindInfo)
+}
 
 /// The caller's registers, for a frame whose layout fits in no rule.
 pub(super) fn unusual_step(at: Registers, _: Rule, memory: &mut impl Memory) -> Option<Registers> {

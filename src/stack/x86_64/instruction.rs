@@ -1,6 +1,7 @@
-//! Decodes as much of an instruction as unwinding needs: its length, and what it does to `rsp` and the flow of control.
+//! Decodes as much of an instruction as unwinding needs: its length, and what it does to `rsp`, `rbp` and the flow of
+//! control.
 //!
-//! It knows the integer, x87 and SSE instructions, which is what compilers use by default.
+//! It knows the integer, x87, SSE and AVX instructions. Of the ways to overwrite `rbp`, it knows only the usual ones.
 
 pub(super) const LONGEST: usize = 15;
 pub(super) const RBP: u8 = 5;
@@ -14,13 +15,29 @@ pub(super) enum Effect {
     Jump(i64),
     /// A conditional jump.
     Branch(i64),
+    /// A jump through a register or memory.
+    IndirectJump,
     Return,
     /// Of this register, if it is one.
     Push(Option<u8>),
     Pop(u8),
     AddToSp(i64),
-    /// What follows cannot be told: a trap, an indirect jump, or any other change to `rsp`.
-    Opaque,
+    /// `rsp = rbp + n`
+    SpFromFp(i64),
+    /// Any other change to `rsp`.
+    OverwriteSp,
+    /// `rbp = *rbp`, with or without a change to `rsp`, as in `leave`.
+    LeaveFrame,
+    /// `rbp = rsp + n`
+    FpFromSp(i64),
+    /// `*(rsp + n) = rbp`
+    StoreFp(i64),
+    /// `rbp = *(rsp + n)`
+    LoadFp(i64),
+    /// Any other change to `rbp`.
+    OverwriteFp,
+    /// Nothing is meant to run after it.
+    Trap,
     Other,
 }
 
@@ -33,6 +50,11 @@ pub(super) fn decode(code: &[u8]) -> Option<(Effect, usize)> {
     let start = prefixes + usize::from(rex != 0);
     let full = if code[..prefixes].contains(&0x66) && rex & 8 == 0 { 2 } else { 4 };
     let (opcode, rest) = match code.get(start..)? {
+        [0xc5, _, opcode, rest @ ..] => return other_in_map(1, *opcode, code, rest),
+        [0xc4, map, _, opcode, rest @ ..] => return other_in_map(map & 31, *opcode, code, rest),
+        [0x62, map, _, _, opcode, rest @ ..] => return other_in_map(map & 7, *opcode, code, rest),
+        [0x0f, 0x38, opcode, rest @ ..] => return other_in_map(2, *opcode, code, rest),
+        [0x0f, 0x3a, opcode, rest @ ..] => return other_in_map(3, *opcode, code, rest),
         [0x0f, opcode, rest @ ..] => (0xf00 | u16::from(*opcode), rest),
         [opcode, rest @ ..] => (u16::from(*opcode), rest),
         [] => return None,
@@ -41,12 +63,22 @@ pub(super) fn decode(code: &[u8]) -> Option<(Effect, usize)> {
     let (group, low) = (modrm >> 3 & 7, opcode as u8 & 7 | (rex & 1) << 3);
     let (has_operand, immediate) = match opcode {
         ..0x40 => *[(true, 0), (true, 0), (true, 0), (true, 0), (false, 1), (false, full)].get(opcode as usize & 7)?,
-        0x50..=0x5f | 0x90..=0x99 | 0x9b | 0xa4..=0xa7 | 0xaa..=0xaf | 0xc3 | 0xc9 | 0xcc | 0xf4 | 0xfc | 0xfd => {
-            (false, 0)
-        }
+        0x50..=0x5f
+        | 0x90..=0x99
+        | 0x9b..=0x9f
+        | 0xa4..=0xa7
+        | 0xaa..=0xaf
+        | 0xc3
+        | 0xc9
+        | 0xcc
+        | 0xf4
+        | 0xfc
+        | 0xfd => (false, 0),
         0xf05 | 0xf0b | 0xf31 | 0xfa2 | 0xfc8..=0xfcf => (false, 0),
         0x6a | 0x70..=0x7f | 0xa8 | 0xb0..=0xb7 | 0xeb => (false, 1),
+        0xc2 => (false, 2),
         0x68 | 0xa9 => (false, full),
+        0xa0..=0xa3 => (false, 8),
         0xb8..=0xbf => (false, if rex & 8 != 0 { 8 } else { full }),
         0xe8 | 0xe9 | 0xf80..=0xf8f => (false, 4),
         0x6b | 0x80 | 0x83 | 0xc0 | 0xc1 | 0xc6 | 0xf70..=0xf73 | 0xfa4 | 0xfac | 0xfba | 0xfc2 | 0xfc4..=0xfc6 => {
@@ -55,6 +87,8 @@ pub(super) fn decode(code: &[u8]) -> Option<(Effect, usize)> {
         0x69 | 0x81 | 0xc7 => (true, full),
         0xf6 | 0xf7 if group == 0 => (true, if opcode == 0xf6 { 1 } else { full }),
         0x63 | 0x84..=0x8b | 0x8d | 0xd0..=0xd3 | 0xd8..=0xdf | 0xf6 | 0xf7 | 0xfe | 0xff => (true, 0),
+        0x8f if group == 0 => (true, 0),
+        0xf01 | 0xf0d | 0xfc3 | 0xfc7 => (true, 0),
         0xf10..=0xf1f | 0xf28..=0xf2f | 0xf40..=0xf6f | 0xf74..=0xf76 | 0xf7e | 0xf7f | 0xf90..=0xf9f => (true, 0),
         0xfa3 | 0xfa5 | 0xfab | 0xfad..=0xfb1 | 0xfb3 | 0xfb6..=0xfb8 | 0xfbb..=0xfc1 | 0xfd0..=0xffe => (true, 0),
         _ => return None,
@@ -65,24 +99,95 @@ pub(super) fn decode(code: &[u8]) -> Option<(Effect, usize)> {
         [a, b, c, d] => i32::from_le_bytes([a, b, c, d]).into(),
         _ => 0,
     };
-    let (operand_is_sp, register_is_sp) = (modrm & 0xc7 == 0xc0 | RSP && rex & 1 == 0, group == RSP && rex & 4 == 0);
+    let register = group | (rex & 4) << 1;
+    let operand_register = (modrm >> 6 == 3).then_some(modrm & 7 | (rex & 1) << 3);
+    let written = match (opcode, group) {
+        (0x81 | 0x83, 7) => None,
+        (0x01 | 0x09 | 0x21 | 0x29 | 0x31 | 0x81 | 0x83 | 0x89 | 0xc1 | 0xc7 | 0xd1 | 0xd3 | 0xff, _) => {
+            operand_register
+        }
+        (0x87, _) if matches!(operand_register, Some(RSP | RBP)) => operand_register,
+        (0x03 | 0x0b | 0x23 | 0x2b | 0x33 | 0x63 | 0x69 | 0x6b | 0x87 | 0x8b | 0x8d, _) => Some(register),
+        (0xf40..=0xf4f | 0xfaf | 0xfb6 | 0xfb7 | 0xfbe | 0xfbf, _) => Some(register),
+        (0x58..=0x5f | 0xb8..=0xbf, _) => Some(low),
+        _ => None,
+    };
     let effect = match (opcode, group) {
         (0xe8, _) => Call(Some(number)),
         (0xff, 2) => Call(None),
         (0xe9 | 0xeb, _) => Jump(number),
         (0x70..=0x7f | 0xf80..=0xf8f, _) => Branch(number),
-        (0xc3, _) => Return,
+        (0xff, 4) => IndirectJump,
+        (0xc2 | 0xc3, _) => Return,
         (0x50..=0x57, _) => Push(Some(low)),
-        (0x68 | 0x6a, _) | (0xff, 6) => Push(None),
+        (0x68 | 0x6a | 0x9c, _) | (0xff, 6) => Push(None),
         (0x58..=0x5f, _) if low != RSP => Pop(low),
-        (0x81 | 0x83, 0) if operand_is_sp => AddToSp(number),
-        (0x81 | 0x83, 5) if operand_is_sp => AddToSp(-number),
-        (0x5c | 0xc9 | 0xcc | 0xf4 | 0xf0b, _) | (0xff, 3..) => Opaque,
-        (0x01 | 0x21 | 0x29 | 0x81 | 0x83 | 0x87 | 0x89, _) if operand_is_sp => Opaque,
-        (0x03 | 0x23 | 0x2b | 0x87 | 0x8b | 0x8d, _) if register_is_sp => Opaque,
+        (0x8f | 0x9d, _) => AddToSp(8),
+        (0x81 | 0x83, 0) if written == Some(RSP) => AddToSp(number),
+        (0x81 | 0x83, 5) if written == Some(RSP) => AddToSp(-number),
+        (0xc9, _) => LeaveFrame,
+        (0xcc | 0xf4 | 0xf0b, _) | (0xff, 3..) => Trap,
+        (0x89 | 0x8b | 0x8d, _) if let Some(effect) = frame_move(opcode, rex, register, &rest[..operand]) => effect,
+        _ if written == Some(RSP) => OverwriteSp,
+        _ if written == Some(RBP) => OverwriteFp,
         _ => Other,
     };
     Some((effect, code.len() - rest.len() + operand + immediate))
+}
+
+/// An instruction with a VEX or EVEX prefix, or a three-byte opcode. `rest` is what follows its opcode in `code`.
+fn other_in_map(map: u8, opcode: u8, code: &[u8], rest: &[u8]) -> Option<(Effect, usize)> {
+    let len = match (map, opcode) {
+        (1, 0x77) => 0,
+        (1, 0x70..=0x73 | 0xc2 | 0xc4..=0xc6) | (3, _) => operand_len(rest)? + 1,
+        (1 | 2, _) => operand_len(rest)?,
+        _ => return None,
+    };
+    (len <= rest.len()).then(|| (Effect::Other, code.len() - rest.len() + len))
+}
+
+/// The effect of a `mov` or `lea` that has a part in setting up a frame, or in taking it down.
+fn frame_move(opcode: u16, rex: u8, register: u8, operand: &[u8]) -> Option<Effect> {
+    use Effect::*;
+    const STORE: u16 = 0x89;
+    const LOAD: u16 = 0x8b;
+    const LEA: u16 = 0x8d;
+    // It must move 64 bits, and have no extended register in its operand.
+    if rex & 0b1011 != 0b1000 {
+        return None;
+    }
+    let (mode, base) = (operand[0] >> 6, operand[0] & 7);
+    if mode == 3 {
+        return match (opcode, register, base) {
+            (STORE, RSP, RBP) | (LOAD, RBP, RSP) => Some(FpFromSp(0)),
+            (STORE, RBP, RSP) | (LOAD, RSP, RBP) => Some(SpFromFp(0)),
+            _ => None,
+        };
+    }
+    let displacement = match (base, &operand[1..]) {
+        (RSP, [0x24, displacement @ ..]) => displacement,
+        (RBP, displacement) if mode != 0 => displacement,
+        _ => return None,
+    };
+    let number = match *displacement {
+        [byte] => i64::from(byte as i8),
+        [a, b, c, d] => i32::from_le_bytes([a, b, c, d]).into(),
+        _ => 0,
+    };
+    match (opcode, register, base) {
+        (STORE, RBP, RSP) => Some(StoreFp(number)),
+        (LOAD, RBP, RSP) => Some(LoadFp(number)),
+        (LOAD, RBP, RBP) if number == 0 => Some(LeaveFrame),
+        (LEA, RBP, RSP) => Some(FpFromSp(number)),
+        (LEA, RSP, RBP) => Some(SpFromFp(number)),
+        (LEA, RSP, RSP) => Some(AddToSp(number)),
+        _ => None,
+    }
+}
+
+/// Whether `code` may end in a call through a register or memory.
+pub(super) fn ends_in_indirect_call(code: &[u8; 7]) -> bool {
+    (0..6).any(|at| code[at] == 0xff && code[at + 1] >> 3 & 7 == 2 && operand_len(&code[at + 1..]) == Some(6 - at))
 }
 
 /// The length of a ModR/M byte and what belongs to it.

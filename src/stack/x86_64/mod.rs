@@ -1,12 +1,14 @@
 //! Unwinding on x86-64, where a call leaves the return address just below the CFA.
 
 mod derive;
+mod frame_pointers;
 mod general;
 mod instruction;
 mod packing;
 mod prologue;
 mod untabled;
 
+pub(super) use frame_pointers::step_without_tables;
 pub(super) use untabled::{recognise, returns_from_signal};
 
 use super::indirect::Indirect;

@@ -5,7 +5,7 @@
 //! stack is better than a guessed one.
 
 use super::derive;
-use super::instruction::operand_len;
+use super::instruction::{ends_in_indirect_call, operand_len};
 use crate::os::cpu::Registers;
 use crate::stack::Memory;
 use crate::stack::candidates::Candidates::{Many, One, Zero};
@@ -74,10 +74,7 @@ fn callee_before(address: u64, memory: &mut impl Memory) -> Option<u64> {
             let mut target = [0; 8];
             memory.copy(relative, &mut target).then(|| u64::from_ne_bytes(target))
         }
-        // `call` through a register or other memory.
-        _ => (0..6)
-            .any(|at| code[at] == 0xff && code[at + 1] >> 3 & 7 == 2 && operand_len(&code[at + 1..]) == Some(6 - at))
-            .then_some(0),
+        _ => ends_in_indirect_call(&code).then_some(0),
     }
 }
 

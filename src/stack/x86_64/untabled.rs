@@ -108,10 +108,10 @@ fn run_to_return(start: u64, follows_a_call: bool, code: Code) -> Option<Rule> {
     let (mut untried, mut untried_len) = ([path; 64], 0);
     let (mut seen, mut seen_len) = ([0; 256], 0);
     for _ in 0..4096 {
-        let (mut effect, next) = instruction(path.pc, code).unwrap_or((Opaque, 0));
+        let (mut effect, next) = instruction(path.pc, code).unwrap_or((Trap, 0));
         if matches!(effect, Jump(_) | Branch(_)) {
             if seen[..seen_len].contains(&next) {
-                effect = Opaque;
+                effect = Trap;
             } else {
                 *seen.get_mut(seen_len)? = next;
                 seen_len += 1;
@@ -139,8 +139,8 @@ fn run_to_return(start: u64, follows_a_call: bool, code: Code) -> Option<Rule> {
                 path.sp += 8;
             }
             AddToSp(amount) => path.sp += amount,
-            Branch(_) | Other => {}
-            Return | Call(_) | Opaque => {
+            Branch(_) | FpFromSp(_) | StoreFp(_) | LoadFp(_) | OverwriteFp | Other => {}
+            Return | Call(_) | IndirectJump | SpFromFp(_) | OverwriteSp | LeaveFrame | Trap => {
                 untried_len = untried_len.checked_sub(1)?;
                 path = untried[untried_len];
             }
