@@ -77,8 +77,8 @@ impl<'a> OwnStack<'a> {
 
     /// Says whether the walk starts from the registers that a signal has saved.
     #[inline]
-    pub(crate) fn interrupted(self, is_interrupted: bool) -> Self {
-        Self { is_interrupted, ..self }
+    pub(crate) fn set_interrupted(&mut self, is_interrupted: bool) {
+        self.is_interrupted = is_interrupted;
     }
 
     #[cold]

@@ -124,18 +124,33 @@ impl Walker {
             match if is_incomplete { memory.step_with_lost_registers(at, rule) } else { step(at, rule, memory) } {
                 Ok(Some(caller)) => at = caller,
                 Ok(None) => break (0, None),
-                Err(cut) if rule != Rule::UNTABLED => break (0, Some(cut)),
-                Err(_) => {
-                    let halt = Halt::after(&self.frames[half..half + fresh - 1], memory);
-                    match arch::step_without_tables(at, halt, memory) {
-                        Ok(Some(caller)) => at = caller,
-                        end => break (0, end.err()),
-                    }
-                }
+                Err(cut) => match self.step_without_rule(at.pc, fresh, cut, memory) {
+                    Ok(Some(caller)) => at = caller,
+                    end => break (0, end.err()),
+                },
             }
         };
         self.cut = cut.map_or(0, |cut| cut as u8);
         self.graft(kept, fresh, memory)
+    }
+
+    /// Tries another way from the last of the `fresh` frames, whose rule has led to `cut`. It reads that frame's `sp` and
+    /// `fp` back, so that the loop over ordinary frames need not keep them.
+    #[cold]
+    #[inline(never)]
+    fn step_without_rule(
+        &self,
+        pc: u64,
+        fresh: usize,
+        cut: Cut,
+        memory: &mut impl Memory,
+    ) -> Result<Option<Registers>, Cut> {
+        match &self.frames[self.frames.len() / 2..][..fresh] {
+            [callees @ .., frame] if frame.rule == Rule::UNTABLED => {
+                arch::step_without_tables(Registers::new(pc, frame.sp, frame.fp), Halt::after(callees, memory), memory)
+            }
+            _ => Err(cut),
+        }
     }
 
     /// The address and value of each word that the last walk depends on, from the leaf. `None` unless they alone decide

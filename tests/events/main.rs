@@ -12,6 +12,8 @@ mod deferral;
 mod export;
 mod fields;
 mod filters;
+#[cfg(all(target_arch = "x86_64", not(portable)))]
+mod generated_code;
 mod hostile;
 mod libraries;
 #[cfg(target_env = "gnu")]
@@ -51,6 +53,8 @@ fn main() -> std::process::ExitCode {
         export::tests(),
         fields::tests(),
         filters::tests(),
+        #[cfg(all(target_arch = "x86_64", not(portable)))]
+        generated_code::tests(),
         hostile::tests(),
         libraries::tests(),
         #[cfg(target_env = "gnu")]

@@ -232,7 +232,9 @@ fn coroutine_stacks_that_come_and_go() {
     assert_eq!(file.markers("below").len(), 100);
     for marker in file.markers("below") {
         let stack = &marker.stack;
-        assert!(stack.position("leaf") == Some(0) && stack.has("known") && !stack.has("run"), "{stack:?}");
+        assert!(stack.position("leaf") == Some(0) && stack.has("known"), "{stack:?}");
+        // With musl, the stack is switched by a function that keeps a frame pointer, which may lead back.
+        assert!(!stack.has("run") || cfg!(target_env = "musl"), "{stack:?}");
     }
     file.markers("on the thread's stack").iter().for_each(|marker| assert_called_from(marker, "thread_start"));
 }

@@ -16,9 +16,13 @@ pub fn tests() -> Vec<support::Test> {
     support::tests![
         a_sample_neither_allocates_nor_changes_errno,
         #[cfg(not(all(target_env = "musl", target_arch = "x86_64")))]
-        assembly_without_unwind_info_is_the_leaf_of_a_cut_stack,
+        assembly_with_junk_in_the_frame_pointer_is_not_misread,
         #[cfg(not(all(target_env = "musl", target_arch = "x86_64")))]
         code_without_unwind_info_between_known_frames_cuts_the_stack,
+        #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+        samples_in_and_below_code_with_only_frame_pointers_are_whole,
+        #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+        waits_in_code_with_only_frame_pointers_are_whole,
         samples_in_the_vdso_and_in_stubs_are_whole,
         panics_are_caught_at_the_highest_rate,
         coroutine_stacks_come_and_go,
@@ -58,7 +62,7 @@ extern "C" fn bare_call(callee: extern "C" fn()) {
 
 // With musl, the walker reads such code.
 #[cfg(not(all(target_env = "musl", target_arch = "x86_64")))]
-fn assembly_without_unwind_info_is_the_leaf_of_a_cut_stack() {
+fn assembly_with_junk_in_the_frame_pointer_is_not_misread() {
     start();
     let local = [0x4141_4141_u64; 4];
     for junk in [0, 8, u64::MAX, 0xdead_beef_0000, local.as_ptr() as u64] {
@@ -66,7 +70,14 @@ fn assembly_without_unwind_info_is_the_leaf_of_a_cut_stack() {
     }
     let file = finish();
     for sample in running_in(file.main_thread(), "bare_loop") {
-        assert!(sample.stack[0].is("bare_loop") && sample.stack.len() == 2 && sample.stack.is_cut(), "{sample:?}");
+        let stack = &sample.stack;
+        // On x86-64, the walker follows the code to its return.
+        let is_right = if cfg!(target_arch = "x86_64") {
+            stack.has("repeat_for") && stack.has("main") && !stack.is_cut()
+        } else {
+            stack.len() == 2 && stack.is_cut()
+        };
+        assert!(stack[0].is("bare_loop") && is_right, "{sample:?}");
     }
 }
 
@@ -86,6 +97,70 @@ fn code_without_unwind_info_between_known_frames_cuts_the_stack() {
     for stack in file.main_thread().samples.iter().map(|sample| &sample.stack) {
         if let Some(at) = stack.position("spin_and_sleep") {
             assert!(stack[at + 1].is("bare_call") && stack.len() == at + 3 && stack.is_cut(), "{stack:?}");
+        }
+    }
+}
+
+// SAFETY: it keeps to the calling convention.
+#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+#[unsafe(naked)]
+extern "C" fn framed_call(callee: extern "C" fn()) {
+    naked_asm!("push rbp", "mov rbp, rsp", "call rdi", "pop rbp", "ret");
+}
+
+#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+fn samples_in_and_below_code_with_only_frame_pointers_are_whole() {
+    // SAFETY: it changes only a scratch register. The bytes up to the start of its loop read as a call.
+    #[unsafe(naked)]
+    extern "C" fn frameless() {
+        naked_asm!("mov ecx, 0x40e800", "nop", "2: dec ecx", "jnz 2b", "ret");
+    }
+    start();
+    repeat_for(50.0, || framed_call(frameless));
+    framed_call(spin_and_sleep);
+    let file = finish();
+    assert!(weight(file.main_thread(), |stack| stack.has(BLOCKED) && stack.has("spin_and_sleep")) > 0.0);
+    for callee in ["frameless", "spin_and_sleep"] {
+        running_in(file.main_thread(), callee);
+        for stack in file.main_thread().samples.iter().map(|sample| &sample.stack) {
+            if let Some(at) = stack.position(callee) {
+                assert!(stack[at + 1].is("framed_call") && stack.has("main") && !stack.is_cut(), "{stack:?}");
+            }
+        }
+    }
+}
+
+/// Each makes the system call itself, so no callee has saved the frame pointer.
+#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+fn waits_in_code_with_only_frame_pointers_are_whole() {
+    macro_rules! waits {
+        ($name:ident, $prologue:literal, $epilogue:literal) => {{
+            // SAFETY: it keeps to the calling convention, and `pause` touches no memory.
+            #[unsafe(naked)]
+            extern "C" fn $name() {
+                naked_asm!($prologue, "mov eax, {}", "syscall", $epilogue, "int3", const libc::SYS_pause);
+            }
+            (stringify!($name), $name as extern "C" fn())
+        }};
+    }
+    let waits = [
+        waits!(frameless, "", "ret"),
+        waits!(pops, "push rbp; mov rbp, rsp; sub rsp, 32", "add rsp, 32; pop rbp; ret"),
+        waits!(leaves, "push rbp; mov rbp, rsp; push rbx; sub rsp, 40", "leave; ret"),
+        waits!(never_returns, "push rbp; mov rbp, rsp; sub rsp, 16; 2:", "jmp 2b"),
+    ];
+    start();
+    for (name, wait) in waits {
+        spawn_blocked(name, move || framed_call(wait));
+    }
+    let_sampler_run(80);
+    let file = finish();
+    for (name, _) in waits {
+        let stacks = file.thread(name).samples.iter().map(|sample| &sample.stack);
+        let found = Vec::from_iter(stacks.filter_map(|stack| Some((stack, stack.position(name)?))));
+        assert!(!found.is_empty(), "{}", summary(file.thread(name)));
+        for (stack, at) in found {
+            assert!(stack[at + 1].is("framed_call") && stack.has("thread_start") && !stack.is_cut(), "{stack:?}");
         }
     }
 }

@@ -28,13 +28,15 @@ pub enum Function {
     Signal,
     /// Has no unwind information.
     Unknown,
+    /// As `UsesFp`, but has no unwind information.
+    Untabled,
 }
 
 use Function::*;
 
-pub const CALLABLE: [Function; 18] = [
+pub const CALLABLE: [Function; 19] = [
     Leaf, Leaf, Plain, Plain, Plain, SavesFp, SavesFp, SavesFp, UsesFp, UsesFp, UsesFp, Realigned, Indirect, General,
-    Switch, Coroutine, Signal, Unknown,
+    Switch, Coroutine, Signal, Unknown, Untabled,
 ];
 
 // In the order of `Function`, 32 bytes each, with calls that end at offsets 18 and 20.
@@ -106,6 +108,17 @@ fuzz_functions:
     .cfi_endproc
     nop
     fuzz_calls
+    push rbp
+    mov rbp, rsp
+    sub rsp, 16
+    .balign 16, 0x90
+    call rax
+    call rax
+    // A signal's frame points into a call, and from there this byte ends an instruction too.
+    cld
+    leave
+    ret
+    .balign 32, 0xcc
     .popsection
     "#
 );

@@ -91,6 +91,14 @@ pub fn expected(stack: &Stack, limit: usize) -> Walk {
     Walk { frames: stack.frames[first..].iter().map(|frame| (frame.pc, frame.sp)).collect(), cut }
 }
 
+/// Whether a walk has stopped at a function that has only a frame pointer, as it may if stale words make it doubt.
+fn is_cut_in_doubt(walk: &Walk, expected: &Walk) -> bool {
+    let is_untabled = |&(code, _): &(u64, u64)| [false, true].map(|it| Function::Untabled.call(it)).contains(&code);
+    walk.cut == Some(NO_UNWIND_INFO)
+        && walk.frames.first().is_some_and(is_untabled)
+        && expected.frames.ends_with(&walk.frames)
+}
+
 /// The leaf's registers or, now and then, others; and a limit.
 fn start(stack: &Stack, input: &mut Input) -> ([u64; 3], bool, usize) {
     let (leaf, is_leaf) = (stack.leaf(), !input.one_in(4));
@@ -108,7 +116,8 @@ fn walk(walkers: &mut [Walker; 2], stack: &Stack, last: &mut Option<Walk>, input
     let [(walk, same), (afresh, _)] = walkers.each_mut().map(|walker| unsafe { walker.walk(registers, limit) });
     assert!(walk.frames.len() <= limit && (walk.cut.is_some() || !walk.frames.is_empty()), "{walk:x?}");
     if is_sound {
-        assert_eq!(walk, expected(stack, limit));
+        let expected = expected(stack, limit);
+        assert!(walk == expected || is_cut_in_doubt(&walk, &expected), "{walk:x?} instead of {expected:x?}");
         let depths = walk.frames.iter().map(|&(_, sp)| walkers[0].depth_of(sp));
         assert!(depths.eq(1..=walk.frames.len()), "a span would not be in its own frame: {walk:x?}");
     }
@@ -130,9 +139,13 @@ fn walk_blocked(walker: &mut Walker, stack: &Stack, input: &mut Input) {
     assert!(walk.frames.len() <= limit && (walk.cut.is_some() || !walk.frames.is_empty()), "{walk:x?}");
     // A frame pointer is found from the prologue, which says nothing of `alloca`, and only where the ABI puts it.
     let is_told = |frame: &stack::Frame| !frame.has_grown && frame.fp.is_multiple_of(16);
-    if is_sound && stack.frames.iter().all(|frame| frame.function != Function::UsesFp || is_told(frame)) {
+    let uses_fp = |frame: &&stack::Frame| matches!(frame.function, Function::UsesFp | Function::Untabled);
+    if is_sound && stack.frames.iter().filter(uses_fp).all(is_told) {
         let expected = expected(stack, limit);
         let is_cut_short = walk.cut == Some(NO_FRAME_POINTER) && expected.frames.ends_with(&walk.frames);
-        assert!(walk == expected || is_cut_short, "{walk:x?} instead of {expected:x?}");
+        assert!(
+            walk == expected || is_cut_short || is_cut_in_doubt(&walk, &expected),
+            "{walk:x?} instead of {expected:x?}"
+        );
     }
 }

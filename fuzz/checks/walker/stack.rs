@@ -99,7 +99,7 @@ impl<'a> Stack<'a> {
                 self.store(cfa - 16, std::mem::replace(&mut fp, extra));
                 cfa - 32
             }
-            UsesFp => {
+            UsesFp | Untabled => {
                 self.store(cfa - 16, std::mem::replace(&mut fp, cfa - 16));
                 fp - 16 - extra
             }

@@ -21,8 +21,9 @@ impl Entry {
         // A sample is taken on a side stack.
         let is_sample = self.index == SAMPLE_LANE;
         // SAFETY: the bounds belong to the lane, which we hold, and are this thread's.
-        let memory = unsafe { OwnStack::new(&mut *self.lane.bounds.get(), leaf.sp, is_sample) };
-        work(&mut memory.interrupted(is_sample))
+        let mut memory = unsafe { OwnStack::new(&mut *self.lane.bounds.get(), leaf.sp, is_sample) };
+        memory.set_interrupted(is_sample);
+        work(&mut memory)
     }
 
     /// The number that the stack from `leaf` has been [remembered](Self::remember_stack) by.

@@ -20,14 +20,17 @@ pub(super) enum Effect {
     Return,
     /// Of this register, if it is one.
     Push(Option<u8>),
+    /// Pushes `*(rsp + n)`.
+    PushFromStack(i64),
     Pop(u8),
     AddToSp(i64),
     /// `rsp = rbp + n`
     SpFromFp(i64),
     /// Any other change to `rsp`.
     OverwriteSp,
-    /// `rbp = *rbp`, with or without a change to `rsp`, as in `leave`.
-    LeaveFrame,
+    Leave,
+    /// `rbp = *rbp`
+    FollowFp,
     /// `rbp = rsp + n`
     FpFromSp(i64),
     /// `*(rsp + n) = rbp`
@@ -94,11 +97,7 @@ pub(super) fn decode(code: &[u8]) -> Option<(Effect, usize)> {
         _ => return None,
     };
     let operand = if has_operand { operand_len(rest)? } else { 0 };
-    let number = match *rest.get(operand..operand + immediate)? {
-        [byte] => i64::from(byte as i8),
-        [a, b, c, d] => i32::from_le_bytes([a, b, c, d]).into(),
-        _ => 0,
-    };
+    let number = signed(rest.get(operand..operand + immediate)?);
     let register = group | (rex & 4) << 1;
     let operand_register = (modrm >> 6 == 3).then_some(modrm & 7 | (rex & 1) << 3);
     let written = match (opcode, group) {
@@ -112,6 +111,11 @@ pub(super) fn decode(code: &[u8]) -> Option<(Effect, usize)> {
         (0x58..=0x5f | 0xb8..=0xbf, _) => Some(low),
         _ => None,
     };
+    let otherwise = match written {
+        Some(RSP) => OverwriteSp,
+        Some(RBP) => OverwriteFp,
+        _ => Other,
+    };
     let effect = match (opcode, group) {
         (0xe8, _) => Call(Some(number)),
         (0xff, 2) => Call(None),
@@ -120,17 +124,19 @@ pub(super) fn decode(code: &[u8]) -> Option<(Effect, usize)> {
         (0xff, 4) => IndirectJump,
         (0xc2 | 0xc3, _) => Return,
         (0x50..=0x57, _) => Push(Some(low)),
-        (0x68 | 0x6a | 0x9c, _) | (0xff, 6) => Push(None),
+        (0xff, 6) => match stack_operand(rex, &rest[..operand]) {
+            Some((RSP, offset)) => PushFromStack(offset),
+            _ => Push(None),
+        },
+        (0x68 | 0x6a | 0x9c, _) => Push(None),
         (0x58..=0x5f, _) if low != RSP => Pop(low),
         (0x8f | 0x9d, _) => AddToSp(8),
         (0x81 | 0x83, 0) if written == Some(RSP) => AddToSp(number),
         (0x81 | 0x83, 5) if written == Some(RSP) => AddToSp(-number),
-        (0xc9, _) => LeaveFrame,
+        (0xc9, _) => Leave,
         (0xcc | 0xf4 | 0xf0b, _) | (0xff, 3..) => Trap,
-        (0x89 | 0x8b | 0x8d, _) if let Some(effect) = frame_move(opcode, rex, register, &rest[..operand]) => effect,
-        _ if written == Some(RSP) => OverwriteSp,
-        _ if written == Some(RBP) => OverwriteFp,
-        _ => Other,
+        (0x89 | 0x8b | 0x8d, _) => frame_move(opcode, rex, register, &rest[..operand]).unwrap_or(otherwise),
+        _ => otherwise,
     };
     Some((effect, code.len() - rest.len() + operand + immediate))
 }
@@ -152,36 +158,45 @@ fn frame_move(opcode: u16, rex: u8, register: u8, operand: &[u8]) -> Option<Effe
     const STORE: u16 = 0x89;
     const LOAD: u16 = 0x8b;
     const LEA: u16 = 0x8d;
-    // It must move 64 bits, and have no extended register in its operand.
-    if rex & 0b1011 != 0b1000 {
+    let is_64_bits = rex & 8 != 0;
+    if !is_64_bits {
         return None;
     }
-    let (mode, base) = (operand[0] >> 6, operand[0] & 7);
-    if mode == 3 {
-        return match (opcode, register, base) {
+    if operand[0] >> 6 == 3 {
+        return match (opcode, register, operand[0] & 7 | (rex & 1) << 3) {
             (STORE, RSP, RBP) | (LOAD, RBP, RSP) => Some(FpFromSp(0)),
             (STORE, RBP, RSP) | (LOAD, RSP, RBP) => Some(SpFromFp(0)),
             _ => None,
         };
     }
-    let displacement = match (base, &operand[1..]) {
-        (RSP, [0x24, displacement @ ..]) => displacement,
-        (RBP, displacement) if mode != 0 => displacement,
-        _ => return None,
-    };
-    let number = match *displacement {
-        [byte] => i64::from(byte as i8),
-        [a, b, c, d] => i32::from_le_bytes([a, b, c, d]).into(),
-        _ => 0,
-    };
+    let (base, number) = stack_operand(rex, operand)?;
     match (opcode, register, base) {
         (STORE, RBP, RSP) => Some(StoreFp(number)),
         (LOAD, RBP, RSP) => Some(LoadFp(number)),
-        (LOAD, RBP, RBP) if number == 0 => Some(LeaveFrame),
+        (LOAD, RBP, RBP) if number == 0 => Some(FollowFp),
         (LEA, RBP, RSP) => Some(FpFromSp(number)),
         (LEA, RSP, RBP) => Some(SpFromFp(number)),
         (LEA, RSP, RSP) => Some(AddToSp(number)),
         _ => None,
+    }
+}
+
+/// The base and the displacement of an operand in memory, if it is `rsp` or `rbp` plus a constant.
+fn stack_operand(rex: u8, operand: &[u8]) -> Option<(u8, i64)> {
+    let (mode, base) = (operand[0] >> 6, operand[0] & 7 | (rex & 1) << 3);
+    match (mode, base, &operand[1..]) {
+        (0..3, RSP, [0x24, displacement @ ..]) if rex & 2 == 0 => Some((RSP, signed(displacement))),
+        (1 | 2, RBP, displacement) => Some((RBP, signed(displacement))),
+        _ => None,
+    }
+}
+
+/// A number of one or four bytes. Any other is of no interest, and counts as 0.
+fn signed(bytes: &[u8]) -> i64 {
+    match *bytes {
+        [byte] => i64::from(byte as i8),
+        [a, b, c, d] => i32::from_le_bytes([a, b, c, d]).into(),
+        _ => 0,
     }
 }
 

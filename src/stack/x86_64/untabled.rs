@@ -138,9 +138,10 @@ fn run_to_return(start: u64, follows_a_call: bool, code: Code) -> Option<Rule> {
                 }
                 path.sp += 8;
             }
+            PushFromStack(_) => path.sp -= 8,
             AddToSp(amount) => path.sp += amount,
-            Branch(_) | FpFromSp(_) | StoreFp(_) | LoadFp(_) | OverwriteFp | Other => {}
-            Return | Call(_) | IndirectJump | SpFromFp(_) | OverwriteSp | LeaveFrame | Trap => {
+            Branch(_) | FpFromSp(_) | StoreFp(_) | LoadFp(_) | FollowFp | OverwriteFp | Other => {}
+            Return | Call(_) | IndirectJump | SpFromFp(_) | OverwriteSp | Leave | Trap => {
                 untried_len = untried_len.checked_sub(1)?;
                 path = untried[untried_len];
             }

@@ -38,8 +38,6 @@ const LARGEST_SEARCHED_FRAME: u64 = 512;
 const FURTHEST_PROLOGUE: usize = 8 << 10;
 
 /// The caller's registers; `None` at the root of a goroutine.
-#[cold]
-#[inline(never)]
 pub(in super::super) fn step_without_tables(
     at: Registers,
     halt: Halt,
@@ -59,8 +57,7 @@ pub(in super::super) fn step_without_tables(
         Halt::CallsLeaf | Halt::Calls => (next, true),
     };
     let mut frame = UntabledFrame { pc, sp: at.sp, fp: at.fp, halt, memory };
-    let caller = frame.caller(follows_call).ok_or(Cut::NoUnwindInfo)?;
-    Ok(Some(caller.registers))
+    frame.caller(follows_call).map(Some).ok_or(Cut::NoUnwindInfo)
 }
 
 struct UntabledFrame<'a, M> {
@@ -72,13 +69,8 @@ struct UntabledFrame<'a, M> {
     memory: &'a mut M,
 }
 
-struct Caller {
-    registers: Registers,
-    origin: Origin,
-}
-
 impl<M: Memory> UntabledFrame<'_, M> {
-    fn caller(&mut self, follows_call: bool) -> Option<Caller> {
+    fn caller(&mut self, follows_call: bool) -> Option<Registers> {
         let finding = cache::answer(Question::Exit { pc: self.pc, follows_call }, self.memory)?;
         if !M::KNOWS_REGISTERS && self.fp == UNKNOWN_FP {
             self.fp = self.recover_fp(finding).unwrap_or(UNKNOWN_FP);
@@ -87,19 +79,22 @@ impl<M: Memory> UntabledFrame<'_, M> {
     }
 
     /// The first kind of evidence.
-    fn by_exit(&mut self, finding: Finding) -> Option<Caller> {
+    fn by_exit(&mut self, finding: Finding) -> Option<Registers> {
         match finding {
             Finding::Framed { calls_first } => {
-                // V8's baseline code calls a helper that sets up its frame. Until then, its return address is on top.
-                let may_be_early = calls_first && self.halt != Halt::Calls && self.fp != self.sp;
-                if !self.is_fp_within(LARGEST_FRAME) || (may_be_early && return_address::lies_at(self.sp, self.memory)?)
-                {
+                if !self.is_fp_within(LARGEST_FRAME) {
                     return None;
                 }
-                self.caller_in_record()
+                // V8's baseline code calls a helper that sets up its frame. Until then, its return address is on top.
+                if self.halt != Halt::Calls && return_address::lies_at(self.sp, self.memory).unwrap_or(calls_first) {
+                    return None;
+                }
+                self.caller_at(self.fp.checked_add(8)?, 8)
             }
             Finding::Returns { offset, saved_fp } => self.caller_at(self.above_sp(offset), saved_fp.into()),
-            Finding::ReturnsAfterCall { offset } if self.fp == self.above_sp(offset - 8) => self.caller_in_record(),
+            Finding::ReturnsAfterCall { offset } if self.fp == self.above_sp(offset - 8) => {
+                self.caller_at(self.above_sp(offset), 8)
+            }
             Finding::SetsUpFrame { offset } if self.memory.word(self.above_sp(offset - 8))? == self.fp => {
                 self.caller_at(self.above_sp(offset), 0)
             }
@@ -108,25 +103,24 @@ impl<M: Memory> UntabledFrame<'_, M> {
     }
 
     /// The second kind. It also holds if the function has moved to another stack.
-    fn by_entry(&mut self) -> Option<Caller> {
-        let caller = self.caller_in_record()?;
-        let Origin::DirectCall(entry) = caller.origin else { return None };
+    fn by_entry(&mut self) -> Option<Registers> {
+        let (caller, Origin::DirectCall(entry)) = self.possible_record()? else { return None };
         let finding = cache::answer(Question::Entry { entry, pc: self.pc }, self.memory)?;
-        // In a recursive function, the record may be that of an outer call.
         let Finding::Entered { depth } = finding else { return None };
         depth.is_none_or(|depth| self.fp == self.above_sp(depth)).then_some(caller)
     }
 
     /// The third kind. If the function has no frame, its own return address lies below the record.
-    fn by_stack(&mut self, finding: Finding) -> Option<Caller> {
+    fn by_stack(&mut self, finding: Finding) -> Option<Registers> {
         if finding == Finding::JumpsAway && return_address::lies_at(self.sp, self.memory)? {
             return self.caller_at(self.sp, 0);
         }
         if !matches!(finding, Finding::JumpsAway | Finding::Nothing) || !self.is_fp_within(LARGEST_SEARCHED_FRAME) {
             return None;
         }
-        let caller = self.caller_in_record()?;
-        if let Origin::DirectCall(callee) = caller.origin
+        let (caller, origin) = self.possible_record()?;
+        // Then the record is that of a function which has tables.
+        if let Origin::DirectCall(callee) = origin
             && look_up(callee, &mut None, self.memory).1 != Rule::UNTABLED
         {
             return None;
@@ -183,18 +177,33 @@ impl<M: Memory> UntabledFrame<'_, M> {
         self.fp.checked_sub(self.sp).is_some_and(|distance| distance <= size)
     }
 
-    fn caller_in_record(&mut self) -> Option<Caller> {
-        self.caller_at(self.fp.checked_add(8)?, 8)
+    /// The caller and what has called from there, if `rbp`, which may be anything, points to what looks like a record.
+    fn possible_record(&mut self) -> Option<(Registers, Origin)> {
+        if !self.fp.is_multiple_of(8) {
+            return None;
+        }
+        let place = self.fp.checked_add(8)?;
+        let [fp, address] = [any_word(self.fp, self.memory)?, any_word(place, self.memory)?];
+        let origin = Surroundings::of_any(address, self.memory)?.origin()?;
+        Some((Registers::new(address - 1, place + 8, fp), origin))
     }
 
     /// The return address lies at `place`, and the caller's `rbp` that far below it or, for 0, in its register.
-    fn caller_at(&mut self, place: u64, saved_fp: u64) -> Option<Caller> {
+    fn caller_at(&mut self, place: u64, saved_fp: u64) -> Option<Registers> {
         if !place.is_multiple_of(8) {
             return None;
         }
         let fp = if saved_fp == 0 { self.fp } else { self.memory.word(place.wrapping_sub(saved_fp))? };
         let address = self.memory.word(place)?;
-        let origin = Surroundings::of(address, self.memory).origin()?;
-        Some(Caller { registers: Registers::new(address - 1, place.checked_add(8)?, fp), origin })
+        Surroundings::of(address, self.memory).origin()?;
+        Some(Registers::new(address - 1, place.checked_add(8)?, fp))
     }
+}
+
+fn any_word(address: u64, memory: &mut impl Memory) -> Option<u64> {
+    if memory.is_on_own_stack(address) {
+        return memory.word(address);
+    }
+    let mut bytes = [0; 8];
+    memory.peek(address, &mut bytes)?.then(|| u64::from_ne_bytes(bytes))
 }

@@ -20,8 +20,10 @@ pub(super) enum Fp {
     Linked(i64),
     /// Points to this place, in which the path has saved nothing.
     PointsTo(i64),
-    /// Loaded from where it pointed to when the path began.
+    /// Popped from where it pointed to when the path began.
     Unlinked,
+    /// Loaded from there, as in V8's epilogues, but also in a loop over a linked list.
+    Followed,
     Lost,
 }
 
@@ -34,14 +36,27 @@ pub(super) struct Path {
     saved_fp: Option<(i64, Fp)>,
     /// What lies below this place has been popped.
     highest_sp: i64,
+    /// The register that the highest word has been popped into.
+    popped_into: Option<u8>,
+    /// The last word of the stack that has been pushed again: its old and its new place. V8 moves the return address so,
+    /// to put arguments above it.
+    moved: Option<(i64, i64)>,
     /// The highest `rsp` at a call; the lowest number if it is not known.
     highest_call: Option<i64>,
 }
 
 impl Path {
     pub(super) fn new(pc: u64, follows_call: bool) -> Self {
-        let highest_call = follows_call.then_some(0);
-        Self { pc, sp: Sp::At(0), fp: Fp::Unchanged, saved_fp: None, highest_sp: 0, highest_call }
+        Self {
+            pc,
+            sp: Sp::At(0),
+            fp: Fp::Unchanged,
+            saved_fp: None,
+            highest_sp: 0,
+            popped_into: None,
+            moved: None,
+            highest_call: follows_call.then_some(0),
+        }
     }
 
     pub(super) fn has_called(&self) -> bool {
@@ -66,13 +81,19 @@ impl Path {
                 self.add_to_sp(-8);
                 if register == Some(RBP) {
                     self.store_fp(0);
+                } else if register.is_some() && register == self.popped_into {
+                    self.moved = self.place(0).map(|to| (self.highest_sp - 8, to));
                 }
+            }
+            Effect::PushFromStack(offset) => {
+                self.moved = self.place(offset).filter(|&from| from >= self.highest_sp).zip(self.place(-8));
+                self.add_to_sp(-8);
             }
             Effect::Pop(register) => self.pop(register),
             Effect::AddToSp(amount) => self.add_to_sp(amount),
             Effect::SpFromFp(offset) => self.set_sp_from_fp(offset),
             Effect::OverwriteSp => self.sp = Sp::Lost,
-            Effect::LeaveFrame => {
+            Effect::Leave => {
                 self.set_sp_from_fp(0);
                 self.pop(RBP);
             }
@@ -85,7 +106,8 @@ impl Path {
             }
             Effect::StoreFp(offset) => self.store_fp(offset),
             Effect::LoadFp(offset) => self.load_fp(offset),
-            Effect::OverwriteFp => self.fp = Fp::Lost,
+            Effect::FollowFp if self.fp == Fp::Unchanged => self.fp = Fp::Followed,
+            Effect::FollowFp | Effect::OverwriteFp => self.fp = Fp::Lost,
             Effect::Jump(_) | Effect::Branch(_) | Effect::IndirectJump | Effect::Return => {}
             Effect::Trap | Effect::Other => {}
         }
@@ -122,9 +144,15 @@ impl Path {
         place.is_some() && place <= self.highest_call
     }
 
-    fn finding(&self, return_address: i64, fp: Fp) -> Option<Finding> {
-        // What has been popped and pushed again is not yet where it will be.
-        if return_address < self.highest_sp || Some(return_address) <= self.highest_call {
+    /// `place` is where the path will find its return address, and `fp` is the caller's.
+    fn finding(&self, place: i64, fp: Fp) -> Option<Finding> {
+        let return_address = match self.moved {
+            Some((from, to)) if to == place => from,
+            _ if place >= self.highest_sp => place,
+            // The path has put it there, from a register.
+            _ => return None,
+        };
+        if Some(return_address) <= self.highest_call {
             return None;
         }
         let offset = u32::try_from(return_address).ok()?;
@@ -147,14 +175,20 @@ impl Path {
         if register == RBP {
             self.load_fp(0);
         }
+        let is_highest = self.sp == Sp::At(self.highest_sp);
         self.add_to_sp(8);
+        if is_highest {
+            self.popped_into = Some(register);
+        }
     }
 
     fn add_to_sp(&mut self, amount: i64) {
         match &mut self.sp {
             Sp::At(sp) => {
                 *sp += amount;
-                self.highest_sp = self.highest_sp.max(*sp);
+                if *sp > self.highest_sp {
+                    (self.highest_sp, self.popped_into, self.moved) = (*sp, None, None);
+                }
                 self.saved_fp.take_if(|(place, _)| *place < *sp);
             }
             Sp::FromFp(offset) => *offset += amount,
@@ -166,7 +200,7 @@ impl Path {
         self.sp = match self.fp {
             Fp::Unchanged => Sp::FromFp(offset),
             Fp::Linked(place) | Fp::PointsTo(place) => Sp::At(place + offset),
-            Fp::LoadedFrom(_) | Fp::Unlinked | Fp::Lost => Sp::Lost,
+            Fp::LoadedFrom(_) | Fp::Unlinked | Fp::Followed | Fp::Lost => Sp::Lost,
         };
     }
 

@@ -33,6 +33,16 @@ impl Surroundings {
         })
     }
 
+    /// For a number that may be anything. `None` if there is no safe way to look.
+    pub(super) fn of_any(address: u64, memory: &mut impl Memory) -> Option<Self> {
+        if modules::permanent().iter().any(|module| module.image.addresses.contains(&address)) {
+            return Some(Self::of(address, memory));
+        }
+        let mut is_known = true;
+        let surroundings = Self::read(address, |at, out| is_known &= memory.peek(at, out).is_some());
+        is_known.then_some(surroundings)
+    }
+
     /// `copy` is called once for each page.
     fn read(address: u64, mut copy: impl FnMut(u64, &mut [u8])) -> Self {
         let mut bytes = [0; 16];
@@ -70,14 +80,9 @@ impl Surroundings {
 /// Whether the word at `place` on the stack, which may be anything, is a return address. `None` if there is no telling.
 pub(super) fn lies_at(place: u64, memory: &mut impl Memory) -> Option<bool> {
     let word = memory.word(place)?;
-    // Most pointers that need no look lead to the same stack.
+    // Many words point into the same stack, and need no look.
     if word.abs_diff(place) < PAGE as u64 || memory.is_on_own_stack(word) {
         return Some(false);
     }
-    if modules::permanent().iter().any(|module| module.image.addresses.contains(&word)) {
-        return Some(Surroundings::of(word, memory).origin().is_some());
-    }
-    let mut is_known = true;
-    let surroundings = Surroundings::read(word, |at, out| is_known &= memory.peek(at, out).is_some());
-    is_known.then(|| surroundings.origin().is_some())
+    Some(Surroundings::of_any(word, memory)?.origin().is_some())
 }

@@ -43,7 +43,8 @@ fn find_exit(paths: &mut Paths, memory: &mut impl Memory) -> Finding {
     let is_short_loop = |next: u64, target: u64| (-SHORT_LOOP..0).contains(&(target.wrapping_sub(next) as i64));
     while let Some((effect, path)) = paths.advance(is_short_loop, memory) {
         may_have_frame |= !path.is_balanced() || path.has_called();
-        if path.fp == Fp::Unlinked {
+        let leaves = matches!(effect, Effect::Return | Effect::IndirectJump) && path.sp != Sp::At(0);
+        if path.fp == Fp::Unlinked || (path.fp == Fp::Followed && leaves) {
             return Finding::Framed { calls_first: path.has_called() };
         }
         let finding = match effect {
@@ -57,7 +58,7 @@ fn find_exit(paths: &mut Paths, memory: &mut impl Memory) -> Finding {
                 continue;
             }
             _ => {
-                is_irregular |= path.fp == Fp::Lost;
+                is_irregular |= matches!(path.fp, Fp::Followed | Fp::Lost);
                 continue;
             }
         };
@@ -173,5 +174,53 @@ impl<'a> Paths<'a> {
                 Some(earlier) => self.has_varying_depth |= earlier != mark && !path.has_called(),
             }
         }
+    }
+}
+
+#[cfg(all(test, target_env = "gnu"))]
+mod tests {
+    use super::*;
+    use crate::os::cpu;
+    use crate::stack::cfi::Function;
+    use crate::stack::rule::Kind;
+    use crate::stack::{Bounds, OwnStack, Tables, modules};
+
+    /// It has compiled and hand-written code, with and without frame pointers, and the tables to check against.
+    #[test]
+    fn findings_agree_with_the_c_librarys_tables() {
+        crate::stack::prepare();
+        let is_libc = |module: &&modules::Permanent| module.path.ends_with(b"/libc.so.6");
+        let image = &modules::permanent().iter().find(is_libc).unwrap().image;
+        // SAFETY: the C library is never unloaded.
+        let tables = unsafe { Tables::in_place(image) }.unwrap();
+        let mut bounds = Bounds::default();
+        // SAFETY: the bounds are new.
+        let memory = &mut unsafe { OwnStack::new(&mut bounds, cpu::position().0, true) };
+        let (mut right, mut wrong) = (0, Vec::new());
+        for address in (image.addresses.start..image.eh_frame_hdr.start).step_by(997) {
+            let Some(function) = Function::at(&tables, address) else { continue };
+            // The first place after `address` that a path from the function's entry gets to.
+            let mut excerpt = Excerpt::new();
+            let mut paths = Paths::new(Path::new(function.entry.initial_address(), false), &mut excerpt);
+            let mut steps = std::iter::from_fn(|| paths.advance(|next, to| (next..=address).contains(&to), memory));
+            let is_near = |pc: u64| (address..function.entry.end_address()).contains(&pc);
+            let Some((effect, Path { pc, .. })) = steps.find(|(effect, path)| {
+                is_near(path.pc) && !matches!(effect, Effect::Return | Effect::IndirectJump | Effect::Trap)
+            }) else {
+                continue;
+            };
+            let follows_call = matches!(effect, Effect::Call(_));
+            let Some(truth) = function.rule(pc - u64::from(follows_call)) else { continue };
+            let is_right = match search(Question::Exit { pc, follows_call }, &mut Excerpt::new(), memory) {
+                Finding::Framed { .. } => truth.is(Kind::Fp),
+                Finding::Returns { offset, .. } | Finding::ReturnsAfterCall { offset } if truth.is(Kind::Sp) => {
+                    u64::from(offset) + 8 == truth.offset()
+                }
+                _ => continue,
+            };
+            if is_right { right += 1 } else { wrong.push(pc - image.addresses.start) }
+        }
+        // A few of its functions in assembly push registers without saying so.
+        assert!(right > 300 && wrong.len() * 100 < right, "{right} right, and wrong at {wrong:x?}");
     }
 }
