@@ -7,6 +7,7 @@ use super::rule::{self, Kind, Rule};
 use super::{Frame, Memory, UNKNOWN_FP, arch};
 use crate::buffer::wire::Cut;
 use crate::os::cpu::{Registers, without_signature};
+use crate::os::loader;
 
 const UNKNOWN: Rule = Rule::of(Kind::Unknown);
 
@@ -57,6 +58,9 @@ pub(super) fn look_up(address: u64, late: &mut Option<Placed>, memory: &mut impl
 fn derive(address: u64, module: &Placed, memory: &mut impl Memory) -> Option<Rule> {
     let tables = if module.image.eh_frame_hdr.is_empty() { None } else { Some(memory.tables(module)?) };
     let function = tables.and_then(|tables| Function::at(&tables, address));
+    if function.is_none() && loader::is_entry_code(address) {
+        return Some(Rule::of(Kind::Root));
+    }
     let otherwise = if function.is_some() { UNKNOWN } else { Rule::UNTABLED };
     let (is_marked, rule) = function.map_or((false, None), |it| (it.entry.is_signal_trampoline(), it.rule(address)));
     // Coroutine libraries mark their frames as signal frames too, so the code has to show that it is the kernel's.

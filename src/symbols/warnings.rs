@@ -8,6 +8,7 @@ use super::search::{Files, is_vdso};
 use super::{Symbols, Usage};
 
 const LIMITED: &str = "debug = \"limited\"";
+const BUILD_AGAIN: &str = "Build it with -g, or debug = \"limited\" in Cargo.toml, and do not strip it";
 const SYMBOLICATE: &str = "`profiler symbolicate --binary`";
 const ASK_A_SERVER: &str = "run `profiler symbolicate`, which also reads MiniDebugInfo and asks DEBUGINFOD_URLS";
 
@@ -51,10 +52,19 @@ pub(super) fn about_files(path: &Path, files: &Files, is_main_program: bool) -> 
         return (!is_vdso(path))
             .then(|| format!("{} {why}, so its frames show as addresses. {remedy}", path.display()));
     };
-    if !is_main_program || files.with_dwarf().is_some() {
+    if !is_main_program || files.with_dwarf().is_some() || is_systems_program(path, elf) {
         return None;
     }
-    Some(missing_debug_file(path, elf).unwrap_or_else(|| cargo_advice(path, elf.has_private_names())))
+    let advice = || match elf.is_from_rustc() {
+        true => cargo_advice(path, elf.has_private_names()),
+        false => format!("{} {}. {BUILD_AGAIN}.", path.display(), lack(elf.has_private_names())),
+    };
+    Some(missing_debug_file(path, elf).unwrap_or_else(advice))
+}
+
+/// A program such as `sh` is, like a system library, worth a warning only if time is spent in its unnamed code.
+fn is_systems_program(path: &Path, elf: &Elf) -> bool {
+    is_of_the_system(path) && !elf.is_from_rustc()
 }
 
 fn lack(has_names: bool) -> &'static str {
@@ -77,7 +87,7 @@ pub(super) fn cargo_advice(path: &Path, has_names: bool) -> String {
 fn missing_debug_file(path: &Path, elf: &Elf) -> Option<String> {
     let (name, _) = elf.debug_link()?;
     Some(format!(
-        "{} {}. Its debug file {} is missing or of another build: put it beside the binary, or give it to
+        "{} {}. Its debug file {} is missing or of another build: put it beside the binary, or give it to \
         {SYMBOLICATE}.",
         path.display(),
         lack(elf.has_private_names()),
@@ -88,7 +98,9 @@ fn missing_debug_file(path: &Path, elf: &Elf) -> Option<String> {
 /// Whether it comes with the system, so that the user has not built it and has little interest in its lines.
 fn is_of_the_system(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].iter().any(|folder| path.starts_with(folder))
+    let folders =
+        ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/libexec", "/bin", "/sbin", "/usr/bin", "/usr/sbin"];
+    folders.iter().any(|folder| path.starts_with(folder))
         || ["libc.so", "ld-linux", "ld-musl", "libgcc_s.so"].iter().any(|start| name.starts_with(start))
 }
 
@@ -100,7 +112,7 @@ impl Symbols {
             Some(_) => {
                 self.about_dwarf(usage).into_iter().map(|rest| format!("{} {rest}", self.path.display())).collect()
             }
-            None if usage.is_main_program => Vec::new(),
+            None if usage.is_main_program && !is_systems_program(&self.path, elf) => Vec::new(),
             None => Vec::from_iter(self.about_library_without_dwarf(elf, usage)),
         }
     }
@@ -119,9 +131,8 @@ impl Symbols {
             return None;
         }
         let lack = if lacks_names { unnamed } else { lack(true) };
-        let remedy = format!("Build it with -g, or {LIMITED} in Cargo.toml, and do not strip it");
         missing_debug_file(&self.path, elf)
-            .or_else(|| Some(format!("{path} {lack}. {remedy}; or give its debug file to {SYMBOLICATE}.")))
+            .or_else(|| Some(format!("{path} {lack}. {BUILD_AGAIN}; or give its debug file to {SYMBOLICATE}.")))
     }
 
     /// Each is the rest of a sentence that starts with the path.

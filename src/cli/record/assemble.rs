@@ -48,7 +48,10 @@ pub fn processes<'a>(
             Ok((timeline, _)) => _ = timelines.insert(run.clone(), timeline),
             Err(error) => failures.push(error),
         }
-        symbols.iter_mut().for_each(WarmSymbols::rest);
+        if let Some(symbols) = &mut symbols {
+            *symbols.perf_map() = Default::default();
+            symbols.rest();
+        }
     }
 
     let mut processes: Vec<Vec<Timeline>> = Vec::new();

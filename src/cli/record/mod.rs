@@ -130,7 +130,7 @@ impl Record {
             unrecorded: unrecorded.warnings(),
             lack_of_preload: preload.as_ref().err(),
         };
-        match save::save(collector, &ended, &output) {
+        match save::save(collector, &ended, &output, &mut signals) {
             Ok(Saved::All) => {}
             Ok(Saved::Nothing) => return Ok(failed),
             Err(error) => {

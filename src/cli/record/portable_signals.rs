@@ -67,6 +67,11 @@ impl Signals {
         self.take().for_each(drop);
     }
 
+    /// Here they stay caught, and only time limits end `work`.
+    pub fn obeyed_during<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
     pub fn wait_for_interrupt(&mut self) {
         while self.take().next().is_none() {
             std::thread::sleep(NAP);

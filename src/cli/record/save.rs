@@ -1,16 +1,19 @@
 //! Writes the profile once the command has ended, and tells what it lacks.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::ffi::OsStr;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
 
 use super::collect::{Collector, Recorded};
+use super::signals::Signals;
 use super::{OWN_FILES, assemble, preload};
 use crate::analysis::notices::notices;
 use crate::cli::output::Output;
 use crate::cli::report::notice_lines;
+use crate::cli::symbols;
 use crate::cli::terminal::{complain, note, with_progress};
 use crate::profile::timeline::{Fact, Meaning, Time, Timeline, Weights};
 
@@ -32,7 +35,7 @@ pub enum Saved {
 }
 
 /// Writes all that can be read, even if some process's file cannot.
-pub fn save(collector: Collector, ended: &Ended, output: &Output) -> Result<Saved> {
+pub fn save(collector: Collector, ended: &Ended, output: &Output, signals: &mut Signals) -> Result<Saved> {
     let all_cpu = preload::cpu_time_of_children();
     let (mut runs, mut failures) = collector.finish(&OWN_FILES)?;
     let unrecorded = ended.warnings(runs.keys().any(|run| run.pid == ended.pid));
@@ -51,14 +54,26 @@ pub fn save(collector: Collector, ended: &Ended, output: &Output) -> Result<Save
         let lacks = [ended.lack_of_cpu_time(&timeline, all_cpu), ended.lack_of_allocations(&timeline)];
         let warnings = unrecorded.into_iter().chain(lacks.into_iter().flatten());
         timeline.facts.extend(warnings.map(|text| Fact::warning(text, Meaning::Warning)));
-        tell_of_losses(&timeline);
-        output.write_timeline(&timeline)?;
+        write(&mut timeline, output, signals)?;
     } else if failures.is_empty() {
         ended.explain_nothing(&unrecorded);
     }
     let last = failures.pop();
     failures.iter().for_each(complain);
     last.map_or(Ok(result), Err)
+}
+
+/// Downloads of symbols can take minutes. So Ctrl-C may end them, and a file has the profile without them by then.
+fn write(timeline: &mut Timeline, output: &Output, signals: &mut Signals) -> Result<()> {
+    let may_download = env::var_os("DEBUGINFOD_URLS").is_some_and(|urls| !urls.is_empty());
+    let is_written = may_download && output.path.metadata().map_or(true, |file| file.is_file());
+    if is_written {
+        output.write_timeline(timeline)?;
+    }
+    // The recordings' own decoding has found all that is on this computer.
+    let has_changed = may_download && signals.obeyed_during(|| symbols::complete(timeline));
+    tell_of_losses(timeline);
+    if has_changed || !is_written { output.write_timeline(timeline) } else { Ok(()) }
 }
 
 fn tell_of_losses(timeline: &Timeline) {

@@ -66,6 +66,17 @@ impl Signals {
         while self.next(Some(&libc::timespec { tv_sec: 0, tv_nsec: 0 })).is_some() {}
     }
 
+    /// Lets a new signal end this process while `work` runs.
+    pub fn obeyed_during<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        self.drain();
+        // SAFETY: the pointer is to a live set.
+        let change = |how| unsafe { libc::pthread_sigmask(how, &self.held, ptr::null_mut()) };
+        change(libc::SIG_UNBLOCK);
+        let result = work();
+        change(libc::SIG_BLOCK);
+        result
+    }
+
     pub fn wait_for_interrupt(&mut self) {
         while self.next(None).is_none_or(|info| info.si_signo == SIGCHLD) {}
     }

@@ -127,6 +127,15 @@ pub(crate) fn vdso() -> u64 {
     auxiliary(libc::AT_SYSINFO_EHDR)
 }
 
+/// Whether `address` is in the few instructions with which the dynamic loader begins. They call the libraries'
+/// constructors, and have no unwind tables.
+pub(crate) fn is_entry_code(address: u64) -> bool {
+    let loader = auxiliary(libc::AT_BASE);
+    // SAFETY: unless that is 0, the loader's ELF header is mapped there for good.
+    let entry = unsafe { (loader as *const libc::Elf64_Ehdr).as_ref() }.map(|header| loader + header.e_entry);
+    entry.is_some_and(|entry| (entry..entry + 192).contains(&address))
+}
+
 /// The functions that end the process and a thread.
 #[cfg(target_arch = "x86_64")]
 pub(crate) fn exits() -> [u64; 2] {
