@@ -217,6 +217,10 @@ fn stacks_are_whole_at_every_instruction() {
                 "3: ret"
             ),
         ),
+        (
+            "a stale return address on top",
+            assemble!("push rbp; mov rbp, rsp; push 0; lea rax, [rip + 2f]; push rax", "call rdi", "2: leave; ret"),
+        ),
         ("a bytecode handler", assemble!("lea rax, [rip + 2f]", "jmp rax", "int3", "2: ret")),
         (
             "a jump table in a frame",

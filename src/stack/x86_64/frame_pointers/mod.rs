@@ -73,7 +73,7 @@ impl<M: Memory> UntabledFrame<'_, M> {
     fn caller(&mut self, follows_call: bool) -> Option<Registers> {
         let finding = cache::answer(Question::Exit { pc: self.pc, follows_call }, self.memory)?;
         if !M::KNOWS_REGISTERS && self.fp == UNKNOWN_FP {
-            self.fp = self.recover_fp(finding).unwrap_or(UNKNOWN_FP);
+            self.fp = self.expected_fp(finding).unwrap_or(UNKNOWN_FP);
         }
         self.by_exit(finding).or_else(|| self.by_entry()).or_else(|| self.by_stack(finding))
     }
@@ -86,7 +86,10 @@ impl<M: Memory> UntabledFrame<'_, M> {
                     return None;
                 }
                 // V8's baseline code calls a helper that sets up its frame. Until then, its return address is on top.
-                if self.halt != Halt::Calls && return_address::lies_at(self.sp, self.memory).unwrap_or(calls_first) {
+                // Elsewhere such a word is stale, which the function's own prologue can show.
+                let may_be_early =
+                    self.halt != Halt::Calls && return_address::lies_at(self.sp, self.memory).unwrap_or(calls_first);
+                if may_be_early && self.expected_fp(finding) != Some(self.fp) {
                     return None;
                 }
                 self.caller_at(self.fp.checked_add(8)?, 8)
@@ -133,8 +136,8 @@ impl<M: Memory> UntabledFrame<'_, M> {
         Some(caller)
     }
 
-    /// The frame pointer of a blocked thread, if no callee has saved it.
-    fn recover_fp(&mut self, finding: Finding) -> Option<u64> {
+    /// Where the code says that the record is. The `rbp` of a blocked thread is not known unless a callee has saved it.
+    fn expected_fp(&mut self, finding: Finding) -> Option<u64> {
         let depth = match finding {
             Finding::ReturnsAfterCall { offset } => offset - 8,
             Finding::Framed { .. } | Finding::Nothing => {
