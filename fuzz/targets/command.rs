@@ -5,4 +5,10 @@ mod corpus;
 
 use checks::command::{check, seeds};
 
-libfuzzer_sys::fuzz_target!(init: corpus::sow(seeds()), |input: &[u8]| { check(input); });
+fn prepare() {
+    // SAFETY: no other thread reads the environment yet. A made-up build id must not reach a real server.
+    unsafe { std::env::remove_var("DEBUGINFOD_URLS") };
+    corpus::sow(seeds());
+}
+
+libfuzzer_sys::fuzz_target!(init: prepare(), |input: &[u8]| { check(input); });

@@ -1,7 +1,7 @@
 //! What happens in a forked child: it forgets its parent's recording and, if forks are followed, starts its own.
 //!
-//! Another thread may have held any lock at the fork, the allocator's too. So unless forks are followed, as they are
-//! under `profiler record`, the handler only stores to atomics, and detaches a recording file if there is one.
+//! Another thread may have held any lock at the fork, the allocator's too. So unless forks are followed, the handler
+//! only stores to atomics, and detaches a recording file if there is one.
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -55,7 +55,6 @@ extern "C" fn in_child() {
     if IS_FOLLOWING.swap(false, Relaxed) {
         start_in_child();
     }
-    recorder::start_background();
 }
 
 fn start_in_child() {

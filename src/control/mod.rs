@@ -20,7 +20,7 @@ pub(crate) mod units;
 #[cfg(not(portable))]
 pub(crate) use back_end::collector;
 #[cfg(not(portable))]
-pub(crate) use recorder::{start_background, stop_background};
+pub(crate) use recorder::{start_background, stop_background, stop_background_because};
 
 pub use callbacks::{State, Subscription, on_state_change};
 pub use env::start_from_env;

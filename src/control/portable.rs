@@ -43,7 +43,7 @@ pub(super) fn start_sampler(_: &Source, _: &Config) -> Option<Sampler> {
 
 /// Here `profiler record` only sets the variable for the output, so no process is told of a collector.
 pub(super) mod collector {
-    use std::path::Path;
+    use std::path::{Path, PathBuf};
 
     use crate::Config;
     use crate::buffer::layout::Geometry;
@@ -61,7 +61,9 @@ pub(super) mod collector {
         None
     }
 
-    pub(crate) fn set_sampler(_: Option<crate::sampler::Monitor>) {}
+    pub(crate) fn recording_has_begun(_: Option<crate::sampler::Monitor>) {}
+
+    pub(crate) fn recording_has_ended() {}
 
     pub(crate) fn reset_after_fork() {}
 
@@ -69,9 +71,9 @@ pub(super) mod collector {
         None
     }
 
-    pub(crate) fn link_to(_: &Path) -> bool {
-        true
+    pub(crate) fn link_to(_: &Path) -> Option<PathBuf> {
+        None
     }
 
-    pub(crate) fn copy(_: &Path) {}
+    pub(crate) fn replace_with_copy(_: &Path) {}
 }

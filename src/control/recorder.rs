@@ -121,7 +121,18 @@ pub(crate) fn start_background() {
 /// Ends the background recording and its threads. Returns whether there was one.
 #[cfg(not(portable))]
 pub(crate) fn stop_background() -> bool {
-    lock().is_ok_and(|mut recorder| recorder.stop_background())
+    stop_background_because(None)
+}
+
+/// The same, and gives the recording a last warning.
+#[cfg(not(portable))]
+pub(crate) fn stop_background_because(warning: Option<&str>) -> bool {
+    if !collector::is_recording_here() {
+        return false;
+    }
+    let Ok(mut recorder) = lock() else { return false };
+    recorder.background.iter().zip(warning).for_each(|(background, text)| background.source.warn(text));
+    recorder.stop_background()
 }
 
 /// Ends the recording and gives its buffer back. It waits for no other thread's event.

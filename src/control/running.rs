@@ -35,8 +35,8 @@ pub(super) struct Running {
     /// Whether the callbacks have been told that it is stopping.
     is_wound_down: bool,
     owner: Owner,
-    /// The program's own recording file, if the collector has to get a copy of it.
-    file_to_copy: Option<PathBuf>,
+    /// The collector's symbolic link to the program's own recording file, if it has one.
+    collectors_link: Option<PathBuf>,
 }
 
 /// A recording that takes no more events, and is not saved yet.
@@ -44,7 +44,7 @@ pub(super) struct Stopping {
     closed: Closed,
     sinks: Sinks,
     is_in_file: bool,
-    file_to_copy: Option<PathBuf>,
+    collectors_link: Option<PathBuf>,
     stop_ticks: u64,
 }
 
@@ -74,7 +74,7 @@ impl Running {
         if recording_file.is_some() || collector::is_collected() {
             open.detach_in_children();
         }
-        let file_to_copy = recording_file.clone().filter(|path| !collector::link_to(path));
+        let collectors_link = recording_file.as_deref().and_then(collector::link_to);
 
         let source = Arc::new(Source::new(open.session().clone(), recording_file));
         warnings.into_iter().for_each(|text| source.warn(text));
@@ -86,12 +86,12 @@ impl Running {
         let hooks = Hooks::install(&source, &config, endings);
         let sampler = back_end::start_sampler(&source, &config);
         source.set_sampler(sampler.as_ref().map(Sampler::monitor));
-        collector::set_sampler(source.sampler());
+        collector::recording_has_begun(source.sampler());
         if owner == Owner::Program {
             status::begin(&source);
         }
         open.set(Takes::Everything);
-        Ok(Self { open, source, sampler, sinks, hooks, is_wound_down: false, owner, file_to_copy })
+        Ok(Self { open, source, sampler, sinks, hooks, is_wound_down: false, owner, collectors_link })
     }
 
     pub(super) fn paused_at(&self) -> Option<u64> {
@@ -115,7 +115,7 @@ impl Running {
         }
         self.open.set(Takes::Nothing);
         forks::stop_following();
-        collector::set_sampler(None);
+        collector::recording_has_ended();
         if let Some(sampler) = self.sampler.take() {
             sampler.stop();
         }
@@ -140,7 +140,10 @@ impl Running {
         let stop_ticks = clock::now();
         closed.session().pool.header(Word::Heartbeat).store(stop_ticks, Relaxed);
         let is_in_file = self.source.recording_file.is_some();
-        (Stopping { closed, sinks: self.sinks, is_in_file, file_to_copy: self.file_to_copy, stop_ticks }, self.hooks)
+        (
+            Stopping { closed, sinks: self.sinks, is_in_file, collectors_link: self.collectors_link, stop_ticks },
+            self.hooks,
+        )
     }
 }
 
@@ -183,7 +186,7 @@ pub(super) enum Caller {
 impl Stopping {
     /// Takes the profile out of the buffer, so that the two never fill memory together, and gives it to the sinks.
     pub(super) fn save(mut self, caller: Caller) -> Result<Profile, Error> {
-        self.file_to_copy.iter().for_each(|path| collector::copy(path));
+        self.collectors_link.iter().for_each(|link| collector::replace_with_copy(link));
         let mut sinks = self.sinks.stop();
         let profile = source::take_profile(&mut self.closed);
         if self.is_in_file {

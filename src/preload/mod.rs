@@ -11,8 +11,9 @@
 
 #[cfg(feature = "cli")]
 mod foreign_buffer;
+mod forks;
+mod making_way;
 mod malloc;
-mod namespaces;
 #[cfg(feature = "cli")]
 mod signals;
 
@@ -51,8 +52,10 @@ extern "C" fn start_linked() {
     let is_program = loader::we_are_the_main_program();
     if collector::join(is_program) && is_program {
         malloc::watch();
-        // SAFETY: the replacements have their functions' types, and the loader runs one constructor at a time.
-        unsafe { imports::redirect(&namespaces::redirections()) };
+        // The program may have an allocator of its own.
+        let redirections = Vec::from_iter(making_way::redirections().into_iter().chain(forks::redirections(false)));
+        // SAFETY: those functions take integers and pointers, and the loader runs one constructor at a time.
+        unsafe { imports::redirect(&redirections) };
     }
 }
 
@@ -66,7 +69,10 @@ pub extern "C" fn start_preloaded() {
     lifecycle::on_load();
     if collector::join(true) {
         malloc::watch();
-        // SAFETY: as above, and a recording has pinned this library.
-        unsafe { imports::redirect(&[namespaces::redirections(), signals::redirections()].concat()) };
+        let mut redirections = making_way::redirections();
+        redirections.extend(forks::redirections(imports::has_glibcs_malloc()));
+        redirections.extend(signals::redirections().into_iter().chain([making_way::of_syscall()]));
+        // SAFETY: as above, and nothing unloads this library.
+        unsafe { imports::redirect(&redirections) };
     }
 }

@@ -92,10 +92,29 @@ static PARENTS: AtomicPtr<Session> = AtomicPtr::new(null_mut());
 pub(crate) fn abandon() {
     SWITCH.active.store(0, Relaxed);
     SWITCH.session.store(null_mut(), Relaxed);
+    ABANDONED.store(null_mut(), Relaxed);
     // SAFETY: the pointer is cleared before its session is freed, and the child has no other thread.
     if let Some(session) = unsafe { PARENTS.swap(null_mut(), Acquire).as_ref() } {
         // SAFETY: writers cope with zeros (`buffer::pool`). One may be left, if its `Display` code forked.
         unsafe { session.pool.mapping().blank() };
+        ABANDONED.store(std::ptr::from_ref(session).cast_mut(), Release);
+    }
+}
+
+/// The parent's session, in a child that has put blank pages in its place. It is never freed.
+static ABANDONED: AtomicPtr<Session> = AtomicPtr::new(null_mut());
+
+/// Frees the address space of those pages.
+///
+/// # Safety
+/// The thread that forked must have held no lane or lock then.
+#[cfg(not(portable))]
+pub(crate) unsafe fn unmap_abandoned() {
+    // SAFETY: the session is leaked, so nothing else drops its mapping, and the caller says that it has no writer.
+    unsafe {
+        if let Some(session) = ABANDONED.swap(null_mut(), Acquire).as_ref() {
+            drop(std::ptr::read(session.pool.mapping()));
+        }
     }
 }
 

@@ -165,7 +165,7 @@ impl<'a> Sources<'a> {
             return false;
         }
         // Only a handler of the program's own can have got signals that it did not expect.
-        if !found.is_of_a_profiler() {
+        if !found.calls(on_signal) && !found.is_of_a_sampler() {
             self.warn(if signal == libc::SIGURG { Warning::UrgTaken } else { Warning::WinchTaken });
         }
         self.choose_signal();

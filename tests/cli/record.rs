@@ -124,7 +124,7 @@ fn record(options: &str, role: &str) -> Child {
 fn whole(path: &str) -> ProfileFile {
     let profile = ProfileFile::read(path);
     assert!(profile.markers("step").iter().map(|step| step.data["n"].as_u64().unwrap()).eq(0..2500));
-    assert!(!shell("ls -A").contains("profiler-record"));
+    assert!(!shell("ls -A . $TMPDIR").contains("profiler-record"));
     profile
 }
 

@@ -14,6 +14,9 @@ pub fn tests() -> Vec<support::Test> {
         limits_on_address_space_and_file_size_are_kept,
         a_folder_that_others_can_write_is_not_used,
         address_sanitizer_still_starts,
+        its_folder_has_no_files_of_ours,
+        unusual_programs_run_as_they_do_alone,
+        it_may_keep_capabilities_while_it_changes_its_user,
     ]
 }
 
@@ -66,16 +69,22 @@ fn limits_on_address_space_and_file_size_are_kept() {
         assert_same_as_without("", &["sh", "-c", &format!("ulimit {limit}; exec ./plain")]);
         assert_cpu_time(&profile(), "hot", 300.0);
     }
+    // The shell itself, and a subshell, must be able to allocate after they have lowered the limit.
+    let script = "(ulimit -v 200000; x=$(seq 100000); echo ${#x}); ulimit -v 200000; x=$(seq 100000); echo ${#x}";
+    assert_eq!(assert_same_as_without("", &["sh", "-c", script]).stdout, "588894\n588894\n");
 }
 
 fn a_folder_that_others_can_write_is_not_used() {
     let folder = env::current_dir().unwrap();
     fs::create_dir_all("open/marker-profiler").unwrap();
     fs::set_permissions("open/marker-profiler", fs::Permissions::from_mode(0o777)).unwrap();
-    for cache in ["open", "a space"] {
+    fs::create_dir("parent").unwrap();
+    fs::set_permissions("parent", fs::Permissions::from_mode(0o777)).unwrap();
+    for cache in ["open", "parent/cache", "a space"] {
         let child = Child::program(PROFILER).ordinary_user();
         let (home, cache) = (child.dir(), folder.join(cache));
-        let loader = preloaded(child.args(["record"]).env("XDG_CACHE_HOME", cache).env("HOME", &home));
+        let loader =
+            preloaded(child.args(["record"]).env("XDG_CACHE_HOME", cache).env("HOME", &home).env("TMPDIR", &home));
         assert!(Path::new(&loader).starts_with(home), "{loader}");
     }
 }
@@ -84,4 +93,25 @@ fn address_sanitizer_still_starts() {
     compile_with("cc -fsanitize=address", "plain");
     assert_same_as_without("", &["./plain"]);
     assert_cpu_time(&profile(), "hot", 300.0);
+}
+
+fn its_folder_has_no_files_of_ours() {
+    assert_eq!(assert_same_as_without("", &["ls", "-A"]).stdout, "");
+}
+
+fn unusual_programs_run_as_they_do_alone() {
+    compile("unusual");
+    for role in ["own_malloc", "vfork", "small_stack", "iso_signal", "sigwait", "both_and_unshare", "sandbox"] {
+        let ending = assert_same_as_without("", &["./unusual", role]);
+        assert_eq!(ending.assert_success().stdout, "fine\n", "{role}");
+        assert_cpu_time(&profile(), "work", 60.0);
+        assert_eq!(ending.stderr.contains("installed a seccomp filter"), role == "sandbox", "{ending}");
+    }
+}
+
+fn it_may_keep_capabilities_while_it_changes_its_user() {
+    need("setpriv");
+    // It succeeds only for root. The other user may be unable to read the library, so it is not passed on.
+    let words = "setpriv --reuid=65534 --regid=65534 --clear-groups --reset-env id";
+    assert_same_as_without("", &Vec::from_iter(words.split(' ')));
 }

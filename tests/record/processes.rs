@@ -78,7 +78,7 @@ fn a_process_that_is_killed_or_loses_its_main_thread() {
 fn short_processes_take_little_of_the_disk() {
     const COUNT: usize = 60;
     let script = format!("for n in $(seq {COUNT}); do /bin/true; done; echo ready; read line");
-    let mut recording = record("-- sh -c").args([script]).spawn();
+    let mut recording = record("-- sh -c").args([script]).env("TMPDIR", env::current_dir().unwrap()).spawn();
     recording.wait_for_line("ready");
     let entries = |folder: &Path| Vec::from_iter(fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
     let scratch = entries(".".as_ref()).remove(0);

@@ -57,7 +57,7 @@ fn sqlite() {
 
 fn make() {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/record/c/leaks.c");
-    let rules = format!("all: 1.o 2.o 3.o\n\t@cksum $^\n%.o:\n\t@cc -O2 -c '{}' -o $@\n", source.display());
+    let rules = format!("all: 1.o 2.o 3.o\n\t@cksum $^\n1.o 2.o 3.o:\n\t@cc -O2 -c '{}' -o $@\n", source.display());
     fs::write("Makefile", rules).unwrap();
     let profile = run(&["make", "-B", "-j3"], "cc1");
     assert_eq!(process_names(&profile).iter().filter(|name| **name == "cc1").count(), 3);

@@ -103,7 +103,9 @@ impl Record {
             preload => preload,
         };
         let mut signals = Signals::hold();
-        let mut scratch = scratch_folder(&output.path).with_context(|| format!("cannot write {name}"))?;
+        let check = || Destination::new(path::absolute(&output.path)?).check();
+        check().with_context(|| format!("cannot write {name}"))?;
+        let mut scratch = scratch_folder()?;
         let (program, is_cargo) = (self.command[0].display(), cargo::builds_and_runs(&self.command));
         let mut command = self.command(scratch.path(), is_cargo);
         preload.iter().for_each(|preload| preload.add_to(&mut command, self.memory));
@@ -188,16 +190,16 @@ fn wait_for(
     })
 }
 
-/// A private folder for the recordings, if the output can be written. It is beside that where possible, as the
-/// temporary folder may be in memory.
-fn scratch_folder(output: &Path) -> io::Result<TempDir> {
-    let mut destination = Destination::new(path::absolute(output)?);
-    destination.check()?;
+/// A private folder for the recordings. It is not beside the output, where a command such as `git clean` or `tar` would
+/// come across it. Unless the user has chosen another, it is in `/var/tmp`, as `/tmp` may be in memory.
+fn scratch_folder() -> Result<TempDir> {
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    let parent = destination.folder_for_others().map_or_else(env::temp_dir, Path::to_owned);
-    let scratch = builder.prefix("profiler-record-").tempdir_in(parent)?;
+    builder.prefix("profiler-record-");
+    let is_chosen = cfg!(portable) || env::var_os("TMPDIR").is_some();
+    let on_disk = if is_chosen { None } else { builder.tempdir_in("/var/tmp").ok() };
+    let scratch = on_disk.map_or_else(|| builder.tempdir(), Ok).context("cannot make a folder for the recordings")?;
     File::create(scratch.path().join(KEEP_ALL))?;
     Ok(scratch)
 }

@@ -8,8 +8,9 @@
 use std::ffi::OsString;
 use std::fs::{self, OpenOptions};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 use crate::buffer::layout::{Geometry, MAGIC, MIN_CAPACITY};
@@ -32,6 +33,9 @@ struct Request {
 static REQUEST: OnceLock<Request> = OnceLock::new();
 /// The running recording's sampler. Nobody waits for this lock: an exit must not hang, and a fork may leave it locked.
 static SAMPLER: Mutex<Option<Monitor>> = Mutex::new(None);
+/// The id of the process that has started the running recording, or 0.
+static RECORDED_PROCESS: AtomicU32 = AtomicU32::new(0);
+static HAS_LEFT: AtomicBool = AtomicBool::new(false);
 
 /// Whether a process with these variables is one to record. Under Cargo, that is what Cargo runs, and not Cargo itself, a
 /// compiler or a build script.
@@ -52,24 +56,24 @@ pub(crate) fn is_below_collector() -> bool {
 }
 
 pub(crate) fn is_collected() -> bool {
-    REQUEST.get().is_some()
+    REQUEST.get().is_some() && !HAS_LEFT.load(Relaxed)
+}
+
+/// Whether this very process has a recording. The child of a `vfork` or a `_Fork` finds its parent's, and must leave it alone.
+pub(crate) fn is_recording_here() -> bool {
+    let recorded = RECORDED_PROCESS.load(Relaxed);
+    recorded != 0 && is_collected() && recorded == os::thread::pid()
 }
 
 /// Starts the background recording if a collector wants this process, and returns whether it does.
 pub(crate) fn join(takes_samples: bool) -> bool {
     let Some(folder) = folder_in_environment().map(PathBuf::from) else { return false };
-    // Once the collector has removed its folder, another user may make one of that name.
-    let is_ours = || fs::metadata(&folder).is_ok_and(|folder| folder.uid() == os::process::user());
-    if !is_wanted(|name| std::env::var_os(name).is_some()) || !is_ours() {
+    if !is_wanted(|name| std::env::var_os(name).is_some()) || !is_ours(&folder) {
         return false;
     }
     let given = env::apply_quietly(Config::default());
-    let background = Config {
-        capacity: within_limits(given.capacity),
-        sampling: if takes_samples { given.sampling } else { Sampling::Off },
-        ..given.without_destinations()
-    };
-    if REQUEST.set(Request { folder, background }).is_err() {
+    let sampling = if takes_samples { given.sampling } else { Sampling::Off };
+    if REQUEST.set(Request { folder, background: Config { sampling, ..given.without_destinations() } }).is_err() {
         return false;
     }
     os::process::at_exit(flush_at_exit);
@@ -77,16 +81,40 @@ pub(crate) fn join(takes_samples: bool) -> bool {
     true
 }
 
-pub(crate) fn set_sampler(sampler: Option<Monitor>) {
-    if is_collected()
-        && let Ok(mut known) = SAMPLER.try_lock()
-    {
+/// From now on, neither this process nor a child that it forks makes a system call for the collector. It does nothing while
+/// a recording runs, which is then the program's own or that of the parent of a `vfork`.
+pub(crate) fn leave() {
+    if RECORDED_PROCESS.load(Relaxed) == 0 {
+        HAS_LEFT.store(true, Relaxed);
+    }
+}
+
+/// Once the collector has removed its folder, another user may put something in its place.
+fn is_ours(folder: &Path) -> bool {
+    fs::symlink_metadata(folder).is_ok_and(|folder| folder.is_dir() && folder.uid() == os::process::user())
+}
+
+pub(crate) fn recording_has_begun(sampler: Option<Monitor>) {
+    if is_collected() {
+        RECORDED_PROCESS.store(os::thread::pid(), Relaxed);
+        set_sampler(sampler);
+    }
+}
+
+pub(crate) fn recording_has_ended() {
+    RECORDED_PROCESS.store(0, Relaxed);
+    set_sampler(None);
+}
+
+fn set_sampler(sampler: Option<Monitor>) {
+    if let Ok(mut known) = SAMPLER.try_lock() {
         *known = sampler;
     }
 }
 
 /// A forked child's copy of its parent's sampler has no thread. It is leaked, since to drop it could free memory.
 pub(crate) fn reset_after_fork() {
+    RECORDED_PROCESS.store(0, Relaxed);
     if let Ok(mut known) = SAMPLER.try_lock() {
         std::mem::forget(known.take());
     }
@@ -94,26 +122,27 @@ pub(crate) fn reset_after_fork() {
 
 /// Has the sampler account for the process's last moments, which are most of a short one.
 extern "C" fn flush_at_exit() {
-    if let Ok(Some(sampler)) = SAMPLER.try_lock().as_deref() {
+    if is_recording_here()
+        && let Ok(Some(sampler)) = SAMPLER.try_lock().as_deref()
+    {
         sampler.catch_up();
     }
 }
 
-/// Leaves nearly all of a limited address space to the program, and keeps to a limit on the size of files.
-fn within_limits(capacity: usize) -> usize {
-    let limit = |name| os::procfs::limit(name).unwrap_or(u64::MAX) as usize;
-    capacity.min(limit("Max address space") / 64).min(limit("Max file size")).max(MIN_CAPACITY)
-}
-
+/// They leave nearly all of a limited address space to the program, and keep to a limit on the size of files.
 pub(crate) fn background_settings() -> Option<Config> {
-    REQUEST.get().map(|request| request.background.clone())
+    let wanted = &REQUEST.get().filter(|_| is_collected())?.background;
+    let limit = |name| os::procfs::limit(name).unwrap_or(u64::MAX) as usize;
+    let capacity = wanted.capacity.min(limit("Max address space") / 64).min(limit("Max file size"));
+    Some(Config { capacity: capacity.max(MIN_CAPACITY), ..wanted.clone() })
 }
 
 /// `PID-TIME-IMAGE.rec`. The last part is the same for all recordings of a process until it calls `exec`, and tells
 /// apart the processes of two pid namespaces.
 fn new_path() -> Option<PathBuf> {
+    let folder = &REQUEST.get().filter(|request| is_collected() && is_ours(&request.folder))?.folder;
     let image = os::thread::main_stack_top();
-    Some(REQUEST.get()?.folder.join(format!("{}-{}-{image:x}.rec", std::process::id(), paths::now())))
+    Some(folder.join(format!("{}-{}-{image:x}.rec", std::process::id(), paths::now())))
 }
 
 /// Creates a recording's file, which is locked for as long as it is mapped.
@@ -129,16 +158,16 @@ pub(crate) fn map_sparse_file(geometry: Geometry) -> Option<Mapping> {
     create_file(|file| os::file::map_sparse(file, &MAGIC.to_le_bytes(), geometry.block(0), geometry.len()))
 }
 
-/// Gives the collector a link to the program's own recording file, and returns whether it has no need of a copy.
-pub(crate) fn link_to(recording_file: &Path) -> bool {
-    new_path().is_none_or(|link| os::file::link(recording_file, &link).is_ok())
+/// Gives the collector a link to the program's own recording file. If that has to be a symbolic one, it is returned, and
+/// must be [replaced](replace_with_copy) before the program removes the file.
+pub(crate) fn link_to(recording_file: &Path) -> Option<PathBuf> {
+    let link = new_path().filter(|link| os::file::link(recording_file, link).is_err())?;
+    let _ = symlink(recording_file, &link);
+    Some(link)
 }
 
-/// For a recording file on another file system, once it is complete.
-pub(crate) fn copy(recording_file: &Path) {
-    let Some(path) = new_path() else { return };
+pub(crate) fn replace_with_copy(link: &Path) {
     // The collector would take a file that is not locked for a whole one.
-    let draft = path.with_extension("part");
-    let _ =
-        os::stderr::without_write_signals(|| fs::copy(recording_file, &draft)).and_then(|_| fs::rename(draft, path));
+    let draft = link.with_extension("part");
+    let _ = os::stderr::without_write_signals(|| fs::copy(link, &draft)).and_then(|_| fs::rename(draft, link));
 }

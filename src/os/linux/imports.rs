@@ -3,13 +3,73 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::cpu::syscall;
 use super::memory::page_size;
 use super::startup_libraries::{dynamic_section, relocated};
 
-/// A function's name, and the address of what takes its place.
-pub(crate) type Redirection = (&'static CStr, usize);
+/// The most words that any redirected function takes. One that takes fewer ignores the rest, and they hold junk.
+pub(crate) type Arguments = [usize; 7];
+/// A thread that is cancelled in such a function is unwound through it.
+pub(crate) type Function = unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize, usize) -> usize;
+
+pub(crate) struct Redirection {
+    pub(crate) name: &'static CStr,
+    pub(crate) replacement: Function,
+    /// It gets the address of the C library's function before any call is redirected.
+    pub(crate) original: &'static AtomicUsize,
+}
+
+/// A call that the program has made. Of a narrower argument or result, only the low bits mean anything.
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    pub(crate) arguments: Arguments,
+    original: usize,
+}
+
+impl Call {
+    /// # Safety
+    /// `original` must be a function that takes only integers and pointers, and the arguments must stay valid for it.
+    #[inline(always)]
+    pub(crate) unsafe fn new(original: usize, arguments: Arguments) -> Self {
+        Self { arguments, original }
+    }
+
+    /// Passes it on to the C library.
+    #[inline(always)]
+    pub(crate) fn make(self) -> usize {
+        let [a, b, c, d, e, f, g] = self.arguments;
+        // SAFETY: `new` has asked for that. On both CPUs, a function ignores arguments beyond its own.
+        unsafe { std::mem::transmute::<usize, Function>(self.original)(a, b, c, d, e, f, g) }
+    }
+}
+
+/// The [`Redirection`] of the function with that name to `$handle`, which takes the [`Call`] and returns its result.
+macro_rules! redirection {
+    ($name:literal, $handle:expr) => {{
+        use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+        use $crate::os::imports::{Call, Redirection};
+
+        static ORIGINAL: AtomicUsize = AtomicUsize::new(0);
+        unsafe extern "C-unwind" fn replacement(
+            a: usize,
+            b: usize,
+            c: usize,
+            d: usize,
+            e: usize,
+            f: usize,
+            g: usize,
+        ) -> usize {
+            // SAFETY: it is called in that function's place, with the program's arguments.
+            let call = unsafe { Call::new(ORIGINAL.load(Relaxed), [a, b, c, d, e, f, g]) };
+            ($handle)(call)
+        }
+        Redirection { name: $name, replacement, original: &ORIGINAL }
+    }};
+}
+pub(crate) use redirection;
 
 /// The relocations that fill in a function's address: `GLOB_DAT` and `JUMP_SLOT`.
 const IMPORTS: [u32; 2] = if cfg!(target_arch = "x86_64") { [6, 7] } else { [1025, 1026] };
@@ -18,12 +78,18 @@ const IMPORTS: [u32; 2] = if cfg!(target_arch = "x86_64") { [6, 7] } else { [102
 /// sanitizer does, is left alone.
 ///
 /// # Safety
-/// Each replacement must have its function's type, and stay loaded. No other thread may be loading a library.
+/// Each function must take only integers and pointers, and our code must stay loaded. No other thread may be loading a library.
 pub(crate) unsafe fn redirect(redirections: &[Redirection]) {
     // SAFETY: the name is a C string.
     let find = |scope, name: &CStr| unsafe { libc::dlsym(scope, name.as_ptr()) };
-    let is_plain = |(name, _): &&Redirection| find(libc::RTLD_DEFAULT, name) == find(libc::RTLD_NEXT, name);
-    let mut wanted = Vec::from_iter(redirections.iter().filter(is_plain).copied());
+    let mut wanted = Vec::new();
+    for redirection in redirections {
+        let original = find(libc::RTLD_NEXT, redirection.name);
+        if !original.is_null() && original == find(libc::RTLD_DEFAULT, redirection.name) {
+            redirection.original.store(original.addr(), Relaxed);
+            wanted.push(redirection);
+        }
+    }
     // SAFETY: `visit` casts its last argument back to the vector, which outlives the call. `dlerror` clears our error,
     // which the program would otherwise take for its own.
     unsafe {
@@ -34,13 +100,13 @@ pub(crate) unsafe fn redirect(redirections: &[Redirection]) {
 
 unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, wanted: *mut c_void) -> c_int {
     // SAFETY: the loader passes a valid `info` of a file that stays loaded, and `wanted` is the vector above.
-    unsafe { redirect_in(&*info, &*wanted.cast::<Vec<Redirection>>()) };
+    unsafe { redirect_in(&*info, &*wanted.cast::<Vec<&Redirection>>()) };
     0
 }
 
 /// # Safety
 /// As for [`redirect`], and `info` must be the loader's.
-unsafe fn redirect_in(info: &libc::dl_phdr_info, wanted: &[Redirection]) -> Option<()> {
+unsafe fn redirect_in(info: &libc::dl_phdr_info, wanted: &[&Redirection]) -> Option<()> {
     const PLTRELSZ: u64 = 2;
     const STRTAB: u64 = 5;
     const SYMTAB: u64 = 6;
@@ -71,7 +137,8 @@ unsafe fn redirect_in(info: &libc::dl_phdr_info, wanted: &[Redirection]) -> Opti
         }
         // SAFETY: a symbol names one of the file's strings.
         let name = unsafe { CStr::from_ptr((names + u64::from(symbol.st_name)) as *const _) };
-        if let Some(&(_, replacement)) = wanted.iter().find(|(wanted, _)| *wanted == name) {
+        if let Some(found) = wanted.iter().find(|redirection| redirection.name == name) {
+            let replacement = found.replacement as usize;
             // SAFETY: the word holds that function's address, and the caller vouches for the replacement.
             unsafe { overwrite(info.dlpi_addr.wrapping_add(offset) as usize, replacement, read_only_part(info)) };
         }
@@ -104,5 +171,16 @@ unsafe fn overwrite(address: usize, value: usize, read_only: Range<usize>) {
         // SAFETY: the word is aligned and writable. A thread that calls through it meanwhile gets either function.
         unsafe { (address as *mut usize).write_volatile(value) };
         protect(libc::PROT_READ);
+    }
+}
+
+/// Whether `malloc` is glibc's own.
+#[cfg(feature = "cli")]
+pub(crate) fn has_glibcs_malloc() -> bool {
+    // SAFETY: the names are C strings. `dlerror` clears our error, which the program would otherwise take for its own.
+    unsafe {
+        let [used, glibcs] = [c"malloc", c"__libc_malloc"].map(|name| libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()));
+        libc::dlerror();
+        used == glibcs
     }
 }

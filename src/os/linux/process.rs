@@ -1,8 +1,11 @@
 //! The process as a whole: its forks, its exit and its death.
 
 use std::ffi::c_int;
+use std::hash::BuildHasher;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
+
+use rustc_hash::FxBuildHasher;
 
 use super::cpu::syscall;
 use super::signal::{self, Action};
@@ -35,6 +38,18 @@ pub(crate) fn can_drop_privileges() -> bool {
 pub(crate) fn user() -> u32 {
     // SAFETY: the call takes no arguments.
     unsafe { libc::geteuid() }
+}
+
+/// A hash of this thread's capabilities, and of the flags that say whether it keeps them when its user changes.
+pub(crate) fn capabilities() -> u64 {
+    const VERSION_3: u32 = 0x2008_0522;
+    let (mut header, mut sets) = ([VERSION_3, 0], [0u32; 6]);
+    // SAFETY: both pointers are to live values of the kernel's types, and `prctl` takes none.
+    let flags = unsafe {
+        let _ = syscall(libc::SYS_capget, [&raw mut header as usize, &raw mut sets as usize]);
+        syscall(libc::SYS_prctl, [libc::PR_GET_SECUREBITS as usize]).unwrap_or(0)
+    };
+    FxBuildHasher.hash_one((sets, flags))
 }
 
 /// An entry of the vector that the kernel gives a new program; 0 if there is none.

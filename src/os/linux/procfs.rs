@@ -254,6 +254,8 @@ impl TaskFile {
             let len = numbers.iter_mut().zip(words).map(|(number, word)| *number = hexadecimal(word)).count();
             let &[sp, pc] = numbers[..len].last_chunk()?;
             // The kernel gives the address after a system call, but that of an instruction that has faulted.
+            #[cfg(target_arch = "x86_64")]
+            let pc = if call == libc::SYS_vfork && super::cpu::is_in_vfork(pc) { numbers[0] } else { pc };
             let pc = pc.wrapping_sub((call >= 0).into());
             Some(Some(BlockedCall { sp, pc, call, arguments: *numbers.first_chunk()? }))
         })

@@ -15,7 +15,7 @@
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::signal::{Action, Delivery, FOR_SAMPLING, Handler};
 use super::thread;
@@ -32,6 +32,7 @@ static STORED: [Stored; 2] =
 /// The address of the sampler's handler, and the process that has last installed it.
 static HANDLER: AtomicUsize = AtomicUsize::new(usize::MAX - 1);
 static PROCESS: AtomicU32 = AtomicU32::new(0);
+static AVOIDS_ALTERNATE_STACKS: AtomicBool = AtomicBool::new(false);
 
 fn stored_for(signal: c_int) -> &'static Stored {
     &STORED[usize::from(signal != FOR_SAMPLING[0])]
@@ -68,7 +69,18 @@ fn fitted_to_program(signal: c_int, mut ours: Action) -> Action {
     let programs = programs_action(signal);
     let flags = if programs.has_handler() { programs.0.sa_flags } else { BY_KERNEL };
     ours.0.sa_flags = ours.0.sa_flags & !BY_KERNEL | flags & BY_KERNEL;
+    if AVOIDS_ALTERNATE_STACKS.load(Relaxed) {
+        ours.0.sa_flags &= !libc::SA_ONSTACK;
+    }
     ours
+}
+
+/// From now on, the sampler's handler runs on each thread's own stack.
+pub(crate) fn avoid_alternate_stacks() {
+    AVOIDS_ALTERNATE_STACKS.store(true, Relaxed);
+    for signal in FOR_SAMPLING {
+        fitted_to_program(signal, Action::of(signal)).install_over(signal, is_samplers);
+    }
 }
 
 /// Whether the sampler has to do without `signal`, although its handler is installed.
@@ -76,9 +88,11 @@ pub(crate) fn is_reserved_for_program(signal: c_int) -> bool {
     signal == libc::SIGURG && programs_action(signal).has_handler()
 }
 
-/// Replaces the sampler's handler, if that is installed, with the program's action.
+/// Replaces the sampler's handler, if that is installed, with the program's action. If that is a handler too, ours stays
+/// to pass signals on to it, so that the next sampler can share the signal.
 pub(crate) fn hand_back(signal: c_int) {
-    if programs_action(signal).install_over(signal, is_samplers) {
+    let programs = programs_action(signal);
+    if !programs.has_handler() && programs.install_over(signal, is_samplers) {
         store(signal, &Action::default());
     }
 }
@@ -103,13 +117,13 @@ pub(crate) fn change(signal: c_int, new: Option<Action>) -> Action {
     let old = if is_samplers(&installed) { programs_action(signal) } else { installed };
     let Some(new) = new else { return old };
     // The child of a `vfork` has our memory, but its own actions. Another copy's sampler needs a signal to itself.
-    if !is_samplers(&installed) || PROCESS.load(Relaxed) != thread::pid() || new.is_of_a_profiler() {
+    if !is_samplers(&installed) || PROCESS.load(Relaxed) != thread::pid() || new.is_of_a_sampler() {
         new.install(signal);
         return old;
     }
     share(signal, &new, installed);
     let fallback = Action::of(libc::SIGWINCH);
-    if is_reserved_for_program(signal) && !fallback.is_of_a_profiler() {
+    if is_reserved_for_program(signal) && !is_samplers(&fallback) && !fallback.is_of_a_sampler() {
         share(libc::SIGWINCH, &fallback, installed);
     }
     old

@@ -101,6 +101,8 @@ pub(crate) type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void
 #[derive(Clone, Copy)]
 pub(crate) struct Action(pub(super) libc::sigaction);
 
+const USUAL: c_int = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
+
 /// The flags that mark a handler as ours. They have an effect only for SIGCHLD, but the kernel stores them for any
 /// signal.
 const MARK: c_int = libc::SA_NOCLDSTOP | libc::SA_NOCLDWAIT;
@@ -143,7 +145,7 @@ impl Action {
             action
         };
         action.sa_sigaction = handler as usize;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
+        action.sa_flags = USUAL;
         Self(action)
     }
 
@@ -159,12 +161,13 @@ impl Action {
     }
 
     pub(crate) fn is_marked(&self) -> bool {
-        self.0.sa_flags & MARK == MARK && self.is_of_a_profiler()
+        self.0.sa_flags & MARK == MARK && self.mask() & reserved_by_libc() != 0 && self.has_handler()
     }
 
-    /// Whether it is one that a copy of this crate has made. No program blocks the C library's own signals.
-    pub(crate) fn is_of_a_profiler(&self) -> bool {
-        self.mask() & reserved_by_libc() != 0 && self.has_handler()
+    /// For a sampling signal: whether it has come from [`calling`](Self::calling), in any copy of this crate. `sigfillset`
+    /// leaves out the C library's own signals.
+    pub(crate) fn is_of_a_sampler(&self) -> bool {
+        self.0.sa_flags & USUAL == USUAL && self.mask() & reserved_by_libc() != 0 && self.has_handler()
     }
 
     pub(super) fn has_handler(&self) -> bool {
@@ -242,6 +245,18 @@ pub(crate) enum Sender {
     Other,
 }
 
+impl Sender {
+    pub(crate) fn of(info: &libc::siginfo_t) -> Self {
+        const POLL_IN: c_int = 1;
+        match info.si_code {
+            // SAFETY: a timer's signal has a value.
+            libc::SI_TIMER if unsafe { info.si_value() }.sival_ptr as usize == TIMER_TAG => Self::CpuTimer,
+            POLL_IN => Self::PerfClock,
+            _ => Self::Other,
+        }
+    }
+}
+
 /// A handler's arguments.
 pub(crate) struct Delivery {
     pub(crate) signal: c_int,
@@ -258,15 +273,8 @@ impl Delivery {
     }
 
     pub(crate) fn sender(&self) -> Sender {
-        const POLL_IN: c_int = 1;
-        // SAFETY: the kernel has filled the info in, with a value if the code is a timer's.
-        unsafe {
-            match (*self.info).si_code {
-                libc::SI_TIMER if (*self.info).si_value().sival_ptr as usize == TIMER_TAG => Sender::CpuTimer,
-                POLL_IN => Sender::PerfClock,
-                _ => Sender::Other,
-            }
-        }
+        // SAFETY: the kernel has filled the info in.
+        Sender::of(unsafe { &*self.info })
     }
 
     /// Where the thread was interrupted.

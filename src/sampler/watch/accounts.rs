@@ -57,8 +57,9 @@ impl<'a> Watch<'a> {
             return self.record_slice(slicer, &entry, None, gap, sources);
         }
 
+        let place = self.place(&entry, sources, stack)?;
         let is_unchanged = || timers::cpu_time(self.tid) == Some(self.cpu);
-        let place = self.place(&entry, sources, stack)?.filter(|_| is_unchanged());
+        let place = place.filter(|_| is_unchanged());
         self.seen = match &place {
             Some(place) => ThreadState::Blocked(place.fingerprint()),
             None if is_unchanged() => ThreadState::Waiting,
@@ -74,7 +75,7 @@ impl<'a> Watch<'a> {
 
     /// Where the thread is blocked, if it is.
     fn place<'e>(
-        &self,
+        &mut self,
         entry: &'e Entry,
         sources: &'a Sources,
         stack: &mut RemoteStack,
@@ -86,6 +87,11 @@ impl<'a> Watch<'a> {
                 Place::Unknown
             }));
         };
+        if blocked.as_ref().is_some_and(|blocked| blocked.sp == 0) {
+            // The main thread has ended before the others, and has no stack. The next review stops its slices.
+            self.review_in = 1;
+            return Ok(Some(Place::Unknown));
+        }
         Ok(blocked
             .map(|BlockedCall { sp, pc, .. }| entry.walk_other(self.slot, Registers::new(pc, sp, UNKNOWN_FP), stack)))
     }

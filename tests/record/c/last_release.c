@@ -22,7 +22,7 @@ int main(void) {
     madvise(buffer, sizeof stored, MADV_WIPEONFORK);
     memcpy(buffer, stored, 4096);
     buffer[STOP_TICKS] = buffer[HEARTBEAT] = 0;
-    struct sigaction action = {.sa_handler = on_signal};
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART};
     memset(&action.sa_mask, 0xff, sizeof action.sa_mask);
     sigaction(SIGURG, &action, NULL);
 

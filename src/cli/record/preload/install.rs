@@ -55,11 +55,10 @@ fn caches() -> impl Iterator<Item = PathBuf> {
 }
 
 fn install_in(cache: &Path, libraries: &Libraries) -> Result<Installed> {
+    let cache = make_folder(cache)?;
+    let folder = make_folder(&cache.join(format!("{:016x}", libraries.version)))?;
     let is_special = |byte: &u8| b" :$".contains(byte);
-    ensure!(!cache.as_os_str().as_bytes().iter().any(is_special), "LD_PRELOAD cannot hold a space, `:` or `$`");
-    let folder = cache.join(format!("{:016x}", libraries.version));
-    make_folder(cache)?;
-    make_folder(&folder)?;
+    ensure!(!folder.as_os_str().as_bytes().iter().any(is_special), "LD_PRELOAD cannot hold a space, `:` or `$`");
     ensure!(allows_code(&folder)?, "it is mounted with noexec");
     let lock = File::open(&folder)?;
     // A file system without locks refuses the exclusive one too, so nothing is removed there.
@@ -77,13 +76,29 @@ fn install_in(cache: &Path, libraries: &Libraries) -> Result<Installed> {
     Ok(Installed { folder, _lock: lock })
 }
 
-fn make_folder(path: &Path) -> Result<()> {
+/// Returns its real path, if no other user can change what is there.
+fn make_folder(path: &Path) -> Result<PathBuf> {
+    let is_new = !path.exists();
     DirBuilder::new().recursive(true).mode(0o755).create(path)?;
-    let found = fs::symlink_metadata(path)?;
-    ensure!(found.uid() == user(), "it belongs to another user");
-    ensure!(found.is_symlink() || found.mode() & 0o022 == 0, "other users can write to it");
-    // The umask may have kept other users from reading it.
-    Ok(fs::set_permissions(path, Permissions::from_mode(0o755))?)
+    let path = path.canonicalize()?;
+    for folder in path.ancestors() {
+        let (found, name) = (fs::metadata(folder)?, folder.display());
+        ensure!([user(), 0].contains(&found.uid()), "{name} belongs to another user");
+        // In a sticky folder, such as `/tmp`, others cannot replace what we have made. A group is often the user's own.
+        let writers = if folder == path {
+            0o022
+        } else if found.mode() & libc::S_ISVTX == 0 {
+            0o002
+        } else {
+            0
+        };
+        ensure!(found.mode() & writers == 0, "other users can write to {name}");
+    }
+    if is_new {
+        // The umask may have kept other users from reading it.
+        fs::set_permissions(&path, Permissions::from_mode(0o755))?;
+    }
+    Ok(path)
 }
 
 fn allows_code(folder: &Path) -> Result<bool> {

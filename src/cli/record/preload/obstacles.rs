@@ -95,8 +95,8 @@ impl Obstacle {
                 ("its parent has cleared its environment.", "Pass LD_PRELOAD and MARKER_PROFILER_FOLDER on to it.")
             }
             Self::Unknown => (
-                "its glibc may be older than the one that `profiler` was built with, or it could not create a file \
-                 beside the output.",
+                "its glibc may be older than the one that `profiler` was built with, it could not create a file in \
+                 the temporary folder, or it has a seccomp filter or was forked by a library.",
                 LINK,
             ),
         };

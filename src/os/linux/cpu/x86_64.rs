@@ -31,7 +31,8 @@ impl Registers {
 
     pub(crate) fn in_context(context: &libc::mcontext_t) -> Self {
         let [pc, sp, fp] = SAVED.map(|index| context.gregs[index as usize] as u64);
-        Self { pc, sp, fp }
+        let has_left_vfork = result_of_last_call(context).is_some() && is_in_vfork(pc);
+        Self { pc: if has_left_vfork { context.gregs[libc::REG_RDI as usize] as u64 } else { pc }, sp, fp }
     }
 
     /// Reads the registers that are saved in the signal frame at `sp`, the stack pointer of a signal trampoline.
@@ -43,6 +44,15 @@ impl Registers {
 }
 
 const SAVED: [libc::c_int; 3] = [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP];
+
+/// Whether `pc` is at the system call in glibc's `vfork`. The child may overwrite the stack, so the return address is in
+/// `rdi` meanwhile, which a walk does not know. It starts in the caller instead.
+pub(crate) fn is_in_vfork(pc: u64) -> bool {
+    unsafe extern "C" {
+        fn vfork() -> libc::pid_t;
+    }
+    cfg!(target_env = "gnu") && pc.wrapping_sub(vfork as *const () as u64) < 16
+}
 
 /// What a system call has returned, if the interrupted code is just back from one.
 pub(crate) fn result_of_last_call(context: &libc::mcontext_t) -> Option<i64> {
