@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::{Instant, SystemTime};
 use std::{env, fs};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 const PROCESSES: u32 = 2000;
 
 /// Each script prints when it began and ended its work. `dash` starts a program with `vfork`, and `bash` with `fork`, whose

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 /// Cgroup v1 reports "no limit" as a number above this.
 const UNLIMITED: u64 = 1 << 62;
@@ -23,6 +24,7 @@ impl Need {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Limits {
     /// `RLIMIT_DATA` and `RLIMIT_AS`.
     data: Option<u64>,
@@ -31,8 +33,19 @@ pub(super) struct Limits {
     cgroups: Vec<Cgroup>,
 }
 
+static FIXED: OnceLock<Limits> = OnceLock::new();
+
+/// Takes the present limits to hold for good, in a process that reads thousands of recordings in a row.
+#[cfg(feature = "cli")]
+pub(crate) fn fix_limits() {
+    FIXED.get_or_init(Limits::read);
+}
+
 impl Limits {
     pub(super) fn read() -> Self {
+        if let Some(fixed) = FIXED.get() {
+            return fixed.clone();
+        }
         if !cfg!(target_os = "linux") {
             return Self { data: None, address_space: None, cgroups: Vec::new() };
         }
@@ -81,6 +94,7 @@ const V2: Names = Names {
     reclaimable: &["active_file ", "inactive_file ", "slab_reclaimable "],
 };
 
+#[derive(Clone)]
 struct Cgroup {
     folder: PathBuf,
     names: &'static Names,

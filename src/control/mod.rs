@@ -3,6 +3,7 @@
 #[cfg_attr(not(portable), path = "linux/mod.rs")]
 #[cfg_attr(portable, path = "portable.rs")]
 mod back_end;
+mod background;
 mod callbacks;
 mod choices;
 pub(crate) mod env;
@@ -20,7 +21,7 @@ pub(crate) mod units;
 #[cfg(not(portable))]
 pub(crate) use back_end::collector;
 #[cfg(not(portable))]
-pub(crate) use recorder::{start_background, stop_background, stop_background_because};
+pub(crate) use background::{start_background, start_background_soon, stop_background};
 
 pub use callbacks::{State, Subscription, on_state_change};
 pub use env::start_from_env;

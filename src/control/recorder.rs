@@ -6,13 +6,13 @@
 //! the samples and closes the session. The second saves it, which may take long, and so runs without the lock: another
 //! thread may start the next recording meanwhile. All that the second step uses is in `Stopping`.
 //!
-//! Under `profiler record`, a background recording fills the time between the program's own: see [`collector`].
+//! Under `profiler record`, a background recording fills the time between the program's own: see [`Background`].
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use super::back_end::collector;
+use super::background::Background;
 use super::callbacks::State;
 use super::running::{self, Caller, Owner, Running};
 use super::{back_end, forks, signals, status, threads};
@@ -26,19 +26,19 @@ use crate::sync::{Rank, RankedGuard, RankedMutex};
 use crate::{Config, Error, Profile};
 
 #[derive(Default)]
-struct Recorder {
-    /// The program's recording, and the background one. At most one of them exists.
-    running: Option<Running>,
-    background: Option<Running>,
+pub(super) struct Recorder {
+    pub(super) running: Option<Running>,
+    /// It runs only while the program's does not.
+    pub(super) background: Background,
     /// The profile of a recording that an ending has stopped. The program does not know of that, and may still call
     /// `stop`, from an exit handler or another thread.
     left_by_ending: Option<mpsc::Receiver<Result<Profile, Error>>>,
 }
 
 static CONTROL: RankedMutex<Recorder> = RankedMutex::new(Rank::Control);
-const ENDINGS: Control = Control { stop_for_ending, wind_down };
+pub(super) const ENDINGS: Control = Control { stop_for_ending, wind_down };
 
-fn lock() -> Result<RankedGuard<'static, Recorder>, Error> {
+pub(super) fn lock() -> Result<RankedGuard<'static, Recorder>, Error> {
     forks::watch();
     let recorder = CONTROL.lock(&threads::slot()?.held)?;
     running::free_retired();
@@ -98,41 +98,15 @@ fn start_with(config: Config, make_room: fn(&Config)) -> Result<(), Error> {
         return Err(Error::AlreadyRunning);
     }
     let config = config.checked()?;
-    recorder.stop_background();
+    recorder.background.stop();
     match Running::start(config, Owner::Program, make_room, ENDINGS) {
         Ok(running) => recorder.running.insert(running).announce(State::Started),
         Err(error) => {
-            recorder.start_background();
+            recorder.background.start();
             return Err(error);
         }
     }
     Ok(())
-}
-
-/// Starts a background recording, if there is a collector and nothing is running.
-pub(crate) fn start_background() {
-    if collector::is_collected()
-        && let Ok(mut recorder) = lock()
-    {
-        recorder.start_background();
-    }
-}
-
-/// Ends the background recording and its threads. Returns whether there was one.
-#[cfg(not(portable))]
-pub(crate) fn stop_background() -> bool {
-    stop_background_because(None)
-}
-
-/// The same, and gives the recording a last warning.
-#[cfg(not(portable))]
-pub(crate) fn stop_background_because(warning: Option<&str>) -> bool {
-    if !collector::is_recording_here() {
-        return false;
-    }
-    let Ok(mut recorder) = lock() else { return false };
-    recorder.background.iter().zip(warning).for_each(|(background, text)| background.source.warn(text));
-    recorder.stop_background()
 }
 
 /// Ends the recording and gives its buffer back. It waits for no other thread's event.
@@ -148,7 +122,7 @@ pub fn stop() -> Result<Profile, Error> {
     };
     sandbox::survey_for_ending();
     let (stopping, hooks) = running.close();
-    recorder.start_background();
+    recorder.background.start();
     let _hold = recorder.unlock_for_others();
     let profile = stopping.save(Caller::Stop);
     drop(hooks);
@@ -185,7 +159,7 @@ fn stop_for_ending() -> bool {
 fn wind_down() {
     if let Ok(mut recorder) = lock() {
         recorder.running.iter_mut().for_each(Running::wind_down);
-        recorder.background.iter_mut().for_each(Running::wind_down);
+        recorder.background.wind_down();
     }
 }
 
@@ -223,20 +197,6 @@ pub fn resume() -> Result<(), Error> {
 }
 
 impl Recorder {
-    fn start_background(&mut self) {
-        if self.running.is_none() && self.background.is_none() {
-            self.background = collector::background_settings()
-                .and_then(|it| Running::start(it, Owner::Collector, |_| (), ENDINGS).ok());
-        }
-    }
-
-    fn stop_background(&mut self) -> bool {
-        let Some(background) = self.background.take() else { return false };
-        let (stopping, _hooks) = background.close();
-        stopping.leave_in_file();
-        true
-    }
-
     /// The running recording. If an ending has stopped it, that is no error, as the program cannot know.
     fn running_unless_ended(&self) -> Result<Option<&Running>, Error> {
         if self.running.is_none() && self.left_by_ending.is_none() {

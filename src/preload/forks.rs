@@ -9,10 +9,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::control::{self, collector};
 use crate::os::imports::{Call, Redirection, redirection};
 use crate::os::process::keeping_errno;
+use crate::os::shared_signals;
 use crate::recording::session;
 use crate::thread;
 
-/// Whether we allocate with glibc's `malloc`, which works in the child whatever other threads were doing at the fork.
+/// Whether we allocate with glibc's `malloc`. That works in the child whatever other threads were doing at the fork, and
+/// on any thread of ours.
 static ALLOCATOR_SURVIVES: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn redirections(allocator_survives: bool) -> [Redirection; 2] {
@@ -29,7 +31,12 @@ fn follow(call: Call) -> usize {
     if result as c_int == 0 && is_followed {
         // SAFETY: this thread, which is the only one now, was writing no event at the fork.
         unsafe { session::unmap_abandoned() };
-        keeping_errno(control::start_background);
+        shared_signals::adopt_after_fork();
+        keeping_errno(if ALLOCATOR_SURVIVES.load(Relaxed) {
+            control::start_background_soon
+        } else {
+            control::start_background
+        });
     }
     result
 }

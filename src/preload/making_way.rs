@@ -67,7 +67,7 @@ fn enter_namespace(call: Call) -> usize {
         has_failed(result) && matches!(io::Error::last_os_error().raw_os_error(), Some(libc::EINVAL | libc::EUSERS))
     };
     let mut result = call.make();
-    if !has_company(result) || !keeping_errno(control::stop_background) {
+    if !has_company(result) || !keeping_errno(|| control::stop_background(None)) {
         return result;
     }
     // The kernel still counts a thread for a moment after it has been joined.
@@ -84,7 +84,7 @@ fn enter_namespace(call: Call) -> usize {
 }
 
 fn without_recording(call: Call) -> usize {
-    let was_recording = keeping_errno(control::stop_background);
+    let was_recording = keeping_errno(|| control::stop_background(None));
     let result = call.make();
     if was_recording {
         keeping_errno(control::start_background);
@@ -131,7 +131,7 @@ fn prctl(call: Call) -> usize {
 /// A filter that the program writes for itself may kill it for any call of ours, and there is no safe way to ask.
 fn enter_sandbox(call: Call) -> usize {
     const WARNING: &str = "the recording ended where the program installed a seccomp filter";
-    let was_recording = keeping_errno(|| control::stop_background_because(Some(WARNING)));
+    let was_recording = keeping_errno(|| control::stop_background(Some(WARNING)));
     let result = call.make();
     if !has_failed(result) {
         collector::leave();

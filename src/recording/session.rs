@@ -277,11 +277,17 @@ fn record_identity(pool: &Pool) {
 
 const ROUGH_CALIBRATION_NS: u64 = 300_000;
 
+/// The first reading for [`rough_tick_length`]. Whoever takes it just before other work has less to wait afterwards.
+pub(crate) fn begin_calibration() -> Reading {
+    static FIRST: std::sync::OnceLock<Reading> = std::sync::OnceLock::new();
+    *FIRST.get_or_init(Reading::take)
+}
+
 /// Measures the length of a tick, once in a process, to about one part in ten thousand.
 fn rough_tick_length() -> f64 {
     static BITS: AtomicU64 = AtomicU64::new(0);
     if BITS.load(Relaxed) == 0 {
-        let start = Reading::take();
+        let start = begin_calibration();
         while clock::monotonic_ns() < start.ns + ROUGH_CALIBRATION_NS {
             std::hint::spin_loop();
         }

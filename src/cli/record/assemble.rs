@@ -17,8 +17,9 @@ use crate::symbols::WarmSymbols;
 /// A recording without events that is shorter than this only fills a gap: from a fork to an `exec`, or up to a `start`.
 const GAP: Duration = Duration::from_millis(10);
 
-/// Leaves out the recordings that only fill a gap before or after another of their process.
+/// Leaves out the recordings that only fill a gap before or after another of their process, or that it has not lived to start.
 pub fn drop_gaps(runs: &mut BTreeMap<Run, Recorded>) {
+    runs.retain(|_, recorded| !matches!(recorded, Recorded::Raw(profile) if profile.catalog.modules.is_empty()));
     let is_gap = |recorded: &Recorded| match recorded {
         Recorded::Raw(profile) => profile.stats().recorded() == 0 && profile.stats().time_held() < GAP,
         Recorded::Saved(_) => false,

@@ -21,6 +21,7 @@ use anyhow::{Context, Error, Result};
 use crate::Profile;
 use crate::buffer::copy::{Contents, Source};
 use crate::buffer::layout::{Geometry, Word};
+use crate::buffer::limits::fix_limits;
 use crate::cli::input::Reader;
 use crate::cli::terminal::{note, with_progress};
 use crate::profile::timeline::Timeline;
@@ -86,6 +87,7 @@ pub struct Collector<'a> {
 
 impl<'a> Collector<'a> {
     pub fn new(scratch: &'a Path) -> Self {
+        fix_limits();
         Self { scratch, read: BTreeMap::new(), large: BTreeSet::new() }
     }
 

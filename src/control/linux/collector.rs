@@ -14,8 +14,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 use crate::buffer::layout::{Geometry, MAGIC, MIN_CAPACITY};
-use crate::control::{env, recorder};
+use crate::control::{env, start_background};
 use crate::os::memory::Mapping;
+use crate::recording::session;
 use crate::sampler::Monitor;
 use crate::sinks::files::series;
 use crate::sinks::paths;
@@ -71,13 +72,14 @@ pub(crate) fn join(takes_samples: bool) -> bool {
     if !is_wanted(|name| std::env::var_os(name).is_some()) || !is_ours(&folder) {
         return false;
     }
+    session::begin_calibration();
     let given = env::apply_quietly(Config::default());
     let sampling = if takes_samples { given.sampling } else { Sampling::Off };
     if REQUEST.set(Request { folder, background: Config { sampling, ..given.without_destinations() } }).is_err() {
         return false;
     }
     os::process::at_exit(flush_at_exit);
-    recorder::start_background();
+    start_background();
     true
 }
 

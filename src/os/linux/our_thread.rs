@@ -23,6 +23,7 @@ const STACK_SIZE: usize = 4 << 20;
 /// good.
 pub(crate) struct OurThread {
     id: libc::pthread_t,
+    name: CString,
     /// A pointer from a box, which is freed by whoever joins the thread.
     task: *mut Task,
     /// We supply the stack because glibc releases its own with `madvise`, for which a sandbox may kill the thread. It
@@ -40,6 +41,15 @@ struct Task {
 
 impl OurThread {
     pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
+        let thread = Self::spawn_unnamed(name, work)?;
+        // The name is set here too, since the sampler may look at the thread before it has run.
+        // SAFETY: the thread has not been joined, and the name is a C string.
+        unsafe { libc::pthread_setname_np(thread.id, thread.name.as_ptr()) };
+        Ok(thread)
+    }
+
+    /// It has its spawner's name until it runs. Unlike [`spawn`](Self::spawn), this opens no file.
+    pub(crate) fn spawn_unnamed(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
         let name = CString::new(format!("{OUR_PREFIX}{name:.6}"))?;
         let stack = Mapping::stack(LARGEST_PAGE + STACK_SIZE)?;
         // Calling a boxed `FnOnce` would free the box on the new thread.
@@ -62,10 +72,8 @@ impl OurThread {
                 drop(Box::from_raw(task));
                 return Err(io::Error::from_raw_os_error(error));
             }
-            // The name is set here too, since the sampler may look at the thread before it has run.
-            libc::pthread_setname_np(id, name.as_ptr());
         }
-        Ok(Self { id, task, stack: ManuallyDrop::new(stack) })
+        Ok(Self { id, name, task, stack: ManuallyDrop::new(stack) })
     }
 
     /// The kernel's id for it or, if it has ended already, one that no thread can have.

@@ -63,6 +63,11 @@ pub(crate) fn action_for_sampling(signal: c_int, handler: Handler) -> Action {
     fitted_to_program(signal, Action::calling(handler))
 }
 
+/// Keeps the handler hidden in a forked child, which has inherited it.
+pub(crate) fn adopt_after_fork() {
+    PROCESS.store(thread::pid(), Relaxed);
+}
+
 /// The kernel applies these flags before any handler runs, so ours has to have the program's.
 fn fitted_to_program(signal: c_int, mut ours: Action) -> Action {
     const BY_KERNEL: c_int = libc::SA_RESTART | libc::SA_ONSTACK;

@@ -116,6 +116,16 @@ impl Hooks {
         }
         Self(share)
     }
+
+    /// Only a share of the service thread, which runs `work` after a few milliseconds. There must be no such thread yet.
+    #[cfg(not(portable))]
+    pub(crate) fn running_soon(work: fn()) -> Self {
+        let mut users = USERS.get().lock();
+        users.service_thread += 1;
+        service::plan(work);
+        let _ = service::start();
+        Self(Users { service_thread: 1, ..Users::default() })
+    }
 }
 
 impl Drop for Hooks {

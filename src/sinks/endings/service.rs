@@ -46,6 +46,11 @@ static AWAITED: [AtomicU32; 2] = [const { AtomicU32::new(0) }; _];
 /// What [`Request::Start`] runs.
 static ON_START: OnceLock<fn()> = OnceLock::new();
 
+/// What a new thread runs after [`SHORT_WHILE`] if it `HAS_PLAN`, unless it is asked for anything before then.
+static PLAN: OnceLock<fn()> = OnceLock::new();
+static HAS_PLAN: AtomicBool = AtomicBool::new(false);
+const SHORT_WHILE: Duration = Duration::from_millis(4);
+
 /// An exit gives up when saving has made no progress for this long. The portable back end cannot see progress, and so
 /// waits longer.
 pub(super) const STALLED: Duration = Duration::from_secs(if cfg!(portable) { 60 } else { 10 });
@@ -62,6 +67,13 @@ pub(super) fn start() -> io::Result<()> {
         *handle = Some(OurThread::spawn("save", serve).inspect_err(|_| THREAD.store(0, Release))?);
     }
     Ok(())
+}
+
+/// Has the next thread that is started run `work` after a short while.
+#[cfg(not(portable))]
+pub(super) fn plan(work: fn()) {
+    PLAN.get_or_init(|| work);
+    HAS_PLAN.store(true, Relaxed);
 }
 
 pub(super) fn exists() -> bool {
@@ -93,6 +105,7 @@ pub(super) fn stop() {
 /// Forgets the thread, which does not exist in a forked child.
 pub(super) fn reset_after_fork() {
     HANDLE.abandon();
+    HAS_PLAN.store(false, Relaxed);
     AWAITED.iter().for_each(|tid| tid.store(0, Relaxed));
     IS_FINISHING.store(false, Relaxed);
     THREAD.store(0, Relaxed);
@@ -152,6 +165,12 @@ pub(super) fn finish_and_wait() -> bool {
 
 fn serve() {
     THREAD.store(thread::tid(), Release);
+    if let Some(work) = PLAN.get().filter(|_| HAS_PLAN.swap(false, Relaxed)) {
+        wait(&PENDING, 0, SHORT_WHILE);
+        if PENDING.load(Relaxed) == 0 {
+            let _ = catch_unwind(work);
+        }
+    }
     loop {
         wait(&PENDING, 0, LIFETIME_POLL);
         let pending = PENDING.swap(0, Acquire);

@@ -6,6 +6,8 @@ mod arch;
 
 use std::io;
 
+#[cfg(target_arch = "x86_64")]
+pub(super) use arch::is_in_vfork;
 pub(super) use arch::{COUNTER_SOURCE, copy, counter, result_of_last_call, thread_pointer, thread_word};
 pub(crate) use arch::{LARGEST_PAGE, load, position, without_signature};
 pub use arch::{Registers, here};
