@@ -27,5 +27,5 @@ fn test_in<'a>(stacks: &'a Stacks, stack: StackId, start_of_name: &str) -> Optio
     let called = functions.into_iter().rev().skip_while(|function| !function.starts_with("test::"));
     let path =
         called.filter_map(|function| Some(function.split_once("::")?.1)).find(|it| it.starts_with(start_of_name))?;
-    Some(path.split("::{").next()?.split("::<").next()?)
+    path.split("::{").next()?.split("::<").next()
 }

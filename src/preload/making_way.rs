@@ -1,6 +1,6 @@
 //! The program's calls that our threads or our buffer would spoil. The background recording stops for them.
 
-use std::ffi::{c_int, c_long};
+use std::ffi::c_int;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -46,14 +46,15 @@ fn syscall(call: Call) -> usize {
     #[inline(never)]
     fn special(call: Call) -> usize {
         let [number, operation, flags, filter, ..] = call.arguments;
-        match (number as c_long, operation as u32) {
+        match (number as libc::c_long, operation as u32) {
             (libc::SYS_seccomp, libc::SECCOMP_SET_MODE_STRICT) if flags as u32 == 0 => enter_sandbox(call),
             (libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER) if filter != 0 => enter_sandbox(call),
             (libc::SYS_seccomp, _) => call.make(),
             _ => enter_namespace(call),
         }
     }
-    let is_special = matches!(call.arguments[0] as c_long, libc::SYS_seccomp | libc::SYS_unshare | libc::SYS_setns);
+    let is_special =
+        matches!(call.arguments[0] as libc::c_long, libc::SYS_seccomp | libc::SYS_unshare | libc::SYS_setns);
     if is_special { special(call) } else { call.make() }
 }
 

@@ -12,6 +12,8 @@ pub fn tests() -> Vec<support::Test> {
 #[track_caller]
 fn run(command: &[&str], library: &str) -> ProfileFile {
     need(command[0]);
+    // SAFETY: the test has no other thread. Stacks are cut in the loader's lazy binding, which is much of so small a run.
+    unsafe { env::set_var("LD_BIND_NOW", "1") };
     assert_same_as_without("", command).assert_success();
     let (profile, is_in_library) =
         (profile(), |name: &Option<String>| name.as_ref().is_some_and(|it| it.contains(library)));

@@ -62,17 +62,23 @@ impl Build {
                 settings.extend(release.map(|setting| format!("profile.dev.package.{package}.{setting}")));
             }
         }
-        let mut build = cargo("build").args(settings.iter().flat_map(|setting| ["--config", setting]));
+        // To compile the profiler twice more takes minutes, so only the checks for a release give it frame pointers too.
+        let only_in_fixture = self.frame_pointers && env::var_os("TEST_FRAME_POINTERS_EVERYWHERE").is_none();
+        let mut build = cargo(if only_in_fixture { "rustc" } else { "build" })
+            .args(settings.iter().flat_map(|setting| ["--config", setting]));
         // The compiler is the one that built the tests, whatever its version.
         build = build.args(["--ignore-rust-version"]);
         build = if name.ends_with(".so") { build.args(["--lib"]) } else { build.args(["--bin", name]) };
-        if self.frame_pointers {
+        if self.frame_pointers && !only_in_fixture {
             build = build.env("RUSTC_WORKSPACE_WRAPPER", dir().join("with-frame-pointers"));
         } else if self.panic_abort {
             build = build.env("RUSTC_WORKSPACE_WRAPPER", dir().join("with-panic-abort"));
         }
         if !self.record {
             build = build.args(["--no-default-features"]);
+        }
+        if only_in_fixture {
+            build = build.args(["--", "-Cforce-frame-pointers=yes"]);
         }
         build.run().assert_success();
 
