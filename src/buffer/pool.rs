@@ -54,8 +54,8 @@ pub(crate) struct Pool {
     still_pinned: AtomicUsize,
     /// How many callers have frozen the pool. Nothing is allocated unless it is 0.
     freeze_count: AtomicUsize,
-    /// If the mapping is of a sparse file: the first block for which the disk has had no room.
-    first_without_room: Option<AtomicUsize>,
+    /// If the mapping is of a sparse file: how many blocks at its end the disk has had no room for.
+    blocks_without_room: Option<AtomicUsize>,
     pub(super) levels: Levels,
     pub(super) exited_thread_names: ExitedThreadNames,
     #[cfg_attr(all(portable, not(feature = "allocator")), allow(dead_code))]
@@ -87,7 +87,7 @@ impl Pool {
             next_pin_check: 0.into(),
             still_pinned: 0.into(),
             freeze_count: 0.into(),
-            first_without_room: None,
+            blocks_without_room: None,
             levels: Levels::new(geometry.blocks),
             exited_thread_names: ExitedThreadNames::new(geometry.blocks),
             heap: Default::default(),
@@ -101,13 +101,13 @@ impl Pool {
 
     /// For the mapping of a file whose blocks have no room on the disk yet.
     pub(crate) fn sparse(mapping: Mapping, geometry: Geometry) -> Self {
-        Self { first_without_room: Some(usize::MAX.into()), ..Self::new(mapping, geometry) }
+        Self { blocks_without_room: Some(0.into()), ..Self::new(mapping, geometry) }
     }
 
     /// Whether a full disk has kept the ring from growing to its capacity.
     #[cfg(not(portable))]
     pub(crate) fn is_short_of_disk(&self) -> bool {
-        self.first_without_room.as_ref().is_some_and(|block| block.load(Relaxed) != usize::MAX)
+        self.blocks_without_room.as_ref().is_some_and(|count| count.load(Relaxed) != 0)
     }
 
     pub(crate) fn mapping(&self) -> &Mapping {
@@ -258,7 +258,7 @@ impl Pool {
                 break offset;
             }
         };
-        if is_fresh && self.first_without_room.is_none() {
+        if is_fresh && self.blocks_without_room.is_none() {
             self.populate(block);
         }
         Some(offset)
@@ -270,10 +270,11 @@ impl Pool {
 
     /// Whether a block that has never been used can be written.
     fn has_room_on_disk(&self, block: usize) -> bool {
-        let Some(first_without_room) = &self.first_without_room else { return true };
-        let has_room = block < first_without_room.load(Relaxed) && self.populate(block);
+        let Some(blocks_without_room) = &self.blocks_without_room else { return true };
+        let from_here_on = self.geometry.blocks - block;
+        let has_room = from_here_on > blocks_without_room.load(Relaxed) && self.populate(block);
         if !has_room {
-            first_without_room.fetch_min(block, Relaxed);
+            blocks_without_room.fetch_max(from_here_on, Relaxed);
         }
         has_room
     }

@@ -3,7 +3,7 @@
 #[allow(dead_code)]
 pub mod atomic;
 pub mod memory;
-#[allow(dead_code, unused_imports)]
+#[allow(dead_code, unused_imports, unused_macros)]
 pub mod os;
 pub mod threads;
 
