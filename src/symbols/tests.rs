@@ -213,12 +213,12 @@ fn a_stripped_library_does_not_lend_an_exported_name_to_its_neighbour() {
 }
 
 #[test]
-fn the_main_program_gets_cargo_lines() {
+fn a_main_program_in_c_is_told_of_its_own_flag() {
     let dir = build("cc -O1 a.c -o names; strip names -o bare");
     for (file, lack) in [("names", "no line information"), ("bare", "is stripped")] {
         let warning = Symbols::load(&binary(&dir, file)).warning(true).unwrap();
         assert!(warning.contains(lack), "{warning}");
-        assert!(warning.ends_with("[profile.release]\ndebug = \"limited\"\nstrip = false"), "{warning}");
+        assert!(warning.contains("Build it with -g") && !warning.contains("[profile"), "{warning}");
     }
     assert_eq!(main_program_warning(), None);
 }

@@ -1,7 +1,7 @@
 //! What the endpoint answers, to the real `go tool pprof` and to scrapers.
 
 use std::hint::black_box;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use profiler::{Config, PprofService, Sampling, marker, task};
 use support::ProfileFile;
@@ -86,11 +86,18 @@ fn totals_outlast_the_ring_and_seconds_give_their_change() {
     (0..200_000).for_each(|_| marker!("filler"));
     assert_eq!(big(get("heap").pprof()), [2.0, 1.0]);
 
-    let change = ask("heap?seconds=3");
-    // The worker takes queries in order, so the first has begun once two later ones are answered.
-    let (_, empty) = (get("goroutine"), get("mutex").pprof());
+    let empty = get("mutex").pprof();
     assert_eq!((empty.types, empty.samples.len()), (vec!["contentions:count".into(), "delay:nanoseconds".into()], 0));
     assert!(String::from_utf8_lossy(&gunzip(&get("mutex").body)).contains("the feature `locks`"));
+
+    // On a busy machine the query's time may be nearly over before the test can act, and it asks again for longer.
+    let begin_query = |seconds: u64| {
+        let (asked, change) = (Instant::now(), ask(&format!("heap?seconds={seconds}")));
+        // The worker takes queries in order, so the first has begun once two later ones are answered.
+        let _ = (get("goroutine"), get("mutex"));
+        (asked.elapsed() < Duration::from_secs(seconds) / 2).then_some(change)
+    };
+    let change = [3, 12, 48].into_iter().find_map(begin_query).unwrap();
     drop((first, allocate_big()));
     assert_eq!(big(Reply::read(change).pprof()), [1.0, -1.0]);
     assert_eq!(big(get("allocs").pprof()), [3.0, 0.0]);

@@ -29,9 +29,11 @@ fn assert_plain(profile: &ProfileFile) {
 
 fn a_c_program_has_its_functions_lines_and_waits() {
     compile("plain");
-    let ending = assert_same_as_without("", &["./plain"]);
-    assert!(!ending.stderr.contains("Stacks cut"), "{ending}");
+    assert_same_as_without("", &["./plain"]);
     let profile = profile();
+    // The recording begins in a library's constructor, below which the loader has no unwind tables.
+    let first_wait = profile.threads[0].samples.iter().find(|sample| sample.stack.has("start_preloaded"));
+    assert!(first_wait.is_none_or(|sample| !sample.stack.is_cut()), "{first_wait:?}");
     assert_plain(&profile);
     assert_eq!(process_names(&profile), ["plain", "plain"]);
     let frames = profile.threads[0].samples.iter().flat_map(|sample| sample.stack.iter());

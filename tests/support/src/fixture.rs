@@ -50,7 +50,15 @@ impl Build {
         let lock = File::create(target.join("lock")).unwrap();
         lock.lock().unwrap();
 
+        // To compile the profiler in full for each variant takes minutes, so only the checks for a release do.
+        let is_thorough = env::var_os("TEST_FULL_BUILDS").is_some();
         let mut settings = vec![r#"profile.dev.package."*".debug=false"#.to_owned()];
+        if !is_thorough {
+            settings.push(r#"profile.dev.lto="off""#.to_owned());
+            // The tests' own build optimises these, but the fixture saves too little for that to pay.
+            let readers = ["addr2line@0.26", "object@0.39", "serde_json"];
+            settings.extend(readers.map(|package| format!(r#"profile.dev.package."{package}".opt-level=0"#)));
+        }
         if !self.release && !self.frame_pointers && !self.panic_abort {
             // Full debug info, as users get it, whatever the tests were built with.
             settings.push("profile.dev.package.test-fixture.debug=true".to_owned());
@@ -58,12 +66,12 @@ impl Build {
         for package in ["marker-profiler", "test-fixture"] {
             settings.push(format!("profile.dev.package.{package}.incremental=false"));
             if self.release {
-                let release = ["opt-level=3", "debug-assertions=false", "overflow-checks=false", r#"debug="limited""#];
+                let level = if is_thorough || package == "test-fixture" { "opt-level=3" } else { "opt-level=1" };
+                let release = [level, "debug-assertions=false", "overflow-checks=false", r#"debug="limited""#];
                 settings.extend(release.map(|setting| format!("profile.dev.package.{package}.{setting}")));
             }
         }
-        // To compile the profiler twice more takes minutes, so only the checks for a release give it frame pointers too.
-        let only_in_fixture = self.frame_pointers && env::var_os("TEST_FRAME_POINTERS_EVERYWHERE").is_none();
+        let only_in_fixture = self.frame_pointers && !is_thorough;
         let mut build = cargo(if only_in_fixture { "rustc" } else { "build" })
             .args(settings.iter().flat_map(|setting| ["--config", setting]));
         // The compiler is the one that built the tests, whatever its version.
