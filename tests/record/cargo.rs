@@ -71,4 +71,6 @@ fn what_cargo_runs_is_recorded_with_lines_and_test_names() {
     let (ending, run) = cargo("run -q --profile fast");
     assert_eq!((&*ending.stdout, process_names(&run), has_line(&run)), ("ran\n", vec!["app"], true));
     assert_eq!(process_names(&cargo("bench").1).len(), 1);
+    let failed = record("").args([env!("CARGO"), "run", "--bin", "none"]).run();
+    assert!(failed.assert_code(101).stderr.contains("Cargo has failed") && !failed.stderr.contains("Add the crate"));
 }

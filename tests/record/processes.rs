@@ -14,6 +14,9 @@ pub fn tests() -> Vec<support::Test> {
         an_ordinary_user_needs_no_perf_and_no_home,
         pipelines_and_exec_are_followed,
         a_process_that_is_killed_or_loses_its_main_thread,
+        a_child_that_is_orphaned_at_once_is_waited_for,
+        a_crash_is_in_the_report,
+        ctrl_c_ends_record_as_it_has_the_command,
         short_processes_take_little_of_the_disk,
     ]
 }
@@ -75,6 +78,32 @@ fn a_process_that_is_killed_or_loses_its_main_thread() {
         record("./plain").args([ending]).run().assert_code(code);
         assert_plain(&profile());
     }
+}
+
+fn a_child_that_is_orphaned_at_once_is_waited_for() {
+    compile("plain");
+    for _ in 0..3 {
+        record("sh -c").args(["./plain orphan &"]).run().assert_success();
+        assert!(time_where(&profile(), |sample| sample.stack.has("in_child")) > 0.0);
+    }
+}
+
+fn a_crash_is_in_the_report() {
+    record("sh -c").args(["kill -SEGV $$"]).run().assert_code(128 + libc::SIGSEGV);
+    let report = here(PROFILER).args(["report", OUTPUT]).run();
+    assert!(report.stdout.contains("sh crashed, with signal: 11 (SIGSEGV)"), "{report}");
+}
+
+fn ctrl_c_ends_record_as_it_has_the_command() {
+    need("python3");
+    let on_terminal = "import os, pty, sys\n\
+        pid, terminal = pty.fork()\n\
+        if pid == 0: os.execv(sys.argv[1], sys.argv[1:])\n\
+        os.read(terminal, 1); os.write(terminal, b'\\x03')\n\
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))";
+    let command = [PROFILER, "record", "--no-open", "sh", "-c", "echo ready; exec cat"];
+    assert_eq!(here("python3").args(["-c", on_terminal]).args(command).run().assert_success().stdout, "-2\n");
+    assert!(!process_names(&profile()).is_empty());
 }
 
 fn short_processes_take_little_of_the_disk() {

@@ -11,7 +11,7 @@ use crate::analysis::crowd::tidy_crowd;
 use crate::analysis::join::join;
 use crate::analysis::merge::merge;
 use crate::analysis::test_threads::name_test_threads;
-use crate::profile::timeline::Timeline;
+use crate::profile::timeline::{Time, Timeline, Weights};
 use crate::symbols::WarmSymbols;
 
 /// A recording without events that is shorter than this only fills a gap: from a fork to an `exec`, or up to a `start`.
@@ -72,11 +72,13 @@ pub fn processes<'a>(
     processes.into_iter().map(join).collect()
 }
 
-/// The command's own process comes first, and names the result.
+/// The command's own process comes first, and names the result. Where that is not recorded, as Cargo's is not, the busiest does.
 pub fn whole(mut processes: Vec<Timeline>, command: u32) -> Result<Timeline> {
     // After an `exec`, its last program is the one that was meant.
-    if let Some(own) = processes.iter().rposition(|timeline| timeline.processes[0].pid == command.into()) {
-        processes[..=own].rotate_right(1);
+    let own = processes.iter().rposition(|timeline| timeline.processes[0].pid == command.into());
+    let busiest = || (0..processes.len()).max_by_key(|&at| Weights::of(&processes[at], Time::Cpu).total_ms() as u64);
+    if let Some(first) = own.or_else(busiest) {
+        processes[..=first].rotate_right(1);
     }
     let mut timeline = merge(processes)?;
     name_test_threads(&mut timeline);

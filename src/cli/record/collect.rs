@@ -142,10 +142,12 @@ impl<'a> Collector<'a> {
         let deadline = Instant::now() + GRACE;
         let mut running = HashSet::new();
         loop {
+            // This is asked first, as a process that has ended by then has left all its files.
+            let has_orphans = super::signals::has_orphans();
             running.clear();
             running
                 .extend(self.sweep().into_iter().filter(|(_, is_unfinished)| *is_unfinished).map(|(run, _)| run.pid));
-            if running.is_empty() || Instant::now() >= deadline {
+            if (running.is_empty() && !has_orphans) || Instant::now() >= deadline {
                 break;
             }
             sleep(Duration::from_millis(10));

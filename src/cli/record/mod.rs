@@ -14,7 +14,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::{self, Path, PathBuf};
-use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::process::{self, Child, Command, ExitCode, ExitStatus};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{env, thread};
@@ -56,7 +56,8 @@ const OWN_FILES: Reader = Reader { max_size: u64::MAX, token_file: None };
 /// Run a program and its children, and save one profile of them all
 ///
 /// On Linux, a dynamically linked program needs no change. With `cargo run`, `test` or `bench`, what Cargo runs is
-/// recorded, and not the compiler. There is a profile however the command ends. The exit status is the command's.
+/// recorded, and not the compiler. There is a profile however a recorded program ends. The exit status is the
+/// command's, or 1 if that succeeds but nothing was recorded.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   profiler record -- target/release/server --port 8080
@@ -127,6 +128,7 @@ impl Record {
         let ended = Ended {
             program: &self.command[0],
             pid: child.id(),
+            status,
             is_cargo,
             samples_memory: self.memory,
             unrecorded: unrecorded.warnings(),
@@ -153,6 +155,7 @@ impl Record {
                 Err(error) => complain(&error),
             }
         }
+        signals.end_as(status);
         Ok(code.into())
     }
 
@@ -177,11 +180,12 @@ fn wait_for(
     collector: &mut Collector,
     unrecorded: &mut Unrecorded,
 ) -> io::Result<ExitStatus> {
-    let (pid, (running, has_ended)) = (child.id(), mpsc::channel::<()>());
+    let (running, has_ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {
             while has_ended.recv_timeout(SWEEP_EVERY) == Err(RecvTimeoutError::Timeout) {
-                unrecorded.look(pid, &HashSet::from_iter(collector.sweep().into_iter().map(|(run, _)| run.pid)));
+                let recorded = collector.sweep().into_iter().map(|(run, _)| run.pid);
+                unrecorded.look(process::id(), &HashSet::from_iter(recorded.chain([process::id()])));
             }
         });
         let status = signals.wait_for(child);

@@ -67,6 +67,9 @@ impl Signals {
         self.take().for_each(drop);
     }
 
+    /// Here the exit status alone tells of Ctrl-C.
+    pub fn end_as(&self, _: ExitStatus) {}
+
     /// Here they stay caught, and only time limits end `work`.
     pub fn obeyed_during<R>(&mut self, work: impl FnOnce() -> R) -> R {
         work()
@@ -100,4 +103,9 @@ fn is_request_to_end(signal: c_int) -> bool {
     return matches!(signal, libc::SIGTERM | libc::SIGHUP);
     #[cfg(windows)]
     return signal == libc::SIGTERM;
+}
+
+/// Here only a process's files tell of it.
+pub fn has_orphans() -> bool {
+    false
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsStr;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
@@ -10,6 +11,7 @@ use anyhow::{Error, Result};
 use super::collect::{Collector, Recorded};
 use super::signals::Signals;
 use super::{OWN_FILES, assemble, preload};
+use crate::analysis::failures;
 use crate::analysis::notices::notices;
 use crate::cli::output::Output;
 use crate::cli::report::notice_lines;
@@ -21,6 +23,7 @@ use crate::profile::timeline::{Fact, Meaning, Time, Timeline, Weights};
 pub struct Ended<'a> {
     pub program: &'a OsStr,
     pub pid: u32,
+    pub status: ExitStatus,
     pub is_cargo: bool,
     pub samples_memory: bool,
     /// A warning for each program that was seen to run without a recording.
@@ -51,12 +54,19 @@ pub fn save(collector: Collector, ended: &Ended, output: &Output, signals: &mut 
     let result = if processes.is_empty() { Saved::Nothing } else { Saved::All };
     if !processes.is_empty() {
         let mut timeline = with_progress("Merging", || assemble::whole(processes, ended.pid))?;
-        let lacks = [ended.lack_of_cpu_time(&timeline, all_cpu), ended.lack_of_allocations(&timeline)];
+        let lacks = [
+            ended.lack_of_cpu_time(&timeline, all_cpu),
+            ended.lack_of_allocations(&timeline),
+            ended.lack_of_crash(&timeline),
+        ];
         let warnings = unrecorded.into_iter().chain(lacks.into_iter().flatten());
         timeline.facts.extend(warnings.map(|text| Fact::warning(text, Meaning::Warning)));
         write(&mut timeline, output, signals)?;
     } else if failures.is_empty() {
         ended.explain_nothing(&unrecorded);
+        if output.path.is_file() {
+            note(format_args!("This run has not written {}.", output.path.display()));
+        }
     }
     let last = failures.pop();
     failures.iter().for_each(complain);
@@ -111,7 +121,10 @@ impl Ended<'_> {
         note("error: nothing was recorded.");
         unrecorded.iter().flat_map(|warning| warning.lines()).for_each(note);
         if self.is_cargo && unrecorded.is_empty() {
-            note("Cargo has run no program, only doctests, or one that is not linked dynamically to glibc.");
+            return note(match self.status.success() {
+                true => "Cargo has run nothing that can be recorded. Doctests and static programs cannot.",
+                false => "Cargo has failed before it ran a program that can be recorded.",
+            });
         }
         if unrecorded.is_empty() || self.lack_of_preload.is_some() {
             note("A Rust program can record itself. Add the crate marker-profiler, and this first line of `main`:");
@@ -136,6 +149,20 @@ impl Ended<'_> {
                  ending programs, to the profiler itself, or to programs that were not recorded",
                 all - shown
             )
+        })
+    }
+
+    /// The preloaded library has no handler that could mark a crash.
+    fn lack_of_crash(&self, timeline: &Timeline) -> Option<String> {
+        #[cfg(unix)]
+        let has_crashed = std::os::unix::process::ExitStatusExt::signal(&self.status).is_some_and(|signal| {
+            [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT].contains(&signal)
+        });
+        #[cfg(windows)]
+        let has_crashed = false;
+        (has_crashed && failures::list(timeline, 1).is_ok_and(|(marked, _)| marked.is_empty())).then(|| {
+            let (program, status) = (self.program.display(), self.status);
+            format!("{program} crashed, with {status}. Only a program that calls `start_from_env` has a stack for that")
         })
     }
 

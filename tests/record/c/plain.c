@@ -18,6 +18,10 @@ FRAME static void *on_thread(void *unused) {
 FRAME int main(int count, char **arguments) {
     const char *ending = count > 1 ? arguments[1] : "";
     pthread_t thread;
+    if (!strcmp(ending, "orphan")) {
+        if (fork() == 0) in_child();
+        _exit(0);
+    }
     if (fork() == 0) {
         in_child();
         _exit(0);

@@ -21,15 +21,15 @@ pub struct Unrecorded {
 }
 
 impl Unrecorded {
-    /// `recorded` has the processes that have a recording now, or have finished one since the last call.
-    pub fn look(&mut self, command: u32, recorded: &HashSet<u32>) {
+    /// Looks at `root` and its descendants. `recorded` has the processes that have a recording now, or have finished one since the last call.
+    pub fn look(&mut self, root: u32, recorded: &HashSet<u32>) {
         self.found.retain(|pid, _| !recorded.contains(pid));
         let began = Instant::now();
         if self.next_look.is_some_and(|due| began < due) {
             return;
         }
         let earlier = std::mem::take(&mut self.suspects);
-        for pid in family_of(command).into_iter().filter(|pid| !recorded.contains(pid)) {
+        for pid in family_of(root).into_iter().filter(|pid| !recorded.contains(pid)) {
             let Some(program) = program_of(pid) else { continue };
             if earlier.get(&pid) == Some(&program)
                 && !self.found.contains_key(&pid)

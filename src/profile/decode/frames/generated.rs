@@ -13,7 +13,7 @@ use crate::symbols::perf_map::{Listing, Owner, PerfMap};
 
 const REPLACED: &str = "[replaced JIT code]";
 const HOW_TO_GET_A_MAP: &str = "Have the JIT compiler write a perf map, as with node --perf-basic-prof, wasmtime \
-    --profile=perfmap or python -X perf.";
+    --profile=perfmap, python -X perf or java -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit.";
 
 impl Lookups<'_> {
     pub(super) fn add_generated_code(
