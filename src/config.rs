@@ -207,8 +207,8 @@ impl Config {
         Self { stack_depth: frames, ..self }
     }
 
-    /// Records where each [task](crate::task!) waits, what wakes it, and how long it is then queued. With `false`, a task
-    /// has only its interval and its label, and is polled with the runtime's own waker. Default: on.
+    /// Records where each [task](crate::task!) waits, what wakes it, and how long it is then queued. With `false`, a
+    /// task has only its interval and its label, and is polled with the runtime's own waker. Default: on.
     pub fn awaits(self, record: bool) -> Self {
         Self { awaits: record, ..self }
     }

@@ -22,8 +22,8 @@ pub(crate) fn join(mut parts: Vec<Timeline>) -> Result<Timeline> {
     Ok(joined)
 }
 
-/// Where two copies of the profiler have sampled at once, the later one's samples count. It is the program's own, so its
-/// samples have the open spans.
+/// Where two copies of the profiler have sampled at once, the later one's samples count. It is the program's own, so
+/// its samples have the open spans.
 fn drop_samples_taken_twice(parts: &mut [Timeline]) {
     let has_samples = |part: &Timeline| part.tracks.iter().any(|track| track.samples.iter().next().is_some());
     for earlier in 0..parts.len() {

@@ -68,7 +68,8 @@ mod by_redirected_calls {
         }
     }
 
-    /// The program may be closing and duplicating descriptors meanwhile, so a thread with a table of its own opens our files.
+    /// The program may be closing and duplicating descriptors meanwhile, so a thread with a table of its own opens our
+    /// files.
     fn start_unless_called_off() {
         let start = || {
             if descriptor::take_own_table()

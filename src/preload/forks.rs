@@ -13,8 +13,8 @@ use crate::os::shared_signals;
 use crate::recording::session;
 use crate::thread;
 
-/// Whether we allocate with glibc's `malloc`. That works in the child whatever other threads were doing at the fork, and
-/// on any thread of ours.
+/// Whether we allocate with glibc's `malloc`. That works in the child whatever other threads were doing at the fork,
+/// and on any thread of ours.
 static ALLOCATOR_SURVIVES: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn redirections(allocator_survives: bool) -> [Redirection; 2] {

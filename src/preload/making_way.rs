@@ -111,8 +111,8 @@ fn change_limit(call: Call, resource: usize, limit: usize) -> usize {
 /// What our threads have inherited from the one that started them.
 static CAPABILITIES: AtomicU64 = AtomicU64::new(0);
 
-/// The C library repeats such a call on each thread, and aborts if it fails on only some. It would, once the program has
-/// changed its capabilities, since those belong to one thread.
+/// The C library repeats such a call on each thread, and aborts if it fails on only some. It would, once the program
+/// has changed its capabilities, since those belong to one thread.
 fn change_ids(call: Call) -> usize {
     if !collector::is_recording_here() {
         return call.make();

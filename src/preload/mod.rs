@@ -6,8 +6,8 @@
 //! | the library that the command preloads | samples and allocations |
 //! | another library | its own events |
 //!
-//! Each starts a background recording before `main`: see `control::collector`. Outside the command, all that happens is a
-//! look at one variable.
+//! Each starts a background recording before `main`: see `control::collector`. Outside the command, all that happens is
+//! a look at one variable.
 
 #[cfg(feature = "cli")]
 mod foreign_buffer;

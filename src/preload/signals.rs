@@ -1,4 +1,5 @@
-//! The program's calls about signals, which show neither the sampler's handler nor its signals: see `os::shared_signals`.
+//! The program's calls about signals, which show neither the sampler's handler nor its signals: see
+//! `os::shared_signals`.
 
 use std::ffi::c_int;
 
@@ -61,8 +62,8 @@ fn sigaltstack(call: Call) -> usize {
     call.make()
 }
 
-/// A signal of ours is raised only while its thread runs, so it is pending before the wait. To wait again therefore does not
-/// lengthen a time-out.
+/// A signal of ours is raised only while its thread runs, so it is pending before the wait. To wait again therefore
+/// does not lengthen a time-out.
 fn wait_with_info(mut call: Call) -> usize {
     // SAFETY: zeros are a valid `siginfo_t`.
     let mut own: libc::siginfo_t = unsafe { std::mem::zeroed() };

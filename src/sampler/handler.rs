@@ -52,8 +52,8 @@ pub(super) extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, co
     }
 }
 
-/// Restores the program's action for each signal that still has our handler. While a handler is installed, the same signal
-/// from another sender would interrupt system calls.
+/// Restores the program's action for each signal that still has our handler. While a handler is installed, the same
+/// signal from another sender would interrupt system calls.
 pub(super) fn uninstall() {
     FOR_SAMPLING.into_iter().for_each(shared_signals::hand_back);
 }

@@ -1,8 +1,8 @@
 //! Walks stacks without frame pointers, locks or allocation.
 //!
 //! Each frame is unwound by a [`rule`] from a shared table, derived from `.eh_frame` on a miss ([`cfi`]); the few that
-//! no rule expresses go a slower way, as does code that has no tables. A [`Walker`] remembers its last walk, and stops as soon as it meets frames that it
-//! can prove are still there. What depends on the CPU is in [`arch`].
+//! no rule expresses go a slower way, as does code that has no tables. A [`Walker`] remembers its last walk, and stops
+//! as soon as it meets frames that it can prove are still there. What depends on the CPU is in [`arch`].
 
 mod anchors;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
@@ -117,8 +117,8 @@ pub(crate) trait Memory {
     #[cfg(target_arch = "x86_64")]
     fn copy_code(&mut self, address: u64, out: &mut [u8]) -> bool;
 
-    /// Copies from a page that may hold anything, and that another thread may unmap meanwhile. Returns whether it could be
-    /// read, or `None` if there is no safe way to try.
+    /// Copies from a page that may hold anything, and that another thread may unmap meanwhile. Returns whether it could
+    /// be read, or `None` if there is no safe way to try.
     #[cfg(target_arch = "x86_64")]
     fn peek(&mut self, address: u64, out: &mut [u8]) -> Option<bool>;
 

@@ -134,8 +134,8 @@ impl Walker {
         self.graft(kept, fresh, memory)
     }
 
-    /// Tries another way from the last of the `fresh` frames, whose rule has led to `cut`. It reads that frame's `sp` and
-    /// `fp` back, so that the loop over ordinary frames need not keep them.
+    /// Tries another way from the last of the `fresh` frames, whose rule has led to `cut`. It reads that frame's `sp`
+    /// and `fp` back, so that the loop over ordinary frames need not keep them.
     #[cold]
     #[inline(never)]
     fn step_without_rule(

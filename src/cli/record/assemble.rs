@@ -17,7 +17,8 @@ use crate::symbols::WarmSymbols;
 /// A recording without events that is shorter than this only fills a gap: from a fork to an `exec`, or up to a `start`.
 const GAP: Duration = Duration::from_millis(10);
 
-/// Leaves out the recordings that only fill a gap before or after another of their process, or that it has not lived to start.
+/// Leaves out the recordings that only fill a gap before or after another of their process, or that it has not lived to
+/// start.
 pub fn drop_gaps(runs: &mut BTreeMap<Run, Recorded>) {
     runs.retain(|_, recorded| !matches!(recorded, Recorded::Raw(profile) if profile.catalog.modules.is_empty()));
     let is_gap = |recorded: &Recorded| match recorded {
@@ -72,7 +73,8 @@ pub fn processes<'a>(
     processes.into_iter().map(join).collect()
 }
 
-/// The command's own process comes first, and names the result. Where that is not recorded, as Cargo's is not, the busiest does.
+/// The command's own process comes first, and names the result. Where that is not recorded, as Cargo's is not, the
+/// busiest does.
 pub fn whole(mut processes: Vec<Timeline>, command: u32) -> Result<Timeline> {
     // After an `exec`, its last program is the one that was meant.
     let own = processes.iter().rposition(|timeline| timeline.processes[0].pid == command.into());

@@ -1,9 +1,11 @@
 //! Puts recordings where `profiler record`, the *collector*, finds them.
 //!
-//! Under that command, each recording of a process lives in a file in the command's folder. While the program has none of
-//! its own, a *background* recording runs, of which the control API tells nothing. The collector joins them into one.
+//! Under that command, each recording of a process lives in a file in the command's folder. While the program has none
+//! of its own, a *background* recording runs, of which the control API tells nothing. The collector joins them into
+//! one.
 //!
-//! The program has not asked for any of this, so a failure here is never printed. The collector notices what is missing.
+//! The program has not asked for any of this, so a failure here is never printed. The collector notices what is
+//! missing.
 
 use std::ffi::OsString;
 use std::fs::{self, OpenOptions};
@@ -38,8 +40,8 @@ static SAMPLER: Mutex<Option<Monitor>> = Mutex::new(None);
 static RECORDED_PROCESS: AtomicU32 = AtomicU32::new(0);
 static HAS_LEFT: AtomicBool = AtomicBool::new(false);
 
-/// Whether a process with these variables is one to record. Under Cargo, that is what Cargo runs, and not Cargo itself, a
-/// compiler or a build script.
+/// Whether a process with these variables is one to record. Under Cargo, that is what Cargo runs, and not Cargo itself,
+/// a compiler or a build script.
 pub(crate) fn is_wanted(has_variable: impl Fn(&str) -> bool) -> bool {
     !has_variable(CARGO_VARIABLE)
         || (has_variable("CARGO_MANIFEST_DIR")
@@ -60,7 +62,8 @@ pub(crate) fn is_collected() -> bool {
     REQUEST.get().is_some() && !HAS_LEFT.load(Relaxed)
 }
 
-/// Whether this very process has a recording. The child of a `vfork` or a `_Fork` finds its parent's, and must leave it alone.
+/// Whether this very process has a recording. The child of a `vfork` or a `_Fork` finds its parent's, and must leave it
+/// alone.
 pub(crate) fn is_recording_here() -> bool {
     let recorded = RECORDED_PROCESS.load(Relaxed);
     recorded != 0 && is_collected() && recorded == os::thread::pid()
@@ -83,8 +86,8 @@ pub(crate) fn join(takes_samples: bool) -> bool {
     true
 }
 
-/// From now on, neither this process nor a child that it forks makes a system call for the collector. It does nothing while
-/// a recording runs, which is then the program's own or that of the parent of a `vfork`.
+/// From now on, neither this process nor a child that it forks makes a system call for the collector. It does nothing
+/// while a recording runs, which is then the program's own or that of the parent of a `vfork`.
 pub(crate) fn leave() {
     if RECORDED_PROCESS.load(Relaxed) == 0 {
         HAS_LEFT.store(true, Relaxed);
@@ -160,8 +163,8 @@ pub(crate) fn map_sparse_file(geometry: Geometry) -> Option<Mapping> {
     create_file(|file| os::file::map_sparse(file, &MAGIC.to_le_bytes(), geometry.block(0), geometry.len()))
 }
 
-/// Gives the collector a link to the program's own recording file. If that has to be a symbolic one, it is returned, and
-/// must be [replaced](replace_with_copy) before the program removes the file.
+/// Gives the collector a link to the program's own recording file. If that has to be a symbolic one, it is returned,
+/// and must be [replaced](replace_with_copy) before the program removes the file.
 pub(crate) fn link_to(recording_file: &Path) -> Option<PathBuf> {
     let link = new_path().filter(|link| os::file::link(recording_file, link).is_err())?;
     let _ = symlink(recording_file, &link);

@@ -18,8 +18,8 @@ pub(crate) fn reserve_and_map(file: &File, magic: &[u8], len: usize) -> io::Resu
     Mapping::shared(file.as_raw_fd(), len)
 }
 
-/// Like [`reserve_and_map`], but reserves only the first `head` bytes. The caller must [populate](Mapping::populate) any
-/// other range before it writes there. Where that cannot tell of a full disk, all is reserved.
+/// Like [`reserve_and_map`], but reserves only the first `head` bytes. The caller must [populate](Mapping::populate)
+/// any other range before it writes there. Where that cannot tell of a full disk, all is reserved.
 pub(crate) fn map_sparse(file: &File, magic: &[u8], head: usize, len: usize) -> io::Result<Mapping> {
     without_write_signals(|| reserve(file, magic, head).and_then(|()| file.set_len(len as u64)))?;
     let mapping = Mapping::shared(file.as_raw_fd(), len)?;

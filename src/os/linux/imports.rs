@@ -78,7 +78,8 @@ const IMPORTS: [u32; 2] = if cfg!(target_arch = "x86_64") { [6, 7] } else { [102
 /// sanitizer does, is left alone.
 ///
 /// # Safety
-/// Each function must take only integers and pointers, and our code must stay loaded. No other thread may be loading a library.
+/// Each function must take only integers and pointers, and our code must stay loaded. No other thread may be loading a
+/// library.
 pub(crate) unsafe fn redirect(redirections: &[Redirection]) {
     // SAFETY: the name is a C string.
     let find = |scope, name: &CStr| unsafe { libc::dlsym(scope, name.as_ptr()) };

@@ -8,7 +8,8 @@ use crate::os::OUR_PREFIX;
 
 const THREADS: &str = "/proc/self/task";
 
-/// Whether only profilers' threads are left: those of this copy of the crate, or of another. Not for the recording path.
+/// Whether only profilers' threads are left: those of this copy of the crate, or of another. Not for the recording
+/// path.
 pub(crate) fn has_program_ended() -> bool {
     main_thread_may_have_ended() && only_profilers_are_left()
 }

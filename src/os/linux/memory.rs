@@ -85,8 +85,8 @@ impl Mapping {
         unsafe { advise(self.start(), self.len, libc::MADV_KEEPONFORK) };
     }
 
-    /// Faults `range` in with one call. Returns false if a write there would raise SIGBUS, as it does in a hole of a file
-    /// when the disk is full. Kernels before 5.14 cannot tell, and fault page by page later.
+    /// Faults `range` in with one call. Returns false if a write there would raise SIGBUS, as it does in a hole of a
+    /// file when the disk is full. Kernels before 5.14 cannot tell, and fault page by page later.
     pub(crate) fn populate(&self, range: Range<usize>) -> bool {
         self.try_populate(range).err().is_none_or(|error| error.raw_os_error() != Some(libc::EFAULT))
     }

@@ -3,9 +3,9 @@
 //! The program's calls of `sigaction` are redirected to [`change`]. Where the sampler's handler is installed, that only
 //! stores the program's action, and reports the one stored before. The handler passes other senders' signals on to it.
 //!
-//! A signal is lost if the same one is already pending for its thread, and Go hangs if that happens to its SIGURG. So the
-//! sampler leaves SIGURG to a program that handles it, and shares SIGWINCH. That is sent to the whole process, and so
-//! never collides with ours.
+//! A signal is lost if the same one is already pending for its thread, and Go hangs if that happens to its SIGURG. So
+//! the sampler leaves SIGURG to a program that handles it, and shares SIGWINCH. That is sent to the whole process, and
+//! so never collides with ours.
 //!
 //! # Protocol
 //!
@@ -93,8 +93,8 @@ pub(crate) fn is_reserved_for_program(signal: c_int) -> bool {
     signal == libc::SIGURG && programs_action(signal).has_handler()
 }
 
-/// Replaces the sampler's handler, if that is installed, with the program's action. If that is a handler too, ours stays
-/// to pass signals on to it, so that the next sampler can share the signal.
+/// Replaces the sampler's handler, if that is installed, with the program's action. If that is a handler too, ours
+/// stays to pass signals on to it, so that the next sampler can share the signal.
 pub(crate) fn hand_back(signal: c_int) {
     let programs = programs_action(signal);
     if !programs.has_handler() && programs.install_over(signal, is_samplers) {

@@ -164,8 +164,8 @@ impl Action {
         self.0.sa_flags & MARK == MARK && self.mask() & reserved_by_libc() != 0 && self.has_handler()
     }
 
-    /// For a sampling signal: whether it has come from [`calling`](Self::calling), in any copy of this crate. `sigfillset`
-    /// leaves out the C library's own signals.
+    /// For a sampling signal: whether it has come from [`calling`](Self::calling), in any copy of this crate.
+    /// `sigfillset` leaves out the C library's own signals.
     pub(crate) fn is_of_a_sampler(&self) -> bool {
         self.0.sa_flags & USUAL == USUAL && self.mask() & reserved_by_libc() != 0 && self.has_handler()
     }
@@ -382,8 +382,8 @@ impl Delivery {
             0
         };
         self.restore_mask(action.mask() | sampling_signals | if has(libc::SA_NODEFER) { 0 } else { bit(self.signal) });
-        // SAFETY: the action was installed for this signal, and is neither `SIG_DFL` nor `SIG_IGN`. A handler that takes
-        // only the number ignores the other registers.
+        // SAFETY: the action was installed for this signal, and is neither `SIG_DFL` nor `SIG_IGN`. A handler that
+        // takes only the number ignores the other registers.
         let handler = unsafe { std::mem::transmute::<usize, Handler>(action.0.sa_sigaction) };
         handler(self.signal, self.info, self.context.cast());
     }

@@ -12,8 +12,9 @@ use super::elf::Headers;
 use super::loader::Object;
 use super::mapped_vec::MappedVec;
 
-/// The loaded objects and their dependencies. It is filled under the loader's lock, where nothing may call the allocator. So
-/// it holds hashes in place of names. To free a large block would also change where glibc puts the program's.
+/// The loaded objects and their dependencies. It is filled under the loader's lock, where nothing may call the
+/// allocator. So it holds hashes in place of names. To free a large block would also change where glibc puts the
+/// program's.
 #[derive(Default)]
 struct Listing {
     /// Each object, with the hashes of its file name and of its `DT_SONAME`.

@@ -1,4 +1,5 @@
-//! Drops the frames that an integration adds to the stacks that it takes: its own, and those of the crate that called it.
+//! Drops the frames that an integration adds to the stacks that it takes: its own, and those of the crate that called
+//! it.
 
 use super::stacks::with_frames;
 use crate::profile::MALLOC_SHIM;

@@ -104,7 +104,8 @@ impl fmt::Display for Place<'_> {
     }
 }
 
-/// `<tokio::time::sleep::Sleep as Future>::poll` becomes `Sleep`, and `tokio::sync::mutex::Mutex<T>::lock` `Mutex::lock`.
+/// `<tokio::time::sleep::Sleep as Future>::poll` becomes `Sleep`, and `tokio::sync::mutex::Mutex<T>::lock`
+/// `Mutex::lock`.
 fn shorten_call(call: &str) -> String {
     let call = without_generic_arguments(call);
     let (path, method) = match call.strip_prefix('<').and_then(|rest| rest.split_once(" as ")) {

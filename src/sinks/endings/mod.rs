@@ -117,7 +117,8 @@ impl Hooks {
         Self(share)
     }
 
-    /// Only a share of the service thread, which runs `work` after a few milliseconds. There must be no such thread yet.
+    /// Only a share of the service thread, which runs `work` after a few milliseconds. There must be no such thread
+    /// yet.
     #[cfg(not(portable))]
     pub(crate) fn running_soon(work: fn()) -> Self {
         let mut users = USERS.get().lock();

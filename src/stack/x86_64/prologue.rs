@@ -1,8 +1,8 @@
 //! Recovers a blocked thread's frame pointer, which the kernel does not tell.
 //!
-//! It is needed at the first frame that is unwound through `rbp`, unless a callee has saved it. That function's prologue
-//! says how far `rsp` then lies below `rbp`. The result counts only if a call's return address lies above it: a cut
-//! stack is better than a guessed one.
+//! It is needed at the first frame that is unwound through `rbp`, unless a callee has saved it. That function's
+//! prologue says how far `rsp` then lies below `rbp`. The result counts only if a call's return address lies above it:
+//! a cut stack is better than a guessed one.
 
 use super::derive;
 use super::instruction::{ends_in_indirect_call, operand_len};

@@ -1,8 +1,9 @@
 //! Writes the embedded libraries to files.
 //!
-//! A daemon that outlives the command keeps `LD_PRELOAD`, and so do its later children. If the file were gone, the loader
-//! would complain each time, and another user could put a file of their own in its place. So the small shims stay for
-//! good, in a folder that only this user can write. The large engine stays until another version finds it unused.
+//! A daemon that outlives the command keeps `LD_PRELOAD`, and so do its later children. If the file were gone, the
+//! loader would complain each time, and another user could put a file of their own in its place. So the small shims
+//! stay for good, in a folder that only this user can write. The large engine stays until another version finds it
+//! unused.
 
 use std::env;
 use std::ffi::CString;

@@ -34,7 +34,8 @@ impl Preload {
             return;
         }
         let (ours, users) = (self.0.shim(samples_memory).into_os_string(), env::var_os("LD_PRELOAD"));
-        // The user's libraries keep their precedence, except that an allocator among them has to come after our `malloc`.
+        // The user's libraries keep their precedence, except that an allocator among them has to come after our
+        // `malloc`.
         let both = if samples_memory { [Some(ours), users] } else { [users, Some(ours)] };
         command.env("LD_PRELOAD", joined(both));
         // AddressSanitizer would end a program in which another library comes before its own.

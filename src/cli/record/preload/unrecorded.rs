@@ -21,7 +21,8 @@ pub struct Unrecorded {
 }
 
 impl Unrecorded {
-    /// Looks at `root` and its descendants. `recorded` has the processes that have a recording now, or have finished one since the last call.
+    /// Looks at `root` and its descendants. `recorded` has the processes that have a recording now, or have finished
+    /// one since the last call.
     pub fn look(&mut self, root: u32, recorded: &HashSet<u32>) {
         self.found.retain(|pid, _| !recorded.contains(pid));
         let began = Instant::now();

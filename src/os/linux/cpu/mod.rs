@@ -56,8 +56,8 @@ pub(super) unsafe fn ungated_syscall<const N: usize>(number: libc::c_long, argum
 /// its pid.
 ///
 /// # Safety
-/// The arguments must ask for `CLONE_VM | CLONE_VFORK` and no stack, and all signals must be blocked. `work` shares this
-/// thread's memory and thread-local storage, and may be killed at any system call.
+/// The arguments must ask for `CLONE_VM | CLONE_VFORK` and no stack, and all signals must be blocked. `work` shares
+/// this thread's memory and thread-local storage, and may be killed at any system call.
 pub(super) unsafe fn in_child(
     number: libc::c_long,
     arguments: [usize; 2],

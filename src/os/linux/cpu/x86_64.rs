@@ -45,8 +45,8 @@ impl Registers {
 
 const SAVED: [libc::c_int; 3] = [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP];
 
-/// Whether `pc` is at the system call in glibc's `vfork`. The child may overwrite the stack, so the return address is in
-/// `rdi` meanwhile, which a walk does not know. It starts in the caller instead.
+/// Whether `pc` is at the system call in glibc's `vfork`. The child may overwrite the stack, so the return address is
+/// in `rdi` meanwhile, which a walk does not know. It starts in the caller instead.
 pub(crate) fn is_in_vfork(pc: u64) -> bool {
     unsafe extern "C" {
         fn vfork() -> libc::pid_t;

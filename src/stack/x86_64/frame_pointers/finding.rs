@@ -22,8 +22,8 @@ pub(super) enum Finding {
     SetsUpFrame {
         offset: u32,
     },
-    /// All paths end in indirect jumps or traps, and none makes a call or uses the stack. It has no frame if those jumps
-    /// leave the function.
+    /// All paths end in indirect jumps or traps, and none makes a call or uses the stack. It has no frame if those
+    /// jumps leave the function.
     JumpsAway,
     /// It may keep its return address in a register, or data in `rbp`.
     Irregular,

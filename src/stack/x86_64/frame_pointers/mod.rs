@@ -1,8 +1,8 @@
 //! Steps from code that has no unwind tables, but may keep a frame pointer: that of a JIT, of Go, or written by hand.
 //!
 //! Such code saves `rbp` just below its return address, and points `rbp` to that pair, its *frame record*. But in a
-//! prologue, an epilogue or a function without a frame, `rbp` points to an outer function's record, and following it would
-//! silently skip a frame. In other code it is mere data. So a step needs one of three kinds of evidence:
+//! prologue, an epilogue or a function without a frame, `rbp` points to an outer function's record, and following it
+//! would silently skip a frame. In other code it is mere data. So a step needs one of three kinds of evidence:
 //!
 //! 1. The code from `pc` on shows how the function returns ([`search`]).
 //! 2. The record's return address follows a call to a function that sets up a frame and then gets to `pc`.

@@ -38,8 +38,8 @@ pub(super) struct Path {
     highest_sp: i64,
     /// The register that the highest word has been popped into.
     popped_into: Option<u8>,
-    /// The last word of the stack that has been pushed again: its old and its new place. V8 moves the return address so,
-    /// to put arguments above it.
+    /// The last word of the stack that has been pushed again: its old and its new place. V8 moves the return address
+    /// so, to put arguments above it.
     moved: Option<(i64, i64)>,
     /// The highest `rsp` at a call; the lowest number if it is not known.
     highest_call: Option<i64>,

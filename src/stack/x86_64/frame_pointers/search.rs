@@ -1,7 +1,7 @@
 //! Follows the paths through a piece of code until one of them answers a question about its frame.
 //!
-//! All paths that a function can take must agree on where its return address is, so any one will do. Each instruction is
-//! visited once, and calls are stepped over. A search needs about 16 KiB of stack.
+//! All paths that a function can take must agree on where its return address is, so any one will do. Each instruction
+//! is visited once, and calls are stepped over. A search needs about 16 KiB of stack.
 
 use std::num::NonZeroU16;
 
