@@ -110,8 +110,11 @@ fn push_through(faults: Vec<Fault>) {
         let accepted = store.state().accepted.len();
         wait_until("it has taken the next", || store.state().accepted.len() > accepted);
     }
-    let status = profiler::status();
-    assert!(status.pushed() > 0 && status.pushes_given_up() == 0, "{status:?}");
+    // A push is counted once its answer has arrived. `stop` would wait only briefly for those that have piled up.
+    wait_until("a push is counted", || profiler::status().pushed() > 0);
+    let windows = window_files(FOLDER).len();
+    wait_until("the store has caught up", || store.profiles("wall").len() >= windows);
+    assert_eq!(profiler::status().pushes_given_up(), 0);
     let used = process_cpu_time() - before;
     stop();
     let (pushed, saved) = (store.profiles("process_cpu"), windows_in(FOLDER));

@@ -84,6 +84,8 @@ impl Store {
         let store = Self { url: format!("{scheme}://{}", listener.local_addr().unwrap()), state: state.clone() };
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
+                // An answer is written in pieces, and the second would wait 40 ms for the first to be acknowledged.
+                let _ = stream.set_nodelay(true);
                 let (state, tls) = (state.clone(), tls.clone());
                 thread::spawn(move || match tls {
                     Some(tls) => serve(StreamOwned::new(ServerConnection::new(tls).unwrap(), stream), &state),
