@@ -116,11 +116,15 @@ fn bad_windows_and_ranges_name_their_cause() {
     fs::write(cut, &stored[..stored.len() / 2]).unwrap();
     fails(&format!("report {cut}"), 1, "gzip");
     fails("report windows", 0, "Leaving out windows/window-20270101T000010");
-    // One more sample, at a location that is not there.
-    let mut damaged = flate2::write::GzEncoder::new(fs::File::create(cut).unwrap(), Default::default());
-    damaged.write_all(&[gunzip(&stored), vec![0x12, 4, 0x08, 0xff, 0xff, 0x7f]].concat()).unwrap();
-    damaged.finish().unwrap();
-    fails("report windows", 0, "a location that it lacks");
+    // One more sample, with a location or a label that is not there.
+    let at_no_location: &[u8] = &[0x12, 4, 0x08, 0xff, 0xff, 0x7f];
+    let with_no_text: &[u8] = &[0x12, 6, 0x1a, 4, 0x10, 0xff, 0xff, 0x7f];
+    for (sample, cause) in [(at_no_location, "a location that it lacks"), (with_no_text, "a string that it lacks")] {
+        let mut damaged = flate2::write::GzEncoder::new(fs::File::create(cut).unwrap(), Default::default());
+        damaged.write_all(&[&gunzip(&stored), sample].concat()).unwrap();
+        damaged.finish().unwrap();
+        fails("report windows", 0, cause);
+    }
     command("convert windows --to pprof").assert_success();
     fails("report profile.pb.gz", 1, "go tool pprof");
 }

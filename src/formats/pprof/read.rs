@@ -110,7 +110,9 @@ impl Window {
         let proto::Profile { sample_types, samples, mappings, locations, functions, comments, .. } = &self.file;
         let pairs =
             mappings.iter().map(|it| [it.file, it.build_id]).chain(functions.iter().map(|it| [it.name, it.file]));
-        let mut texts = pairs.flatten().chain(sample_types.iter().map(|it| it.first)).chain(comments.iter().copied());
+        let labels = samples.iter().flat_map(|sample| &sample.labels).map(|it| [it.first, it.second]);
+        let mut texts =
+            pairs.chain(labels).flatten().chain(sample_types.iter().map(|it| it.first)).chain(comments.iter().copied());
         ensure!(texts.all(|index| index < self.file.strings.len() as u64), "it names a string that it lacks");
         let functions = FxHashSet::from_iter(functions.iter().map(|function| function.id));
         let mut lines = locations.iter().flat_map(|location| &location.lines);
