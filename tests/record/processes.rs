@@ -15,6 +15,7 @@ pub fn tests() -> Vec<support::Test> {
         pipelines_and_exec_are_followed,
         a_process_that_is_killed_or_loses_its_main_thread,
         a_child_that_is_orphaned_at_once_is_waited_for,
+        files_that_the_command_deletes_or_replaces_keep_their_names,
         a_crash_is_in_the_report,
         ctrl_c_ends_record_as_it_has_the_command,
         short_processes_take_little_of_the_disk,
@@ -85,6 +86,20 @@ fn a_child_that_is_orphaned_at_once_is_waited_for() {
     for _ in 0..3 {
         record("sh -c").args(["./plain orphan &"]).run().assert_success();
         assert!(time_where(&profile(), |sample| sample.stack.has("in_child")) > 0.0);
+    }
+}
+
+fn files_that_the_command_deletes_or_replaces_keep_their_names() {
+    compile_with("cc -DLIBRARY -shared -fPIC", "loads_a_copy");
+    fs::rename("loads_a_copy", "library.so").unwrap();
+    compile("loads_a_copy");
+    compile("plain");
+    let script = "./loads_a_copy $PPID && rm library.so && mv plain loads_a_copy";
+    let ending = record("sh -c").args([script]).run();
+    assert!(!ending.assert_success().stderr.contains("loads_a_copy"), "{ending}");
+    let profile = profile();
+    for function in ["private_to_program", "private_to_library"] {
+        assert!(time_where(&profile, |sample| sample.stack.has(function)) > 0.0, "{function}: {ending}");
     }
 }
 

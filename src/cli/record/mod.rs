@@ -9,7 +9,6 @@ mod save;
 #[cfg_attr(portable, path = "portable_signals.rs")]
 mod signals;
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -31,7 +30,7 @@ use crate::control::units::{parse_duration, parse_size};
 use crate::sinks::files::{Destination, KEEP_ALL};
 use crate::viewer::HOSTED_VIEWER;
 use collect::Collector;
-use preload::{Preload, Unrecorded};
+use preload::{HeldFiles, Preload, Unrecorded};
 use save::{Ended, Saved};
 use signals::Signals;
 
@@ -112,7 +111,12 @@ impl Record {
         preload.iter().for_each(|preload| preload.add_to(&mut command, self.memory));
         let mut child = signals.spawn(&mut command).with_context(|| format!("cannot run {program}"))?;
         let (mut collector, mut unrecorded) = (Collector::new(scratch.path()), Unrecorded::default());
-        let status = wait_for(&mut child, &mut signals, &mut collector, &mut unrecorded)?;
+        let mut held_files = HeldFiles::new();
+        let status = wait_for(&mut child, &mut signals, || {
+            let runs = collector.sweep();
+            held_files.look(&runs.iter().filter(|(_, is_unfinished)| *is_unfinished).map(|(run, _)| run.pid).collect());
+            unrecorded.look(process::id(), &runs.iter().map(|(run, _)| run.pid).chain([process::id()]).collect());
+        })?;
         #[cfg(unix)]
         let signal = std::os::unix::process::ExitStatusExt::signal(&status);
         #[cfg(windows)]
@@ -133,6 +137,7 @@ impl Record {
             samples_memory: self.memory,
             unrecorded: unrecorded.warnings(),
             lack_of_preload: preload.as_ref().err(),
+            held_files,
         };
         match save::save(collector, &ended, &output, &mut signals) {
             Ok(Saved::All) => {}
@@ -173,19 +178,13 @@ impl Record {
     }
 }
 
-/// Waits for the command, and meanwhile collects the recordings of processes that end.
-fn wait_for(
-    child: &mut Child,
-    signals: &mut Signals,
-    collector: &mut Collector,
-    unrecorded: &mut Unrecorded,
-) -> io::Result<ExitStatus> {
+/// Waits for the command, and meanwhile has another thread `sweep` now and then.
+fn wait_for(child: &mut Child, signals: &mut Signals, mut sweep: impl FnMut() + Send) -> io::Result<ExitStatus> {
     let (running, has_ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {
             while has_ended.recv_timeout(SWEEP_EVERY) == Err(RecvTimeoutError::Timeout) {
-                let recorded = collector.sweep().into_iter().map(|(run, _)| run.pid);
-                unrecorded.look(process::id(), &HashSet::from_iter(recorded.chain([process::id()])));
+                sweep();
             }
         });
         let status = signals.wait_for(child);

@@ -31,6 +31,18 @@ impl Unrecorded {
     }
 }
 
+pub struct HeldFiles {}
+
+impl HeldFiles {
+    pub fn new() -> Self {
+        Self {}
+    }
+
+    pub fn look(&mut self, _running: &HashSet<u32>) {}
+
+    pub fn offer_to(&self, _: &mut crate::Profile) {}
+}
+
 pub fn name_folder(_: &mut Command, _scratch: &Path, _is_cargo: bool) {}
 
 pub fn why_not_recorded(_program: &OsStr) -> Option<String> {

@@ -30,6 +30,7 @@ pub struct Ended<'a> {
     pub unrecorded: Vec<String>,
     /// Why no library was preloaded, if none was.
     pub lack_of_preload: Option<&'a Error>,
+    pub held_files: preload::HeldFiles,
 }
 
 pub enum Saved {
@@ -50,6 +51,7 @@ pub fn save(collector: Collector, ended: &Ended, output: &Output, signals: &mut 
             Recorded::Saved(timeline) => _ = saved.insert(run, timeline),
         }
     }
+    raw.values_mut().for_each(|profile| ended.held_files.offer_to(profile));
     let processes = with_progress("Finding symbols", || assemble::processes(&raw, saved, &mut failures))?;
     let result = if processes.is_empty() { Saved::Nothing } else { Saved::All };
     if !processes.is_empty() {

@@ -1,5 +1,6 @@
 //! Has unmodified programs record themselves, through a library in `LD_PRELOAD`.
 
+mod held_files;
 mod install;
 mod obstacles;
 mod unrecorded;
@@ -14,6 +15,7 @@ use anyhow::{Result, anyhow};
 
 use super::Libraries;
 use crate::control::collector::{CARGO_VARIABLE, FOLDER_VARIABLE};
+pub use held_files::HeldFiles;
 use install::Installed;
 use obstacles::Obstacle;
 pub use unrecorded::Unrecorded;
