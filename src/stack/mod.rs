@@ -13,6 +13,7 @@ mod candidates;
 mod cfi;
 mod depth;
 mod extent;
+mod findings;
 mod indirect;
 pub(crate) mod modules;
 mod own;
@@ -114,7 +115,6 @@ pub(crate) trait Memory {
     fn copy(&mut self, address: u64, out: &mut [u8]) -> bool;
 
     /// Copies from a page that the stack says is code, and that need not be a module's. Fails if it cannot be read.
-    #[cfg(target_arch = "x86_64")]
     fn copy_code(&mut self, address: u64, out: &mut [u8]) -> bool;
 
     /// Copies from a page that may hold anything, and that another thread may unmap meanwhile. Returns whether it could

@@ -52,7 +52,6 @@ pub(crate) struct OwnStack<'a> {
     /// The page of another stack that was probed last.
     page: u64,
     /// Pages of code that this walk has probed.
-    #[cfg(target_arch = "x86_64")]
     code_pages: [u64; 4],
     is_interrupted: bool,
     /// Whether the walk runs on a stack that is known to be large enough for reading unwind tables.
@@ -65,14 +64,7 @@ impl<'a> OwnStack<'a> {
     #[inline]
     pub(crate) unsafe fn new(bounds: &'a mut Bounds, sp: u64, has_room: bool) -> Self {
         bounds.extend_to(sp);
-        Self {
-            bounds,
-            page: 1,
-            #[cfg(target_arch = "x86_64")]
-            code_pages: [1; _],
-            is_interrupted: false,
-            has_room,
-        }
+        Self { bounds, page: 1, code_pages: [1; _], is_interrupted: false, has_room }
     }
 
     /// Says whether the walk starts from the registers that a signal has saved.
@@ -121,7 +113,6 @@ impl Memory for OwnStack<'_> {
         true
     }
 
-    #[cfg(target_arch = "x86_64")]
     fn copy_code(&mut self, address: u64, out: &mut [u8]) -> bool {
         let page = address & PAGE_MASK;
         if address - page + out.len() as u64 > PAGE as u64 {

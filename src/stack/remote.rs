@@ -101,7 +101,6 @@ impl Memory for RemoteStack {
         self.reader.read(address, out) == out.len()
     }
 
-    #[cfg(target_arch = "x86_64")]
     fn copy_code(&mut self, address: u64, out: &mut [u8]) -> bool {
         self.copy(address, out)
     }

@@ -124,7 +124,7 @@ impl Walker {
             match if is_incomplete { memory.step_with_lost_registers(at, rule) } else { step(at, rule, memory) } {
                 Ok(Some(caller)) => at = caller,
                 Ok(None) => break (0, None),
-                Err(cut) => match self.step_without_rule(at.pc, fresh, cut, memory) {
+                Err(cut) => match self.step_without_rule(at.pc, at.link(), fresh, cut, memory) {
                     Ok(Some(caller)) => at = caller,
                     end => break (0, end.err()),
                 },
@@ -141,13 +141,15 @@ impl Walker {
     fn step_without_rule(
         &self,
         pc: u64,
+        link: Option<u64>,
         fresh: usize,
         cut: Cut,
         memory: &mut impl Memory,
     ) -> Result<Option<Registers>, Cut> {
         match &self.frames[self.frames.len() / 2..][..fresh] {
             [callees @ .., frame] if frame.rule == Rule::UNTABLED => {
-                arch::step_without_tables(Registers::new(pc, frame.sp, frame.fp), Halt::after(callees, memory), memory)
+                let halt = Halt::after(callees, memory);
+                arch::step_without_tables(Registers::new(pc, frame.sp, frame.fp), link, halt, memory)
             }
             _ => Err(cut),
         }

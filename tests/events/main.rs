@@ -12,7 +12,7 @@ mod deferral;
 mod export;
 mod fields;
 mod filters;
-#[cfg(all(target_arch = "x86_64", not(portable)))]
+#[cfg(not(portable))]
 mod generated_code;
 mod hostile;
 mod libraries;
@@ -53,7 +53,7 @@ fn main() -> std::process::ExitCode {
         export::tests(),
         fields::tests(),
         filters::tests(),
-        #[cfg(all(target_arch = "x86_64", not(portable)))]
+        #[cfg(not(portable))]
         generated_code::tests(),
         hostile::tests(),
         libraries::tests(),

@@ -19,9 +19,9 @@ pub fn tests() -> Vec<support::Test> {
         assembly_with_junk_in_the_frame_pointer_is_not_misread,
         #[cfg(not(all(target_env = "musl", target_arch = "x86_64")))]
         code_without_unwind_info_between_known_frames_cuts_the_stack,
-        #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+        #[cfg(target_env = "gnu")]
         samples_in_and_below_code_with_only_frame_pointers_are_whole,
-        #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+        #[cfg(target_env = "gnu")]
         waits_in_code_with_only_frame_pointers_are_whole,
         samples_in_the_vdso_and_in_stubs_are_whole,
         panics_are_caught_at_the_highest_rate,
@@ -71,12 +71,9 @@ fn assembly_with_junk_in_the_frame_pointer_is_not_misread() {
     let file = finish();
     for sample in running_in(file.main_thread(), "bare_loop") {
         let stack = &sample.stack;
-        // On x86-64, the walker follows the code to its return.
-        let is_right = if cfg!(target_arch = "x86_64") {
-            stack.has("repeat_for") && stack.has("main") && !stack.is_cut()
-        } else {
-            stack.len() == 2 && stack.is_cut()
-        };
+        // On aarch64, the walker does not follow the frame pointer into another register.
+        let is_whole = stack.has("repeat_for") && stack.has("main") && !stack.is_cut();
+        let is_right = is_whole || (cfg!(target_arch = "aarch64") && stack.len() == 2 && stack.is_cut());
         assert!(stack[0].is("bare_loop") && is_right, "{sample:?}");
     }
 }
@@ -102,18 +99,24 @@ fn code_without_unwind_info_between_known_frames_cuts_the_stack() {
 }
 
 // SAFETY: it keeps to the calling convention.
-#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+#[cfg(target_env = "gnu")]
 #[unsafe(naked)]
 extern "C" fn framed_call(callee: extern "C" fn()) {
+    #[cfg(target_arch = "x86_64")]
     naked_asm!("push rbp", "mov rbp, rsp", "call rdi", "pop rbp", "ret");
+    #[cfg(target_arch = "aarch64")]
+    naked_asm!("stp x29, x30, [sp, #-32]!", "mov x29, sp", "blr x0", "ldp x29, x30, [sp], #32", "ret");
 }
 
-#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+#[cfg(target_env = "gnu")]
 fn samples_in_and_below_code_with_only_frame_pointers_are_whole() {
-    // SAFETY: it changes only a scratch register. The bytes up to the start of its loop read as a call.
+    // SAFETY: it changes only a scratch register. On x86-64, the bytes up to the start of its loop read as a call.
     #[unsafe(naked)]
     extern "C" fn frameless() {
+        #[cfg(target_arch = "x86_64")]
         naked_asm!("mov ecx, 0x40e800", "nop", "2: dec ecx", "jnz 2b", "ret");
+        #[cfg(target_arch = "aarch64")]
+        naked_asm!("mov x9, #0x400000", "2: subs x9, x9, #1", "b.ne 2b", "ret");
     }
     start();
     repeat_for(50.0, || framed_call(frameless));
@@ -131,18 +134,27 @@ fn samples_in_and_below_code_with_only_frame_pointers_are_whole() {
 }
 
 /// Each makes the system call itself, so no callee has saved the frame pointer.
-#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+#[cfg(target_env = "gnu")]
 fn waits_in_code_with_only_frame_pointers_are_whole() {
     macro_rules! waits {
         ($name:ident, $prologue:literal, $epilogue:literal) => {{
-            // SAFETY: it keeps to the calling convention, and `pause` touches no memory.
+            // SAFETY: it keeps to the calling convention, and the call touches no memory.
             #[unsafe(naked)]
             extern "C" fn $name() {
+                #[cfg(target_arch = "x86_64")]
                 naked_asm!($prologue, "mov eax, {}", "syscall", $epilogue, "int3", const libc::SYS_pause);
+                #[cfg(target_arch = "aarch64")]
+                naked_asm!(
+                    $prologue, "mov x0, #0; mov x1, #0; mov x2, #0; mov x3, #0; mov x8, #{}", "svc #0", $epilogue,
+                    const libc::SYS_ppoll,
+                );
             }
             (stringify!($name), $name as extern "C" fn())
         }};
     }
+    #[cfg(target_arch = "aarch64")]
+    let waits = [waits!(pops, "stp x29, x30, [sp, #-48]!; mov x29, sp", "ldp x29, x30, [sp], #48; ret")];
+    #[cfg(target_arch = "x86_64")]
     let waits = [
         waits!(frameless, "", "ret"),
         waits!(pops, "push rbp; mov rbp, rsp; sub rsp, 32", "add rsp, 32; pop rbp; ret"),

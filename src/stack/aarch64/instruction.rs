@@ -66,7 +66,13 @@ pub(super) fn decode(word: u32) -> Instruction {
         // These three with or without pointer authentication.
         _ if is(0xfeff_f000, 0xd63f_0000) => CallIndirect,
         _ if is(0xfeff_f000, 0xd61f_0000) => JumpIndirect(second),
-        _ if is(0xffff_f000, 0xd65f_0000) => Return,
+        _ if is(0xffff_f000, 0xd65f_0000) => {
+            if second >= LR {
+                Return
+            } else {
+                JumpIndirect(second)
+            }
+        }
         _ if is(0xff00_0000, 0x5400_0000) || is(0x7e00_0000, 0x3400_0000) => Branch(signed(5, 19) * 4),
         _ if is(0x7e00_0000, 0x3600_0000) => Branch(signed(5, 14) * 4),
         _ if is(0xffff_f01f, 0xd503_201f) => Hint,
@@ -91,10 +97,24 @@ pub(super) fn decode(word: u32) -> Instruction {
             transfer(is(0xc480_0000, 0xc000_0000), None, signed(12, 9), (field(10, 2) == 3, field(10, 2) == 1))
         }
         _ if is(0xff80_0000, 0xf900_0000) => transfer(true, None, i64::from(field(10, 12)) * 8, (false, false)),
+        // Vector registers, after which `sp` moves on.
+        _ if is(0xbe80_03e0, 0x0c80_03e0) => MovesSp,
         // With a register, with a mask, or with the length of a vector.
         _ if is(0xbfe0_001f, 0x8b20_001f) || is(0xff80_001f, 0x9200_001f) || is(0xffa0_f81f, 0x0420_501f) => MovesSp,
         _ => Other,
     }
+}
+
+/// Whether an [`Other`](Instruction::Other) is `udf`, `brk` or `hlt`.
+pub(super) fn is_trap(word: u32) -> bool {
+    word >> 16 == 0 || matches!(word >> 21, 0x6a1 | 0x6a2)
+}
+
+/// The general register that an [`Other`](Instruction::Other) may write. All name it in their lowest bits.
+pub(super) fn register_overwritten_by(word: u32) -> Option<u8> {
+    const FMOV_TO_GENERAL: u32 = 0x9e66_0000;
+    let is_for_vectors = word >> 26 & 3 == 3 && word & 0xffff_fc00 != FMOV_TO_GENERAL;
+    (!is_for_vectors).then_some(word as u8 % 32)
 }
 
 /// The machine code of some lines of assembly, for tests.
@@ -133,6 +153,7 @@ mod tests {
             (assemble!("cbz w1, .+8"), Branch(8)),
             (assemble!("tbnz x1, #40, .-4"), Branch(-4)),
             (assemble!("ret"), Return),
+            (assemble!("ret x9"), JumpIndirect(9)),
             (assemble!("hint #25"), Hint),
             (assemble!("mov x29, sp"), Add { to: FP, from: SP, amount: 0 }),
             (assemble!("sub sp, sp, #3, lsl #12"), Add { to: SP, from: SP, amount: -12288 }),
@@ -144,6 +165,7 @@ mod tests {
             (assemble!("ldr x30, [sp], #16"), transfer(true, [Some(LR), None], SP, 0, 16)),
             (assemble!("ldr x17, [x16, #4088]"), transfer(true, [Some(17), None], 16, 4088, 0)),
             (assemble!("sub sp, sp, x12"), MovesSp),
+            (assemble!("ld1 {{v0.2d}}, [sp], #16"), MovesSp),
             (assemble!("cmp sp, #16"), Other),
             (assemble!("and xzr, x1, x2"), Other),
         ];

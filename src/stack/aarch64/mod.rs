@@ -3,6 +3,7 @@
 
 mod calls;
 mod derive;
+mod frame_pointers;
 mod instruction;
 mod lost_registers;
 mod memo;
@@ -10,6 +11,7 @@ mod packing;
 mod prologue;
 mod untabled;
 
+pub(super) use frame_pointers::{Finding, Question, search, step_without_tables};
 pub(super) use lost_registers::{Findings, step_with_lost_registers};
 pub(super) use untabled::{recognise, returns_from_signal};
 
@@ -17,8 +19,7 @@ use super::Memory;
 use super::cfi::Function;
 use super::modules::Placed;
 use super::rule::{Kind, Rule};
-use super::step::{Halt, caller_at};
-use crate::buffer::wire::Cut;
+use super::step::caller_at;
 use crate::os::cpu::Registers;
 
 pub(super) const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
@@ -28,13 +29,7 @@ pub(super) const FP: gimli::Register = gimli::AArch64::X29;
 pub(super) const RA: gimli::Register = gimli::AArch64::X30;
 
 pub(super) const WITH_MUSL: &str =
-    "stacks end in the C library, also those of blocked threads: musl has no unwind tables";
-
-/// Frame pointers are not followed here. A frame record may lie anywhere in its frame, so it does not tell the caller's
-/// `sp`, which the caller's unwind tables need.
-pub(super) fn step_without_tables(_: Registers, _: Halt, _: &mut impl Memory) -> Result<Option<Registers>, Cut> {
-    Err(Cut::NoUnwindInfo)
-}
+    "many stacks end in the C library, also those of blocked threads: musl has no unwind tables";
 
 /// The caller's registers, for a frame whose layout fits in no rule.
 pub(super) fn unusual_step(at: Registers, _: Rule, memory: &mut impl Memory) -> Option<Registers> {

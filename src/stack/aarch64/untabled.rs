@@ -28,11 +28,12 @@ fn instruction_at(address: u64, memory: &mut impl Memory) -> Option<u32> {
     Some((memory.word(address & !7)? >> (address % 8 * 8)) as u32)
 }
 
+/// `mov x8, SYS_rt_sigreturn; svc 0`
+pub(super) const RETURN_FROM_SIGNAL: [u32; 2] = [0xd280_1168, 0xd400_0001];
+
 /// Whether `address` is in the code that a signal handler returns to.
 pub(in super::super) fn returns_from_signal(address: u64, memory: &mut impl Memory) -> bool {
-    // `mov x8, SYS_rt_sigreturn; svc 0`
-    let mut starts_at =
-        |at| instruction_at(at, memory) == Some(0xd280_1168) && instruction_at(at + 4, memory) == Some(0xd400_0001);
+    let mut starts_at = |at| [at, at + 4].map(|at| instruction_at(at, memory)) == RETURN_FROM_SIGNAL.map(Some);
     starts_at(address.next_multiple_of(4)) || (address.is_multiple_of(4) && starts_at(address - 4))
 }
 

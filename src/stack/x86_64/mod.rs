@@ -8,7 +8,7 @@ mod packing;
 mod prologue;
 mod untabled;
 
-pub(super) use frame_pointers::step_without_tables;
+pub(super) use frame_pointers::{Finding, Question, search, step_without_tables};
 pub(super) use untabled::{recognise, returns_from_signal};
 
 use super::indirect::Indirect;

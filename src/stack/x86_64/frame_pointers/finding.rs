@@ -2,7 +2,7 @@
 
 /// Offsets count from `rsp` at the place in question, and lead to the return address.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Finding {
+pub(crate) enum Finding {
     /// The code goes on to take its frame down through `rbp`.
     Framed {
         calls_first: bool,
@@ -36,7 +36,7 @@ pub(super) enum Finding {
 }
 
 impl Finding {
-    pub(super) fn pack(self) -> u64 {
+    pub(crate) fn pack(self) -> u64 {
         let (kind, large, small) = match self {
             Self::Nothing => (0, 0, 0),
             Self::Framed { calls_first } => (1, 0, calls_first.into()),
@@ -50,7 +50,7 @@ impl Finding {
         u64::from(large) << 32 | u64::from(small) << 16 | kind
     }
 
-    pub(super) fn unpack(word: u64) -> Self {
+    pub(crate) fn unpack(word: u64) -> Self {
         let (large, small) = ((word >> 32) as u32, (word >> 16) as u16);
         match word as u16 {
             1 => Self::Framed { calls_first: small != 0 },

@@ -10,20 +10,18 @@
 //!
 //! In each case the return address must follow a call. Without evidence, the stack is cut.
 
-mod cache;
-mod excerpt;
 mod finding;
 mod path;
 mod return_address;
 mod search;
 
-use excerpt::LINE;
-use finding::Finding;
+pub(crate) use finding::Finding;
 use return_address::{Origin, Surroundings};
-use search::Question;
+pub(crate) use search::{Question, search};
 
 use crate::buffer::wire::Cut;
 use crate::os::cpu::Registers;
+use crate::stack::findings::{self, LINE};
 use crate::stack::rule::Rule;
 use crate::stack::step::{Halt, look_up};
 use crate::stack::{Memory, UNKNOWN_FP};
@@ -40,6 +38,7 @@ const FURTHEST_PROLOGUE: usize = 8 << 10;
 /// The caller's registers; `None` at the root of a goroutine.
 pub(in super::super) fn step_without_tables(
     at: Registers,
+    _link: Option<u64>,
     halt: Halt,
     memory: &mut impl Memory,
 ) -> Result<Option<Registers>, Cut> {
@@ -71,7 +70,7 @@ struct UntabledFrame<'a, M> {
 
 impl<M: Memory> UntabledFrame<'_, M> {
     fn caller(&mut self, follows_call: bool) -> Option<Registers> {
-        let finding = cache::answer(Question::Exit { pc: self.pc, follows_call }, self.memory)?;
+        let finding = findings::answer(Question::Exit { pc: self.pc, follows_call }, self.memory)?;
         if !M::KNOWS_REGISTERS && self.fp == UNKNOWN_FP {
             self.fp = self.expected_fp(finding).unwrap_or(UNKNOWN_FP);
         }
@@ -108,7 +107,7 @@ impl<M: Memory> UntabledFrame<'_, M> {
     /// The second kind. It also holds if the function has moved to another stack.
     fn by_entry(&mut self) -> Option<Registers> {
         let (caller, Origin::DirectCall(entry)) = self.possible_record()? else { return None };
-        let finding = cache::answer(Question::Entry { entry, pc: self.pc }, self.memory)?;
+        let finding = findings::answer(Question::Entry { entry, pc: self.pc }, self.memory)?;
         let Finding::Entered { depth } = finding else { return None };
         depth.is_none_or(|depth| self.fp == self.above_sp(depth)).then_some(caller)
     }
@@ -142,7 +141,7 @@ impl<M: Memory> UntabledFrame<'_, M> {
             Finding::ReturnsAfterCall { offset } => offset - 8,
             Finding::Framed { .. } | Finding::Nothing => {
                 let entry = self.nearest_prologue()?;
-                let finding = cache::answer(Question::Entry { entry, pc: self.pc }, self.memory)?;
+                let finding = findings::answer(Question::Entry { entry, pc: self.pc }, self.memory)?;
                 let Finding::Entered { depth } = finding else { return None };
                 depth?
             }

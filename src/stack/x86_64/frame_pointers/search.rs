@@ -5,14 +5,14 @@
 
 use std::num::NonZeroU16;
 
-use super::excerpt::{Excerpt, Instruction, LINE, MAX_LINES};
 use super::finding::Finding;
 use super::path::{Fp, Path, Sp};
 use crate::stack::Memory;
-use crate::stack::arch::instruction::Effect;
+use crate::stack::arch::instruction::{Effect, LONGEST, decode};
+use crate::stack::findings::{Excerpt, LINE, MAX_LINES};
 
 #[derive(Clone, Copy, Hash)]
-pub(super) enum Question {
+pub(crate) enum Question {
     /// How does the function return, if it goes on from `pc`?
     Exit { pc: u64, follows_call: bool },
     /// Does the function at `entry` set up a frame, and then get to `pc`?
@@ -20,7 +20,7 @@ pub(super) enum Question {
 }
 
 impl Question {
-    pub(super) fn start(self) -> u64 {
+    pub(crate) fn start(self) -> u64 {
         match self {
             Self::Exit { pc, .. } => pc,
             Self::Entry { entry, .. } => entry,
@@ -31,7 +31,7 @@ impl Question {
 /// A loop that pushes values or probes the stack is no longer than this.
 const SHORT_LOOP: i64 = 64;
 
-pub(super) fn search(question: Question, excerpt: &mut Excerpt, memory: &mut impl Memory) -> Finding {
+pub(crate) fn search(question: Question, excerpt: &mut Excerpt, memory: &mut impl Memory) -> Finding {
     match question {
         Question::Exit { pc, follows_call } => find_exit(&mut Paths::new(Path::new(pc, follows_call), excerpt), memory),
         Question::Entry { entry, pc } => find_way_to(pc, &mut Paths::new(Path::new(entry, false), excerpt), memory),
@@ -90,6 +90,31 @@ fn find_way_to(pc: u64, paths: &mut Paths, memory: &mut impl Memory) -> Finding 
         }
     }
     Finding::Nothing
+}
+
+struct Instruction {
+    effect: Effect,
+    /// The address of the next one.
+    end: u64,
+    /// Where its first byte is among all those of the excerpt.
+    index: usize,
+}
+
+impl Instruction {
+    /// `None` if it is unknown or unreadable, or the excerpt is full.
+    fn at(address: u64, excerpt: &mut Excerpt, memory: &mut impl Memory) -> Option<Self> {
+        let (index, rest) = excerpt.at(address, memory)?;
+        let mut decoded = decode(rest);
+        if decoded.is_none() && rest.len() < LONGEST {
+            let (mut joined, len) = ([0; 2 * LONGEST], rest.len());
+            joined[..len].copy_from_slice(rest);
+            let (_, next) = excerpt.at(address.wrapping_add(len as u64), memory)?;
+            joined[len..][..LONGEST].copy_from_slice(&next[..LONGEST]);
+            decoded = decode(&joined[..LONGEST]);
+        }
+        let (effect, len) = decoded?;
+        Some(Self { effect, end: address.wrapping_add(len as u64), index })
+    }
 }
 
 /// A depth-first search.
@@ -164,7 +189,7 @@ impl<'a> Paths<'a> {
                 self.untried_len = self.untried_len.checked_sub(1)?;
                 Some(self.untried[self.untried_len])
             })?;
-            let Some(instruction) = self.excerpt.instruction(path.pc, memory) else {
+            let Some(instruction) = Instruction::at(path.pc, self.excerpt, memory) else {
                 self.is_complete = false;
                 continue;
             };

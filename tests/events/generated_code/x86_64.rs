@@ -1,16 +1,11 @@
-//! Stacks through x86-64 code in anonymous memory, which has no unwind tables. They are right or cut, and never wrong.
-//!
-//! The function under test is called by another generated one, whose frame a blind step through `rbp` would skip.
+//! The habits of code generators for x86-64.
 
-use std::cell::Cell;
 use std::ffi::c_int;
-use std::ptr;
 
-use support::Marker;
-
+use super::{CASE, Case, INNER, Pages, callback, markers_of};
 use crate::tools::allocator::harmless;
-use crate::tools::native::{self, TRAP_FLAG, with_trap_flag};
-use crate::tools::{leaf, no_tail_call, record};
+use crate::tools::leaf;
+use crate::tools::native::{TRAP_FLAG, with_trap_flag};
 
 pub fn tests() -> Vec<support::Test> {
     support::tests![
@@ -38,97 +33,20 @@ macro_rules! assemble {
     }};
 }
 
-const PAGE: usize = 4096;
-
 /// Stacks are taken in this many bytes of a function. Its helpers lie beyond.
 const STEPPED: u64 = 256;
 
-thread_local! {
-    /// The address of the function under test.
-    static INNER: Cell<u64> = const { Cell::new(0) };
-    /// What its markers are named.
-    static CASE: Cell<&'static str> = const { Cell::new("") };
+pub const TRAP_BYTE: u8 = 0xcc;
+/// The offset of the return address in the outer function.
+pub const OUTER_RETURN: usize = 6;
+
+pub fn outer_function() -> &'static [u8] {
+    assemble!("push rbp; mov rbp, rsp", "call rdx", "pop rbp; ret")
 }
 
-/// A name, and the code of a function.
-type Case<'a> = (&'static str, &'a [u8]);
-
-/// Two pages of code, with an unreadable one before and after each.
-struct Pages {
-    outer: *mut u8,
-    inner: *mut u8,
-}
-
-impl Pages {
-    fn new() -> Self {
-        // SAFETY: this makes a new mapping.
-        let start: *mut u8 = unsafe {
-            libc::mmap(ptr::null_mut(), 5 * PAGE, libc::PROT_NONE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)
-                .cast()
-        };
-        let pages = Self { outer: start.wrapping_add(PAGE), inner: start.wrapping_add(3 * PAGE) };
-        INNER.set(pages.inner as u64);
-        install(pages.outer, assemble!("push rbp; mov rbp, rsp", "call rdx", "pop rbp; ret"));
-        pages
-    }
-
-    /// Runs a function with [`callback`] in `rdi`, and `argument` in `rsi`.
-    #[inline(never)]
-    fn enter(&self, (name, code): Case, argument: u64, trap_flag: i64) {
-        CASE.set(name);
-        install(self.inner, code);
-        // SAFETY: this is the outer function's type, and each test's code keeps to the calling convention.
-        let outer: extern "C" fn(extern "C" fn(), u64, *mut u8) = unsafe { std::mem::transmute(self.outer) };
-        with_trap_flag(trap_flag, || outer(callback, argument, self.inner));
-        no_tail_call();
-    }
-
-    /// Takes a stack at each instruction of each function, and in its callback.
-    fn step_through(&self, cases: &[Case]) -> Vec<Marker> {
-        native::handle(libc::SIGTRAP, 0, on_step);
-        markers_of(cases, |case| self.enter(case, 0, TRAP_FLAG))
-    }
-
-    /// Asserts that the stack has the two generated frames and all their callers, or is cut at the first of them.
-    #[track_caller]
-    fn assert_right_or_cut(&self, marker: &Marker) {
-        let (case, stack) = (&marker.name, &marker.stack);
-        let offset_in = |page: *mut u8, name: &str| {
-            let address = usize::from_str_radix(name.strip_prefix("0x")?, 16).ok()?;
-            address.checked_sub(page.addr()).filter(|&offset| offset < PAGE)
-        };
-        let names = stack.names();
-        let inner = names.iter().position(|name| offset_in(self.inner, name).is_some());
-        let callers = &names[inner.unwrap_or_else(|| panic!("{case}: {stack:?}")) + 1..];
-        let is_right = match callers {
-            [_] => stack.is_cut(),
-            [outer, caller, ..] => {
-                offset_in(self.outer, outer) == Some(5) && caller.contains("enter") && !stack.is_cut()
-            }
-            [] => false,
-        };
-        assert!(is_right, "{case}, at offset {}: {stack:?}", marker.data["n"]);
-    }
-
-    #[track_caller]
-    fn assert_whole(&self, marker: &Marker) {
-        self.assert_right_or_cut(marker);
-        assert!(marker.stack.has("main"), "{}, at offset {}: {:?}", marker.name, marker.data["n"], marker.stack);
-    }
-}
-
-fn install(page: *mut u8, code: &[u8]) {
-    // SAFETY: the page is ours, and its code is not running.
-    unsafe {
-        assert_eq!(libc::mprotect(page.cast(), PAGE, libc::PROT_READ | libc::PROT_WRITE), 0);
-        page.write_bytes(0xcc, PAGE);
-        page.copy_from(code.as_ptr(), code.len());
-        assert_eq!(libc::mprotect(page.cast(), PAGE, libc::PROT_READ | libc::PROT_EXEC), 0);
-    }
-}
-
-extern "C" fn callback() {
-    harmless(|| leaf(CASE.get(), PAGE as u64));
+#[inline(always)]
+pub fn run_stepped(_: &[u8], run: impl Fn()) {
+    with_trap_flag(TRAP_FLAG, run);
 }
 
 /// Takes the place of [`callback`] while stepping, as it would take long to step through an event.
@@ -143,7 +61,7 @@ extern "C" fn set_trap_flag() {
     std::arch::naked_asm!("pushfq", "or qword ptr [rsp], {}", "popfq", "ret", const TRAP_FLAG)
 }
 
-extern "C" fn on_step(_: c_int, _: &libc::siginfo_t, context: &mut libc::ucontext_t) {
+pub extern "C" fn on_step(_: c_int, _: &libc::siginfo_t, context: &mut libc::ucontext_t) {
     let registers = &mut context.uc_mcontext.gregs;
     let pc = registers[libc::REG_RIP as usize] as u64;
     let offset = pc.wrapping_sub(INNER.get());
@@ -153,14 +71,6 @@ extern "C" fn on_step(_: c_int, _: &libc::siginfo_t, context: &mut libc::ucontex
         registers[libc::REG_RIP as usize] = callback_at_full_speed as *const () as i64;
         registers[libc::REG_EFL as usize] &= !TRAP_FLAG;
     }
-}
-
-/// The markers that `run` records for all the cases.
-fn markers_of(cases: &[Case], run: impl Fn(Case)) -> Vec<Marker> {
-    let file = record(|| cases.iter().for_each(|&case| run(case)));
-    assert!(cases.iter().all(|(name, _)| !file.markers(name).is_empty()));
-    let markers = file.threads.into_iter().flat_map(|thread| thread.markers);
-    markers.filter(|marker| cases.iter().any(|(name, _)| marker.name == *name)).collect()
 }
 
 fn stacks_are_whole_at_every_instruction() {
@@ -286,7 +196,7 @@ fn junk_in_the_frame_pointer_gives_no_wrong_stack() {
     let decoy = [0, pages.outer as u64 + 6];
     let unreadable = pages.outer as u64 - 16;
     let junk = [0, 1, 8, u64::MAX - 7, unreadable, decoy.as_ptr() as u64, decoy.as_ptr() as u64 + 1];
-    let markers = markers_of(&cases, |case| junk.into_iter().for_each(|junk| pages.enter(case, junk, 0)));
+    let markers = markers_of(&cases, |case| junk.into_iter().for_each(|junk| pages.enter(case, junk, false)));
     markers.iter().for_each(|marker| pages.assert_right_or_cut(marker));
 }
 
@@ -298,7 +208,7 @@ fn code_that_is_replaced_is_read_anew() {
     let frameless = join([assemble!("push rbp; mov rax, rsp"), middle, assemble!("pop rax; ret")]);
     let pages = Pages::new();
     let cases: [Case; 3] = [("first", &framed), ("frameless", &frameless), ("again", &framed)];
-    let [first, frameless, again] = &markers_of(&cases, |case| pages.enter(case, 0, 0))[..] else { panic!() };
+    let [first, frameless, again] = &markers_of(&cases, |case| pages.enter(case, 0, false))[..] else { panic!() };
     pages.assert_whole(first);
     pages.assert_right_or_cut(frameless);
     pages.assert_whole(again);
@@ -314,7 +224,7 @@ fn a_stack_continues_on_the_one_that_a_function_has_left() {
     );
     let mut other_stack = vec![0u128; 16 << 10];
     let (pages, top) = (Pages::new(), other_stack.as_mut_ptr_range().end as u64);
-    let stack = &markers_of(&[("switched", code)], |case| pages.enter(case, top, 0))[0].stack;
+    let stack = &markers_of(&[("switched", code)], |case| pages.enter(case, top, false))[0].stack;
     assert!(stack.position("enter") > stack.position("callback").map(|at| at + 3) && !stack.is_cut(), "{stack:?}");
 }
 
@@ -333,6 +243,6 @@ fn a_goroutines_stack_is_whole() {
         "4: pop rax; pop rbx; pop rbx; pop rbp; ret",
     );
     let pages = Pages::new();
-    let stack = &markers_of(&[("goroutine", code)], |case| pages.enter(case, 0, 0))[0].stack;
+    let stack = &markers_of(&[("goroutine", code)], |case| pages.enter(case, 0, false))[0].stack;
     assert!(stack.position("callback") == Some(stack.len() - 3) && !stack.is_cut(), "{stack:?}");
 }

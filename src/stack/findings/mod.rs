@@ -1,4 +1,4 @@
-//! Keeps the findings of searches, for as long as the code that they have read stays the same.
+//! Keeps what searches through code without unwind tables have found, for as long as that code stays the same.
 //!
 //! # Protocol
 //!
@@ -6,15 +6,16 @@
 //! others and of the code that they name, and each reader computes it anew. So an entry that is torn, or whose code has
 //! been replaced, is merely a miss.
 
+mod excerpt;
+
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 
 use rustc_hash::{FxBuildHasher, FxHasher};
 
-use super::excerpt::{Excerpt, LINE, MAX_LINES};
-use super::finding::Finding;
-use super::search::{Question, search};
-use crate::stack::Memory;
+use super::Memory;
+use super::arch::{Finding, Question, search};
+pub(super) use excerpt::{Excerpt, LINE, MAX_LINES};
 
 struct Entry {
     /// A hash of the question.
