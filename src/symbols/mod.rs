@@ -46,6 +46,8 @@ use search::Files;
 use table::SymbolTable;
 pub(crate) use warm::WarmSymbols;
 use warnings::Gaps;
+#[cfg(all(feature = "cli", not(portable)))]
+pub(crate) use warnings::is_of_the_system;
 
 /// Where distributions install split debug files.
 const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";

@@ -96,7 +96,7 @@ fn missing_debug_file(path: &Path, elf: &Elf) -> Option<String> {
 }
 
 /// Whether it comes with the system, so that the user has not built it and has little interest in its lines.
-fn is_of_the_system(path: &Path) -> bool {
+pub(crate) fn is_of_the_system(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let folders =
         ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/libexec", "/bin", "/sbin", "/usr/bin", "/usr/sbin"];

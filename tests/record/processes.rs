@@ -92,9 +92,10 @@ fn a_child_that_is_orphaned_at_once_is_waited_for() {
 fn files_that_the_command_deletes_or_replaces_keep_their_names() {
     compile_with("cc -DLIBRARY -shared -fPIC", "loads_a_copy");
     fs::rename("loads_a_copy", "library.so").unwrap();
+    std::os::unix::fs::symlink("library.so", "link.so").unwrap();
     compile("loads_a_copy");
     compile("plain");
-    let script = "./loads_a_copy $PPID && rm library.so && mv plain loads_a_copy";
+    let script = "./loads_a_copy $PPID && rm link.so library.so && mv plain loads_a_copy";
     let ending = record("sh -c").args([script]).run();
     assert!(!ending.assert_success().stderr.contains("loads_a_copy"), "{ending}");
     let profile = profile();

@@ -111,10 +111,10 @@ impl Record {
         preload.iter().for_each(|preload| preload.add_to(&mut command, self.memory));
         let mut child = signals.spawn(&mut command).with_context(|| format!("cannot run {program}"))?;
         let (mut collector, mut unrecorded) = (Collector::new(scratch.path()), Unrecorded::default());
-        let mut held_files = HeldFiles::new();
+        let mut held_files = HeldFiles::default();
         let status = wait_for(&mut child, &mut signals, || {
             let runs = collector.sweep();
-            held_files.look(&runs.iter().filter(|(_, is_unfinished)| *is_unfinished).map(|(run, _)| run.pid).collect());
+            held_files.look(runs.iter().filter(|(_, is_unfinished)| *is_unfinished).map(|(run, _)| run));
             unrecorded.look(process::id(), &runs.iter().map(|(run, _)| run.pid).chain([process::id()]).collect());
         })?;
         #[cfg(unix)]
@@ -149,7 +149,7 @@ impl Record {
                 return Ok(failed);
             }
         }
-        drop(scratch);
+        drop((scratch, ended));
 
         signals.drain();
         // In a script nobody is there to press Ctrl-C.

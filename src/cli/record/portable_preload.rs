@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::Libraries;
+use super::collect::Run;
 
 pub enum Preload {}
 
@@ -31,16 +32,13 @@ impl Unrecorded {
     }
 }
 
+#[derive(Default)]
 pub struct HeldFiles {}
 
 impl HeldFiles {
-    pub fn new() -> Self {
-        Self {}
-    }
+    pub fn look<'a>(&mut self, _running: impl Iterator<Item = &'a Run>) {}
 
-    pub fn look(&mut self, _running: &HashSet<u32>) {}
-
-    pub fn offer_to(&self, _: &mut crate::Profile) {}
+    pub fn offer_to<'a>(&self, _: impl Iterator<Item = &'a mut crate::Profile>) {}
 }
 
 pub fn name_folder(_: &mut Command, _scratch: &Path, _is_cargo: bool) {}

@@ -51,7 +51,7 @@ pub fn save(collector: Collector, ended: &Ended, output: &Output, signals: &mut 
             Recorded::Saved(timeline) => _ = saved.insert(run, timeline),
         }
     }
-    raw.values_mut().for_each(|profile| ended.held_files.offer_to(profile));
+    ended.held_files.offer_to(raw.values_mut().map(Box::as_mut));
     let processes = with_progress("Finding symbols", || assemble::processes(&raw, saved, &mut failures))?;
     let result = if processes.is_empty() { Saved::Nothing } else { Saved::All };
     if !processes.is_empty() {

@@ -97,10 +97,10 @@ pub(super) fn decode(word: u32) -> Instruction {
             transfer(is(0xc480_0000, 0xc000_0000), None, signed(12, 9), (field(10, 2) == 3, field(10, 2) == 1))
         }
         _ if is(0xff80_0000, 0xf900_0000) => transfer(true, None, i64::from(field(10, 12)) * 8, (false, false)),
-        // Vector registers, after which `sp` moves on.
-        _ if is(0xbe80_03e0, 0x0c80_03e0) => MovesSp,
+        // A transfer of vector registers or memory tags that moves `sp` on.
+        _ if is(0xbe80_03e0, 0x0c80_03e0) || is(0xff20_07e0, 0xd920_07e0) => MovesSp,
         // With a register, with a mask, or with the length of a vector.
-        _ if is(0xbfe0_001f, 0x8b20_001f) || is(0xff80_001f, 0x9200_001f) || is(0xffa0_f81f, 0x0420_501f) => MovesSp,
+        _ if is(0xbfe0_001f, 0x8b20_001f) || is(0xff80_001f, 0x9200_001f) || is(0xffa0_f01f, 0x0420_501f) => MovesSp,
         _ => Other,
     }
 }
@@ -112,8 +112,9 @@ pub(super) fn is_trap(word: u32) -> bool {
 
 /// The general register that an [`Other`](Instruction::Other) may write. All name it in their lowest bits.
 pub(super) fn register_overwritten_by(word: u32) -> Option<u8> {
-    const FMOV_TO_GENERAL: u32 = 0x9e66_0000;
-    let is_for_vectors = word >> 26 & 3 == 3 && word & 0xffff_fc00 != FMOV_TO_GENERAL;
+    // `fmov` and `umov` can move from a vector register to a general one.
+    let is_to_general = word & 0xffff_fc00 == 0x9e66_0000 || word & 0xbfe0_fc00 == 0x0e00_3c00;
+    let is_for_vectors = word >> 26 & 3 == 3 && !is_to_general;
     (!is_for_vectors).then_some(word as u8 % 32)
 }
 
@@ -166,6 +167,7 @@ mod tests {
             (assemble!("ldr x17, [x16, #4088]"), transfer(true, [Some(17), None], 16, 4088, 0)),
             (assemble!("sub sp, sp, x12"), MovesSp),
             (assemble!("ld1 {{v0.2d}}, [sp], #16"), MovesSp),
+            (assemble!(".arch_extension memtag", "st2g sp, [sp], #32"), MovesSp),
             (assemble!("cmp sp, #16"), Other),
             (assemble!("and xzr, x1, x2"), Other),
         ];

@@ -121,7 +121,7 @@ fn stacks_are_whole_at_every_instruction() {
             ),
         ),
         (
-            "a tail call",
+            "a direct tail call",
             assemble!(
                 "stp x29, x30, [sp, #-16]!; mov x29, sp; blr x0; ldp x29, x30, [sp], #16; b 2f; udf #0",
                 "2: ret"
@@ -138,6 +138,15 @@ fn irregular_code_gives_no_wrong_stack_at_any_instruction() {
         ("a return address in another register", assemble!("mov x9, x30; bl 2f", "2: nop; mov x30, x9; ret")),
         ("a return through another register", assemble!("mov x9, x30; bl 2f", "2: nop; ret x9")),
         ("a return address in a vector register", assemble!("fmov d0, x30; bl 2f", "2: nop; fmov x30, d0; ret")),
+        ("a return address in a lane", assemble!("mov v0.d[1], x30; bl 2f", "2: nop; mov x30, v0.d[1]; ret")),
+        (
+            "a tail call to a leaf that jumps through a table",
+            assemble!(
+                "stp x29, x30, [sp, #-64]!; mov x29, sp; blr x0; ldp x29, x30, [sp], #64; b 2f; udf #0",
+                "2: sub sp, sp, #32; adr x9, 3f; br x9",
+                "3: add sp, sp, #32; ret",
+            ),
+        ),
         ("a stack pointer in a register", assemble!("mov x9, sp; sub sp, sp, #64", "mov sp, x9; ret")),
         (
             "a loop that pushes",

@@ -11,7 +11,7 @@ FRAME static void private_to_program(void) { compute(50); }
 
 /* The argument is the process id of `record`. */
 FRAME int main(int count, char **arguments) {
-    void (*in_library)(void) = dlsym(dlopen("./library.so", RTLD_NOW), "in_library");
+    void (*in_library)(void) = dlsym(dlopen("./link.so", RTLD_NOW), "in_library");
     char are_both_open[200];
     snprintf(are_both_open, sizeof are_both_open, "test $(ls -l /proc/%s/fd | grep -c 'copy$\\|library.so$') = 2",
              arguments[count - 1]);

@@ -102,12 +102,15 @@ impl Path {
         }
     }
 
-    /// Whether it has taken the return address from the stack. An indirect jump is then a tail call.
-    pub(super) fn has_restored_lr(&self) -> bool {
-        match self.lr.value {
-            Value::LoadedFrom(_) => true,
-            value => value == Value::Unchanged && self.lr.saved.is_some() && self.has_called,
-        }
+    /// Whether it has taken a frame record off the stack, and made no room since. An indirect jump is then a tail call,
+    /// and not one through a table.
+    pub(super) fn has_left_frame(&self) -> bool {
+        let has_restored = match (self.lr.value, self.fp.value) {
+            (Value::LoadedFrom(_), Value::LoadedFrom(_)) => true,
+            (Value::Unchanged, Value::Unchanged) => self.record.is_some(),
+            _ => false,
+        };
+        has_restored && self.sp == Some(self.highest_sp)
     }
 
     /// The frame that it began in, if it returns now. `has_varying_depth` says that a loop moves `sp`.

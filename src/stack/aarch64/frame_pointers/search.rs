@@ -2,7 +2,7 @@
 //!
 //! All paths that a function can take must agree on its frame, so any one will do. Each instruction is visited once,
 //! and calls are stepped over. A path that runs past a call that never returns has lost the link register, so it finds
-//! nothing in the next function.
+//! nothing in a function that begins there.
 
 use super::finding::{Base, Finding};
 use super::path::{Path, Place};
@@ -46,7 +46,7 @@ pub(crate) fn search(question: Question, excerpt: &mut Excerpt, memory: &mut imp
             path.apply(instruction);
             match instruction {
                 Return | JumpIndirect(_) => {
-                    if (instruction == Return || path.has_restored_lr())
+                    if (instruction == Return || path.has_left_frame())
                         && let Some(frame) = path.frame_at_return(has_varying_depth)
                     {
                         return Finding::Returns(frame);
