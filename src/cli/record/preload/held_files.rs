@@ -118,7 +118,7 @@ impl Mounts {
     /// An open file would keep the command from unmounting its file system, so that must be one which is there to stay.
     /// And it must be local: a server may stall, and NFS keeps the folder of an open file from being removed.
     fn may_hold(&self, path: &Path) -> bool {
-        const LOCAL: [&str; 8] = ["ext4", "xfs", "btrfs", "tmpfs", "overlay", "zfs", "f2fs", "bcachefs"];
+        const LOCAL: [&str; 9] = ["ext3", "ext4", "xfs", "btrfs", "tmpfs", "overlay", "zfs", "f2fs", "bcachefs"];
         let Some(mount) = self.of(path).filter(|(_, kind)| LOCAL.contains(&kind.as_str())) else { return false };
         let lasting = ["/".into(), env::temp_dir(), env::current_dir().unwrap_or_default()];
         lasting.iter().any(|folder| self.of(folder) == Some(mount))
