@@ -149,6 +149,7 @@ impl Record {
                 return Ok(failed);
             }
         }
+        // The viewer may stay open for long, so the recordings and the held files give their disk space back first.
         drop((scratch, ended));
 
         signals.drain();

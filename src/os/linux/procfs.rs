@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::Path;
 use std::{fmt, fs};
 
@@ -272,13 +273,20 @@ fn hexadecimal(word: &str) -> u64 {
     u64::from_str_radix(word.trim_start_matches("0x"), 16).unwrap_or(0)
 }
 
+/// For each mapping of a file in the text of `/proc/PID/maps`: its addresses, its access such as `r-xp`, and the path.
+pub(crate) fn file_mappings(maps: &[u8]) -> impl Iterator<Item = (Range<u64>, &str, &[u8])> {
+    maps.split(|&byte| byte == b'\n').filter_map(|line| {
+        let (fields, path) = line.split_at(line.iter().position(|&byte| byte == b'/')?);
+        let mut fields = words(fields);
+        let (start, end) = fields.next()?.split_once('-')?;
+        Some((hexadecimal(start)..hexadecimal(end), fields.next()?, path))
+    })
+}
+
 /// The path of the file that is mapped at `address`. Not for the recording path.
 pub(super) fn mapped_file(address: u64) -> Option<Vec<u8>> {
-    fs::read("/proc/self/maps").ok()?.split(|&byte| byte == b'\n').find_map(|line| {
-        let (fields, path) = line.split_at(line.iter().position(|&byte| byte == b'/')?);
-        let (start, end) = words(fields).next()?.split_once('-')?;
-        (hexadecimal(start)..hexadecimal(end)).contains(&address).then(|| path.to_vec())
-    })
+    let maps = fs::read("/proc/self/maps").ok()?;
+    file_mappings(&maps).find(|(addresses, ..)| addresses.contains(&address)).map(|(.., path)| path.to_vec())
 }
 
 pub(crate) struct Resident(PolledFile<'static>);

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Profile;
 use crate::cli::record::collect::Run;
+use crate::os::procfs::file_mappings;
 use crate::symbols::{is_of_the_system, open_regular, path_from};
 
 /// This leaves most descriptors for reading the symbols.
@@ -86,13 +87,9 @@ fn deleted_bytes(file: &File) -> u64 {
 
 /// The files that a process runs code from, apart from the system's.
 fn code_files_of(pid: u32) -> Vec<PathBuf> {
-    let path_of_code = |line: &[u8]| {
-        let access = line.split(|&byte| byte == b' ').nth(1)?;
-        let path = &line[line.iter().position(|&byte| byte == b'/')?..];
-        access.contains(&b'x').then(|| path_from(path))
-    };
     let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    maps.split(|&byte| byte == b'\n').filter_map(path_of_code).filter(|path| !is_of_the_system(path)).collect()
+    let code = file_mappings(&maps).filter(|(_, access, _)| access.contains('x'));
+    code.map(|(.., path)| path_from(path)).filter(|path| !is_of_the_system(path)).collect()
 }
 
 /// Each mount's folder and its type of file system, in the order in which they were mounted.
