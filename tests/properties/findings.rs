@@ -7,9 +7,10 @@ use profiler::{Config, Sampling, Stats, marker, span};
 use serde_json::{Value, json};
 use support::Child;
 
+use crate::checks::api::step::{BURST, MARKER};
 use crate::checks::command::{SMALL, TIMES, check_call};
 use crate::checks::recording::pieces::{CHUNK, HEADER_WORD, RECORD, SNAPSHOT, piece};
-use crate::checks::{recording, variables};
+use crate::checks::{api, recording, variables};
 
 pub fn tests() -> Vec<support::Test> {
     support::tests![
@@ -22,6 +23,7 @@ pub fn tests() -> Vec<support::Test> {
         an_amount_beyond_64_bits_is_not_suggested,
         only_wanted_events_count_as_too_deep,
         a_field_that_comes_too_deep_is_counted,
+        a_counters_total_includes_its_overwritten_points,
     ]
 }
 
@@ -151,4 +153,13 @@ fn a_field_that_comes_too_deep_is_counted() {
     let span = span!("query");
     let stats = too_deep(|| span.record("rows", 42));
     assert_eq!((stats.cut_fields(), stats.dropped()), (1, 0));
+}
+
+fn a_counters_total_includes_its_overwritten_points() {
+    let start_with_small_buffer = [2, 0, 0, 0, 0];
+    let add_to_counter = |amount: u8| [MARKER, 8, amount];
+    // This writes 39 texts of 4 KB.
+    let go_round_the_buffer = [BURST, 39, 0, 6, 0];
+    let steps: [&[u8]; 4] = [&start_with_small_buffer, &add_to_counter(5), &go_round_the_buffer, &add_to_counter(7)];
+    assert!(api::check(&steps.concat()));
 }

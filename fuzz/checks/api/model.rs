@@ -67,9 +67,11 @@ impl Recording {
         ends.sort_unstable();
         let oldest = ends.get(stats.overwritten() as usize).copied().unwrap_or(u64::MAX);
         let kept = self.events.values().filter(|event| event.ended.is_none_or(|ended| ended >= oldest));
-        let (counted, expected): (Vec<_>, Vec<_>) = kept.partition(|event| event.name == COUNTER);
+        let expected = Vec::from_iter(kept.filter(|event| event.name != COUNTER));
+        // A counter begins at its total so far, so its overwritten points count too.
+        let counted = self.events.values().filter(|event| event.name == COUNTER);
         let total = file.counters.iter().find(|counter| counter.name == COUNTER).map_or(0.0, |counter| counter.total());
-        assert_eq!(total, counted.iter().map(|event| event.fields["value"].as_f64().unwrap()).sum::<f64>());
+        assert_eq!(total, counted.map(|event| event.fields["value"].as_f64().unwrap()).sum::<f64>());
 
         let all = file.threads.iter().flat_map(|thread| thread.markers.iter().map(|marker| (tid(&thread.tid), marker)));
         let mut found = Vec::from_iter(all.filter(|(_, marker)| marker.category != "Profiler"));
