@@ -46,8 +46,17 @@ struct Truth {
     counts: fn(&Stack) -> bool,
     /// In points.
     tolerance: f64,
-    /// Whether the time may be shown as not sampled, where only the ticks can sample it.
-    is_in_step: bool,
+    unsampled: Unsampled,
+}
+
+/// Whether a workload's time may be shown as not sampled. It may never go to another function.
+enum Unsampled {
+    Never,
+    /// It runs in step with the ticks.
+    WithoutPerf,
+    /// Its threads are short, and other programs have filled the CPUs. Such a thread may then begin at a tick and end
+    /// before the next, or the sampler may get no CPU in time to give it a timer.
+    Always,
 }
 
 /// Chance shrinks as a run gets longer, and a fault does not. So a run that is off is followed by one twice as long.
@@ -83,7 +92,11 @@ fn has_the_true_shares(file: &ProfileFile, truth: &Truth, has_perf: bool) -> boo
     let shares: Vec<_> = truth.parts.iter().map(|&(function, time)| (points(time), shown(function))).collect();
     let unsampled = points(weight_in(file, |stack| stack.has(UNSAMPLED)));
     println!("true and shown: {shares:.0?}, not sampled: {unsampled:.0}");
-    let may_lack = if truth.is_in_step && !has_perf { unsampled } else { 0.0 };
+    let may_lack = match truth.unsampled {
+        Unsampled::Always => unsampled,
+        Unsampled::WithoutPerf if !has_perf => unsampled,
+        Unsampled::WithoutPerf | Unsampled::Never => 0.0,
+    };
     // The ticks alone give so few samples that their standard error counts.
     let samples = file.main_thread().samples.iter().filter(|sample| is_running(&sample.stack)).count();
     let tolerance = truth.tolerance + if has_perf { 0.0 } else { 50.0 / (samples.max(25) as f64).sqrt() };
@@ -133,7 +146,7 @@ fn phases(length: u32) -> Truth {
         parts[1].1 += timed(|| call_kernel(&mut zeros, &mut buffer));
         parts[2].1 += timed(nap);
     }
-    Truth { parts, counts: |_| true, tolerance: 5.0, is_in_step: false }
+    Truth { parts, counts: |_| true, tolerance: 5.0, unsampled: Unsampled::Never }
 }
 
 /// The CPU time of one system call, which fills `buffer`.
@@ -167,7 +180,7 @@ fn calls_in_turn(length: u32) -> Truth {
         parts[0].1 += many_calls(&mut buffer);
         parts[1].1 += one_call(&mut buffer);
     }
-    Truth { parts, counts: is_running, tolerance: 5.0, is_in_step: false }
+    Truth { parts, counts: is_running, tolerance: 5.0, unsampled: Unsampled::Never }
 }
 
 fn long_calls(length: u32) -> Truth {
@@ -180,7 +193,7 @@ fn long_calls(length: u32) -> Truth {
         parts[0].1 += compute();
         parts[1].1 += one_call(&mut buffer);
     }
-    Truth { parts, counts: is_running, tolerance: 5.0, is_in_step: false }
+    Truth { parts, counts: is_running, tolerance: 5.0, unsampled: Unsampled::Never }
 }
 
 #[inline(never)]
@@ -206,28 +219,35 @@ fn a_thread_for_each_request(length: u32) -> Truth {
         let (before, after) = thread::spawn(|| (on_worker(), after_waiting())).join().unwrap();
         (parts[1].1, parts[2].1) = (parts[1].1 + before, parts[2].1 + after);
     }
-    Truth { parts, counts: is_running, tolerance: 10.0, is_in_step: false }
+    Truth { parts, counts: is_running, tolerance: 10.0, unsampled: Unsampled::Never }
 }
 
-/// CPU time, half of it on threads that each run for half a millisecond. The main thread rests after starting each.
-fn threads_in_turn(count: u32, rest: Duration) -> Truth {
-    let mut parts = vec![("on_main", 0.0), ("on_worker", 0.0)];
-    for _ in 0..count {
-        parts[0].1 += on_main();
-        let worker = thread::spawn(on_worker);
-        thread::sleep(rest);
-        parts[1].1 += worker.join().unwrap();
-    }
-    Truth { parts, counts: is_running, tolerance: 10.0, is_in_step: false }
-}
-
+/// CPU time, half of it on threads that each run for half a millisecond.
 fn short_threads(length: u32) -> Truth {
-    threads_in_turn(500 * length, Duration::ZERO)
+    let mut parts = vec![("on_main", 0.0), ("on_worker", 0.0)];
+    for _ in 0..500 * length {
+        parts[0].1 += on_main();
+        parts[1].1 += thread::spawn(on_worker).join().unwrap();
+    }
+    Truth { parts, counts: is_running, tolerance: 10.0, unsampled: Unsampled::Never }
 }
 
 /// Most ticks find no thread at all. It has one length, as its point is that few threads are ever sampled.
 fn rare_short_threads(_length: u32) -> Truth {
-    threads_in_turn(200, Duration::from_millis(7))
+    let (began, idle_before) = (Instant::now(), idle_time_per_cpu());
+    let (mut main, mut starting, mut workers) = (0.0, 0.0, 0.0);
+    for _ in 0..200 {
+        main += on_main();
+        let worker = thread::spawn(|| (cpu_time(), on_worker()));
+        thread::sleep(Duration::from_millis(7));
+        let (start, work) = worker.join().unwrap();
+        (starting, workers) = (starting + start, workers + work);
+    }
+    let is_quiet = idle_time_per_cpu() - idle_before > since(began) / 2.0;
+    let unsampled = if is_quiet { Unsampled::Never } else { Unsampled::Always };
+    // No sample shows how a thread begins, so those of its work also stand for that time, which differs between hosts.
+    let tolerance = 10.0 + 100.0 * starting / (main + workers);
+    Truth { parts: vec![("on_main", main), ("on_worker", workers)], counts: is_running, tolerance, unsampled }
 }
 
 #[inline(never)]
@@ -252,7 +272,7 @@ fn paced_loop(part: Duration, cpu: f64, rest: impl Fn(Instant)) -> Truth {
         (parts[0].1, parts[1].1) = (parts[0].1 + between - before, parts[1].1 + cpu_time() - between);
         rest(began + PERIOD);
     }
-    Truth { parts, counts: is_running, tolerance: 10.0, is_in_step: true }
+    Truth { parts, counts: is_running, tolerance: 10.0, unsampled: Unsampled::WithoutPerf }
 }
 
 fn paced_busy_loop(length: u32) -> Truth {

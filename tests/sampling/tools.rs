@@ -71,6 +71,17 @@ pub fn run_queue_time() -> f64 {
     fs::read_to_string("/proc/thread-self/schedstat").unwrap().split(' ').nth(1).unwrap().parse::<f64>().unwrap() / 1e6
 }
 
+/// How long the CPUs that this thread may use have been idle, on average.
+pub fn idle_time_per_cpu() -> f64 {
+    let (stat, cpus) = (fs::read_to_string("/proc/stat").unwrap(), allowed_cpus());
+    let idle = |cpu| {
+        let fields = stat.lines().find_map(|line| line.strip_prefix(&format!("cpu{cpu} "))).unwrap();
+        // The fourth field is in hundredths of a second.
+        10.0 * fields.split(' ').nth(3).unwrap().parse::<f64>().unwrap()
+    };
+    cpus.iter().map(idle).sum::<f64>() / cpus.len() as f64
+}
+
 pub fn since(start: Instant) -> f64 {
     start.elapsed().as_secs_f64() * 1e3
 }
