@@ -1,6 +1,6 @@
 //! Finds the process's threads, and keeps a [`Watch`] on each that lives long enough to be worth one.
 
-use super::cpu_balance::{Clocks, CpuBalance};
+use super::cpu_balance::{Clocks, CpuBalance, Reading};
 use super::cpu_budget::{CpuBudget, Deadline, own_cpu_time};
 use super::new_threads::NewThreads;
 use super::probes::Probes;
@@ -310,17 +310,35 @@ impl<'a> ThreadList<'a> {
     }
 
     fn balance(&mut self, now: u64, flush: Flush) {
-        if flush != Flush::No {
-            // They have run on during the round. A later balance would put that right, but no reader will wait for one.
-            let running = self.watches.iter_mut().filter(|watch| watch.is_busy || watch.is_ours);
-            running.for_each(|watch| _ = watch.note_clock());
+        // With a filter, there is no telling whether an unseen thread was wanted.
+        if !self.sources.session.threads.is_open() {
+            return;
         }
-        let mut clocks = self.watches.iter().fold(self.retired.clocks, |sum, watch| watch.add_clock_to(sum));
+        let reading = if flush == Flush::No {
+            Reading::new(now, self.sum_clocks())
+        } else {
+            // Threads have run on during the round. A later balance would put that right, but no reader waits for one.
+            Reading::unbroken(now, || self.read_clocks(flush))
+        };
+        if let Some(reading) = reading {
+            self.cpu_balance.balance(reading, self.new_threads.signal_blocking_share());
+        }
+    }
+
+    fn sum_clocks(&self) -> Clocks {
+        self.watches.iter().fold(self.retired.clocks, |sum, watch| watch.add_clock_to(sum))
+    }
+
+    /// The sum, with the clocks of the threads that may be running read anew.
+    fn read_clocks(&mut self, flush: Flush) -> Clocks {
+        let running = self.watches.iter_mut().filter(|watch| watch.is_busy || watch.is_ours);
+        running.for_each(|watch| _ = watch.note_clock());
+        let mut clocks = self.sum_clocks();
         if flush == Flush::Light {
             // The budget has left these without a watch. If they get one, their first slices will cover this time.
             clocks.all += self.new_threads.cpu_time();
         }
-        self.cpu_balance.balance(now, clocks, self.new_threads.signal_blocking_share(), self.sources);
+        clocks
     }
 
     fn report(&mut self, now: u64, is_final: bool) {
