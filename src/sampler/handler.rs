@@ -21,7 +21,7 @@ use crate::os::signal::{Delivery, FOR_SAMPLING, Sender};
 use crate::os::{self, clock, shared_signals, timers};
 use crate::recording::entry::Entry;
 use crate::recording::in_sample_lane;
-use crate::thread::{self, Slot};
+use crate::thread::{Slot, registry};
 
 /// The most user time beyond the interval that a timer sample may stand for. On a crowded CPU, a thread can run only
 /// between ticks for dozens of milliseconds. A longer gap means that the signal was blocked, and is not attributed.
@@ -46,7 +46,7 @@ pub(super) extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, co
     let delivery = unsafe { Delivery::new(signal, info, context) };
     if delivery.sender() == Sender::Other {
         shared_signals::pass_on(&delivery);
-    } else if let Some(slot) = thread::current() {
+    } else if let Some(slot) = registry::current_when_sampled() {
         // SAFETY: the slot is ours, and the handler was installed to run with all signals blocked.
         unsafe { in_sample_lane(slot, &mut |entry| sample(entry, slot, &delivery)) };
     }

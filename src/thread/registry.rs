@@ -63,6 +63,21 @@ pub(crate) fn current() -> Option<&'static Slot> {
     current_if_cached().or_else(register)
 }
 
+/// Like [`current`], for a thread that the sampler has signalled.
+///
+/// In a shared library, an ending thread passes for a new one with the same tid whenever no exit notice is pending, as
+/// after its last destructor. But the sampler has [watched](watch) this thread, so a slot with its tid is its own.
+#[cfg(not(portable))]
+#[inline]
+pub(crate) fn current_when_sampled() -> Option<&'static Slot> {
+    #[inline(never)]
+    fn ending() -> Option<&'static Slot> {
+        let slot = Arena::get()?.slot_of(thread::tid())?;
+        (slot.state() == state::EXITING && slot.pointer.load(Relaxed) == thread::pointer()).then_some(slot)
+    }
+    current_if_cached().or_else(ending).or_else(register)
+}
+
 /// This thread's slot, if it has one.
 pub(crate) fn current_if_known() -> Option<&'static Slot> {
     current_if_cached().or_else(|| {

@@ -18,6 +18,7 @@ pub fn tests() -> Vec<support::Test> {
         samples_inside_the_loader_are_kept,
         an_allocator_that_locks_and_asks_the_loader_does_not_hang,
         plugins_that_take_turns_are_never_confused,
+        a_loaded_library_gives_an_ending_thread_one_track: SECONDS,
         the_sampler_can_live_in_a_loaded_library: SECONDS,
     ]
 }
@@ -102,4 +103,31 @@ fn the_sampler_can_live_in_a_loaded_library() {
     let file = ProfileFile::read("guest.json");
     running_in(file.main_thread(), "spin");
     running_in(file.thread("newer"), "spin");
+}
+
+/// After its last round of destructors, the C library clears a thread's keys and runs on. This makes that moment long.
+fn a_loaded_library_gives_an_ending_thread_one_track() {
+    extern "C" fn after_the_keys(own_key: *mut libc::c_void) {
+        for key in 0..own_key.addr() as libc::pthread_key_t {
+            // SAFETY: a null value only keeps the key's destructor from being called.
+            unsafe { libc::pthread_setspecific(key, std::ptr::null()) };
+        }
+        black_box(spin(60.0));
+    }
+    let library = Library::open(&Build::DEBUG.artifact("libfixture.so"));
+    // SAFETY: these are the signatures in the fixture's lib.rs, and the library outlives the calls.
+    let [start, save]: [extern "C" fn(); 2] =
+        unsafe { [library.function(c"guest_start_sampling"), library.function(c"guest_save")] };
+    start();
+    on_thread("ending", || {
+        spin(60.0);
+        let mut key = 0;
+        // SAFETY: `key` is writable, and the destructor does not read through its value.
+        unsafe {
+            assert_eq!(libc::pthread_key_create(&mut key, Some(after_the_keys)), 0);
+            libc::pthread_setspecific(key, std::ptr::without_provenance(key as usize));
+        }
+    });
+    save();
+    running_in(ProfileFile::read("guest.json").thread("ending"), "after_the_keys");
 }
