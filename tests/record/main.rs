@@ -111,7 +111,9 @@ fn assert_cpu_time(profile: &ProfileFile, function: &str, ms: f64) {
 
 #[track_caller]
 fn assert_whole_stacks(profile: &ProfileFile) {
-    let (cut, all) = (time_where(profile, |sample| sample.stack.is_cut()), time_where(profile, |_| true));
-    let example = profile.threads.iter().flat_map(|thread| &thread.samples).find(|sample| sample.stack.is_cut());
+    // A thread can wait for a page of unwind tables in our handler. It is then on our stack, not on the program's.
+    let is_cut = |sample: &Sample| sample.stack.is_cut() && (is_running(sample) || !sample.stack.has("call_on_stack"));
+    let (cut, all) = (time_where(profile, is_cut), time_where(profile, |_| true));
+    let example = profile.threads.iter().flat_map(|thread| &thread.samples).find(|sample| is_cut(sample));
     assert!(cut <= all / 100.0 && all > 0.0, "{cut} of {all} ms are cut, such as {example:?}");
 }
