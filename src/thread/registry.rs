@@ -66,7 +66,8 @@ pub(crate) fn current() -> Option<&'static Slot> {
 /// Like [`current`], for a thread that the sampler has signalled.
 ///
 /// In a shared library, an ending thread passes for a new one with the same tid whenever no exit notice is pending, as
-/// after its last destructor. But the sampler has [watched](watch) this thread, so a slot with its tid is its own.
+/// after its last destructor. But the sampler has [watched](watch) this thread, so a slot with its tid is its own,
+/// unless the tids have wrapped around between that and the arming of its timer.
 #[cfg(not(portable))]
 #[inline]
 pub(crate) fn current_when_sampled() -> Option<&'static Slot> {
