@@ -1,120 +1,116 @@
-//! Samples summed by call path and by function.
+//! Weights summed by call path and by function.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
-use serde::Serialize;
+use super::paths::{Call, CallKind};
 
-use crate::profile::timeline::{Frame, FrameKind, NO_STACK, Stacks, Weights};
-
-#[derive(Clone, Serialize)]
-pub(crate) struct FunctionTime<'a> {
+/// In the unit of the weights.
+#[derive(Clone, Copy)]
+pub(crate) struct FunctionCost<'a> {
     pub function: &'a str,
-    pub self_ms: f64,
-    pub total_ms: f64,
+    pub own: f64,
+    pub total: f64,
+    /// The call into a standard library that has most of `own`, if one has.
+    pub mostly_in: Option<&'a str>,
 }
 
 pub(crate) struct Node<'a> {
-    pub time: FunctionTime<'a>,
-    parent: usize,
-    /// The node that gets this one's self time. A label has no instructions, so for one that is the function above it.
-    charged_to: usize,
+    pub call: Call<'a>,
+    /// The weight of the paths that end here, and of all that pass through here.
+    pub own: f64,
+    pub total: f64,
     /// Heaviest first.
     pub children: Vec<usize>,
+    /// The node whose function gets this one's own weight: the innermost function at or above it, or else the outermost
+    /// label.
+    charged_to: usize,
+    /// The call into a standard library that it is, or lies under.
+    standard_call: Option<&'a str>,
 }
 
-/// Functions are told apart by name, so that processes and builds can be compared. Node 0 is above all roots, and
-/// parents come before their children.
+/// Functions are told apart by name, so that processes and builds can be compared. Node 0 is above all roots.
 pub(crate) struct CallTree<'a> {
     pub nodes: Vec<Node<'a>>,
 }
 
-impl<'a> CallTree<'a> {
-    pub fn new(stacks: &'a Stacks, weights: &Weights) -> Self {
-        Self::folding(stacks, weights, |_| false)
-    }
-
-    /// Leaves out the frames that `folds` picks. Where a stack ends in some, the outermost stays and has their time.
-    pub fn folding(stacks: &'a Stacks, weights: &Weights, folds: impl Fn(&Frame<&str>) -> bool) -> Self {
-        let empty = |function| FunctionTime { function, self_ms: 0.0, total_ms: 0.0 };
-        let mut nodes = vec![Node { time: empty(""), parent: 0, charged_to: 0, children: Vec::new() }];
-        let mut by_name = HashMap::new();
-        let mut child = |nodes: &mut Vec<Node<'a>>, parent: usize, function: &'a str, is_label: bool| {
-            *by_name.entry((parent, function)).or_insert_with(|| {
-                let own = nodes.len();
-                let charged_to = if is_label && parent != 0 { nodes[parent].charged_to } else { own };
-                nodes.push(Node { time: empty(function), parent, charged_to, children: Vec::new() });
-                nodes[parent].children.push(own);
-                own
-            })
-        };
-        let mut by_stack = HashMap::new();
-        for (stack, ms) in weights.milliseconds() {
-            let node = match stack {
-                None => child(&mut nodes, 0, NO_STACK, true),
-                Some(stack) => {
-                    let new = Vec::from_iter(stacks.ancestry(stack).take_while(|stack| !by_stack.contains_key(stack)));
-                    let known = new.last().map_or(Some(stack), |&outermost| stacks.caller(outermost));
-                    // `kept` is the node of the innermost frame that does not fold.
-                    let (mut kept, mut node) = known.map_or((0, 0), |known| by_stack[&known]);
-                    for stack in new.into_iter().rev() {
-                        let frame = stacks.leaf(stack);
-                        let is_label = !frame.kind.is_code();
-                        if matches!(frame.kind, FrameKind::State(state) if !state.is_on_cpu()) {
-                            node = child(&mut nodes, node, frame.function, is_label);
-                        } else if !folds(&frame) {
-                            kept = child(&mut nodes, kept, frame.function, is_label);
-                            node = kept;
-                        } else if node == kept {
-                            node = child(&mut nodes, kept, frame.function, is_label);
-                        }
-                        by_stack.insert(stack, (kept, node));
-                    }
-                    node
-                }
-            };
-            nodes[node].time.self_ms += ms;
-            nodes[node].time.total_ms += ms;
+impl<'a> FromIterator<(Vec<Call<'a>>, f64)> for CallTree<'a> {
+    fn from_iter<I: IntoIterator<Item = (Vec<Call<'a>>, f64)>>(paths: I) -> Self {
+        let call = Call { name: "", kind: CallKind::Via };
+        let root = Node { call, own: 0.0, total: 0.0, children: Vec::new(), charged_to: 0, standard_call: None };
+        let (mut tree, mut known) = (CallTree { nodes: vec![root] }, FxHashMap::default());
+        for (path, amount) in paths {
+            let mut node = 0;
+            tree.nodes[0].total += amount;
+            for call in path {
+                node = *known.entry((node, call)).or_insert_with(|| tree.add_child(node, call));
+                tree.nodes[node].total += amount;
+            }
+            tree.nodes[node].own += amount;
         }
-        for node in (1..nodes.len()).rev() {
-            let parent = nodes[node].parent;
-            nodes[parent].time.total_ms += nodes[node].time.total_ms;
-        }
-        let totals = Vec::from_iter(nodes.iter().map(|node| node.time.total_ms));
-        for node in &mut nodes {
-            node.children.retain(|&child| totals[child] != 0.0);
+        let totals = Vec::from_iter(tree.nodes.iter().map(|node| node.total));
+        for node in &mut tree.nodes {
             node.children.sort_by(|&a, &b| totals[b].total_cmp(&totals[a]));
         }
-        CallTree { nodes }
+        tree
+    }
+}
+
+impl<'a> CallTree<'a> {
+    fn add_child(&mut self, parent: usize, call: Call<'a>) -> usize {
+        let (index, above) = (self.nodes.len(), &self.nodes[parent]);
+        let is_first_label = call.kind == CallKind::Label && above.charged_to == 0;
+        let (charged_to, standard_call) = match call.kind {
+            CallKind::Standard => (above.charged_to, Some(call.name)),
+            _ if call.kind == CallKind::Function || is_first_label => (index, None),
+            _ => (above.charged_to, above.standard_call),
+        };
+        self.nodes[parent].children.push(index);
+        self.nodes.push(Node { call, own: 0.0, total: 0.0, children: Vec::new(), charged_to, standard_call });
+        index
     }
 
-    /// Every function and span, by falling self time. A recursive function counts once in each sample.
-    pub fn functions(&self) -> Vec<FunctionTime<'a>> {
-        let mut times: HashMap<&str, FunctionTime> = HashMap::new();
-        let mut on_path: HashMap<&str, usize> = HashMap::new();
+    pub fn total(&self) -> f64 {
+        self.nodes[0].total
+    }
+
+    /// Every function and span, by falling own weight. A recursive function counts once in each sample.
+    pub fn functions(&self) -> Vec<FunctionCost<'a>> {
+        let mut costs = FxHashMap::<&str, FunctionCost>::default();
+        let mut add = |function, own, total| {
+            let cost =
+                costs.entry(function).or_insert(FunctionCost { function, own: 0.0, total: 0.0, mostly_in: None });
+            cost.own += own;
+            cost.total += total;
+        };
+        let (mut on_path, mut in_standard_calls) = (FxHashMap::<&str, usize>::default(), FxHashMap::default());
         let mut to_visit = Vec::from_iter(self.nodes[0].children.iter().map(|&node| (node, true)));
         while let Some((index, entering)) = to_visit.pop() {
-            let Node { time: FunctionTime { function, self_ms, total_ms }, charged_to, children, .. } =
-                &self.nodes[index];
-            let depth = on_path.entry(function).or_default();
-            if !entering {
-                *depth -= 1;
-                continue;
+            let Node { call, own, total, ref children, charged_to, standard_call } = self.nodes[index];
+            if call.kind != CallKind::Via {
+                let depth = on_path.entry(call.name).or_default();
+                if !entering {
+                    *depth -= 1;
+                    continue;
+                }
+                *depth += 1;
+                add(call.name, 0.0, if *depth == 1 { total } else { 0.0 });
+                let function = self.nodes[charged_to].call.name;
+                add(function, own, 0.0);
+                if let Some(standard_call) = standard_call {
+                    *in_standard_calls.entry((function, standard_call)).or_insert(0.0) += own;
+                }
+                to_visit.push((index, false));
             }
-            *depth += 1;
-            let mut add = |function, self_ms, total_ms| {
-                let time = times.entry(function).or_insert(FunctionTime { function, self_ms: 0.0, total_ms: 0.0 });
-                time.self_ms += self_ms;
-                time.total_ms += total_ms;
-            };
-            add(function, 0.0, if *depth == 1 { *total_ms } else { 0.0 });
-            add(self.nodes[*charged_to].time.function, *self_ms, 0.0);
-            to_visit.push((index, false));
             to_visit.extend(children.iter().map(|&node| (node, true)));
         }
-        let mut times = Vec::from_iter(times.into_values());
-        times.sort_by(|a, b| {
-            b.self_ms.total_cmp(&a.self_ms).then(b.total_ms.total_cmp(&a.total_ms)).then(a.function.cmp(b.function))
-        });
-        times
+        for ((function, standard_call), amount) in in_standard_calls {
+            if let Some(cost) = costs.get_mut(function).filter(|cost| amount > cost.own / 2.0) {
+                cost.mostly_in = Some(standard_call);
+            }
+        }
+        let mut costs = Vec::from_iter(costs.into_values());
+        costs
+            .sort_by(|a, b| b.own.total_cmp(&a.own).then(b.total.total_cmp(&a.total)).then(a.function.cmp(b.function)));
+        costs
     }
 }

@@ -69,7 +69,7 @@ fn tidy_facts(timeline: &mut Timeline, hidden: &FxHashSet<usize>) {
 fn notable_libraries(timeline: &Timeline) -> FxHashSet<String> {
     let (stacks, weights) = (&timeline.stacks, Weights::of(timeline, Time::Cpu));
     let (mut by_library, mut all) = (vec![0; stacks.libraries.len()], 0);
-    for (stack, weight) in weights.nanoseconds() {
+    for (stack, weight) in weights.exact() {
         let frames = stack.into_iter().flat_map(|stack| stacks.walk(stack));
         for library in FxHashSet::from_iter(frames.filter_map(|frame| Some(frame.place?.0))) {
             by_library[library as usize] += weight;

@@ -1,10 +1,12 @@
 //! Crashes and panics.
 
 use std::io;
+use std::ops::RangeInclusive;
 
 use serde::Serialize;
 
-use crate::profile::timeline::names::is_standard;
+use crate::profile::Ns;
+use crate::profile::timeline::origin::is_standard;
 use crate::profile::timeline::{Marker, Role, Timeline, Track, Value, milliseconds};
 
 #[derive(Serialize)]
@@ -31,11 +33,18 @@ pub(crate) struct Call<'a> {
 }
 
 /// Crashes come first, then panics in order of time, as one often causes the next. Also returns how many are left out.
-pub(crate) fn list<'a>(timeline: &'a Timeline, limit: usize) -> io::Result<(Vec<Failure<'a>>, usize)> {
+pub(crate) fn list<'a>(
+    timeline: &'a Timeline,
+    times: RangeInclusive<Ns>,
+    limit: usize,
+) -> io::Result<(Vec<Failure<'a>>, usize)> {
     let (mut failures, mut count) = (Vec::new(), 0);
     for track in &timeline.tracks {
         let is_failure = |role| matches!(role, Role::Crash | Role::Panic);
         timeline.for_each_marker_of(track, is_failure, |marker| {
+            if !times.contains(&marker.when.time()) {
+                return;
+            }
             let kind = if marker.marker_type.role == Role::Crash { "Crash" } else { "Panic" };
             count += 1;
             failures.push(describe(timeline, track, marker, kind));

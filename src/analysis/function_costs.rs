@@ -36,6 +36,19 @@ pub(crate) fn matching<'a>(stacks: &'a Stacks, wanted: &str) -> Vec<&'a str> {
     matches.find(|found| !found.is_empty()).unwrap_or_default()
 }
 
+/// The functions and spans that `wanted` is the name of, or the end of the path of, with all their instances and closures.
+/// If there are none, those that have it anywhere in their name.
+pub(crate) fn family<'a>(stacks: &'a Stacks, wanted: &str) -> BTreeSet<&'a str> {
+    let names = BTreeSet::from_iter(stacks.frames().map(|frame| frame.function));
+    let suffix = format!("::{wanted}");
+    let is_member = |name: &&str| {
+        let plain = format!("::{}", without_generic_arguments(name));
+        *name == wanted || plain.ends_with(&suffix) || plain.contains(&format!("{suffix}::{{"))
+    };
+    let members = BTreeSet::from_iter(names.iter().copied().filter(is_member));
+    if members.is_empty() { names.into_iter().filter(|name| name.contains(wanted)).collect() } else { members }
+}
+
 pub(crate) fn hits<'a>(timeline: &'a Timeline, function: &str, time: Time) -> Vec<Hit<'a>> {
     let stacks = &timeline.stacks;
     // For each stack: the function's innermost frame in it, and whether only labels are below that.
@@ -49,7 +62,7 @@ pub(crate) fn hits<'a>(timeline: &'a Timeline, function: &str, time: Time) -> Ve
         });
     }
     let mut costs: BTreeMap<FrameId, Cost> = BTreeMap::new();
-    for (stack, ms) in Weights::of(timeline, time).milliseconds() {
+    for (stack, ms) in Weights::of(timeline, time).amounts() {
         if let Some((frame, is_leaf)) = stack.and_then(|stack| innermost[stack as usize]) {
             *costs.entry(frame).or_default() += Cost { self_ms: if is_leaf { ms } else { 0.0 }, total_ms: ms };
         }

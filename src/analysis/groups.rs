@@ -1,16 +1,33 @@
-//! Samples split by their thread or their CPU. Each group has a name.
+//! Samples and allocations split by their thread, and samples by their CPU.
 
 use std::collections::BTreeMap;
 use std::io;
 
-use super::markers::for_each_occurrence;
-use crate::profile::timeline::{Marker, Role, Time, Timeline, Value, Weights};
+use rustc_hash::FxHashMap;
 
-/// The busiest comes first.
-pub(crate) fn by_thread(timeline: &Timeline, time: Time) -> Vec<(String, Weights)> {
+use super::markers::for_each_occurrence;
+use crate::profile::timeline::{Marker, Quantity, Role, Time, Timeline, Track, Value, Weights};
+
+/// What stands for the threads that have no track.
+pub(crate) const OTHER_THREADS: &str = "other threads";
+
+/// In the order of the tracks. Allocations of threads that have none come last, without one.
+pub(crate) fn by_thread<'a>(timeline: &'a Timeline, quantity: Quantity) -> Vec<(Option<&'a Track>, Weights)> {
     let tracks = timeline.tracks.iter().filter(|track| track.is_of_threads());
-    let mut groups: Vec<(_, Weights)> = tracks.map(|track| (track.label(), track.samples.of(time).collect())).collect();
-    groups.sort_by(|(_, a), (_, b)| b.total_ms().total_cmp(&a.total_ms()));
+    let memory = match quantity {
+        Quantity::Time(time) => return tracks.map(|track| (Some(track), track.samples.of(time).collect())).collect(),
+        Quantity::Memory(memory) => memory,
+    };
+    let mut by_id = FxHashMap::<_, Vec<_>>::default();
+    for (index, process) in (0..).zip(&timeline.processes) {
+        for allocation in timeline.allocations(process, memory) {
+            by_id.entry((index, allocation.thread)).or_default().push(allocation);
+        }
+    }
+    let mut weights_of =
+        |track: &Track| Weights::of_allocations(by_id.remove(&(track.process, track.tid)).unwrap_or_default());
+    let mut groups = Vec::from_iter(tracks.map(|track| (Some(track), weights_of(track))));
+    groups.extend((!by_id.is_empty()).then(|| (None, Weights::of_allocations(by_id.into_values().flatten()))));
     groups
 }
 

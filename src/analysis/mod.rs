@@ -5,16 +5,20 @@
 
 pub(crate) mod call_tree;
 pub(crate) mod compare;
+pub(crate) mod condition;
 pub(crate) mod crowd;
 pub(crate) mod explain;
 pub(crate) mod failures;
 pub(crate) mod function_costs;
 pub(crate) mod graphs;
 pub(crate) mod groups;
+pub(crate) mod idle;
 pub(crate) mod join;
 pub(crate) mod markers;
 pub(crate) mod merge;
+pub(crate) mod narrow;
 pub(crate) mod notices;
+pub(crate) mod paths;
 mod rewrite;
 pub(crate) mod scrub;
 pub(crate) mod slowest;

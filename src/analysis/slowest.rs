@@ -1,20 +1,24 @@
-//! The longest markers of one name, with their fields.
+//! The markers of one name that lasted longest, or have the most in a field.
 
-use std::cmp::Reverse;
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::io;
 
 use serde::Serialize;
 use serde_json::Value as JsonValue;
 
-use super::markers::{Extent, Occurrence, for_each_occurrence};
+use super::condition::as_number;
+use super::markers::{Extent, Filter, Occurrence};
+use crate::profile::timeline::places::Place;
 use crate::profile::timeline::tasks::key;
-use crate::profile::timeline::{JsonObject, Marker, Timeline, Value, milliseconds};
+use crate::profile::timeline::{Format, JsonObject, Marker, Timeline, Value, milliseconds};
 
 #[derive(Serialize)]
 pub(crate) struct Slowest<'a> {
     pub name: &'a str,
-    /// Of all the markers with that name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sorted_by: Option<&'a str>,
+    /// Of all the markers that the filter lets through.
     pub count: usize,
     pub markers: Vec<SlowMarker<'a>>,
 }
@@ -28,29 +32,72 @@ pub(crate) struct SlowMarker<'a> {
     pub fields: JsonObject,
     /// Leaf first.
     pub stack: Vec<&'a str>,
+    /// The formats of the fields, by their keys.
+    #[serde(skip)]
+    pub formats: BTreeMap<String, Format>,
+    /// The program's own innermost function in the stack.
+    #[serde(skip)]
+    pub function: Option<&'a str>,
 }
 
-pub(crate) fn list<'a>(timeline: &'a Timeline, name: &'a str, limit: usize) -> io::Result<Slowest<'a>> {
-    // The longest so far come first, and among equals the earliest found. Each has the index of its track.
-    let (mut longest, mut count) = (BTreeMap::new(), 0);
+/// What markers are sorted by. The greatest number comes first, then texts from A to Z, then markers without the field.
+enum Rank {
+    Number(f64),
+    Text(String),
+    Missing,
+}
+
+impl Rank {
+    fn of(value: Option<&Value>) -> Self {
+        match value.map(to_json) {
+            None | Some(JsonValue::Null) => Self::Missing,
+            Some(value) => as_number(&value).map_or_else(|| Self::Text(spell(&value)), Self::Number),
+        }
+    }
+
+    fn compare(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Number(one), Self::Number(other)) => other.total_cmp(one),
+            (Self::Text(one), Self::Text(other)) => one.cmp(other),
+            (Self::Missing, Self::Missing) => Ordering::Equal,
+            (Self::Number(_), _) | (_, Self::Missing) => Ordering::Less,
+            _ => Ordering::Greater,
+        }
+    }
+}
+
+/// Those named `name` among the markers that `filter` lets through, by the field `sorted_by` and then by duration.
+pub(crate) fn list<'a>(
+    timeline: &'a Timeline,
+    (name, filter): (&'a str, &Filter),
+    sorted_by: Option<&'a str>,
+    limit: usize,
+) -> io::Result<Slowest<'a>> {
+    let filter = Filter { name: Some(name), ..filter.clone() };
+    // Each has the index of its track. The sort is stable, so among equals the earliest found stays first.
+    let (mut first, mut count) = (Vec::<(Rank, usize, Occurrence)>::new(), 0);
+    let keep_first = |all: &mut Vec<(Rank, usize, Occurrence)>| {
+        all.sort_by(|(a, _, one), (b, _, other)| {
+            a.compare(b).then((other.end - other.start).cmp(&(one.end - one.start)))
+        });
+        all.truncate(limit);
+    };
     for (index, track) in timeline.tracks.iter().enumerate() {
-        let pick = |marker: &Marker| (marker.name == name).then_some(());
-        for_each_occurrence(timeline, track, pick, |(), occurrence| {
-            let key = (Reverse(occurrence.end - occurrence.start), count);
+        let rank = |marker: &Marker| Rank::of(sorted_by.and_then(|key| marker.value(key)));
+        filter.for_each(timeline, track, rank, |rank, occurrence| {
             count += 1;
-            if longest.len() < limit || longest.last_key_value().is_some_and(|(last, _)| key < *last) {
-                longest.insert(key, (index, occurrence));
-            }
-            if longest.len() > limit {
-                longest.pop_last();
+            first.push((rank, index, occurrence));
+            if first.len() > limit.saturating_mul(2) {
+                keep_first(&mut first);
             }
         })?;
     }
+    keep_first(&mut first);
 
     let mut markers = Vec::new();
     // For each track, the place in `markers` of each row that is wanted.
     let mut wanted: BTreeMap<usize, BTreeMap<usize, usize>> = BTreeMap::new();
-    for (track, Occurrence { row, start, end, extent }) in longest.into_values() {
+    for (_, track, Occurrence { row, start, end, extent }) in first {
         wanted.entry(track).or_default().insert(row, markers.len());
         markers.push(SlowMarker {
             start_ms: milliseconds(start),
@@ -59,6 +106,8 @@ pub(crate) fn list<'a>(timeline: &'a Timeline, name: &'a str, limit: usize) -> i
             thread: timeline.tracks[track].label(),
             fields: JsonObject::new(),
             stack: Vec::new(),
+            formats: BTreeMap::new(),
+            function: None,
         });
     }
     for (track, places) in wanted {
@@ -68,13 +117,16 @@ pub(crate) fn list<'a>(timeline: &'a Timeline, name: &'a str, limit: usize) -> i
             markers[place].fields = fields_of(marker);
             let frames = marker.cause.into_iter().flat_map(|cause| timeline.stacks.walk(cause.stack));
             markers[place].stack = frames.map(|frame| frame.function).collect();
+            markers[place].formats = marker.fields().map(|(field, _)| (field.key.clone(), field.format)).collect();
+            let own = marker.cause.and_then(|cause| Place::of(&timeline.stacks, cause.stack));
+            markers[place].function = own.map(|own| own.function);
         })?;
     }
-    Ok(Slowest { name, count, markers })
+    Ok(Slowest { name, sorted_by, count, markers })
 }
 
 /// Without the ids that tie markers together, which mean nothing to a reader.
-pub(super) fn fields_of(marker: &Marker) -> JsonObject {
+pub(crate) fn fields_of(marker: &Marker) -> JsonObject {
     let fields =
         marker.fields().filter(|(field, _)| ![key::ID, key::PARENT, key::TASK, key::WAKER].contains(&&*field.key));
     fields.map(|(field, value)| (field.key.clone(), to_json(value))).collect()
@@ -93,4 +145,9 @@ pub(super) fn to_json(value: &Value) -> JsonValue {
         Value::Time(time) => milliseconds(*time).into(),
         Value::Json(text) => serde_json::from_str(text).unwrap_or_default(),
     }
+}
+
+/// A text without its quotes, or else JSON.
+pub(crate) fn spell(value: &JsonValue) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

@@ -44,12 +44,15 @@ pub(crate) struct AwaitPlace<'a> {
 }
 
 pub(crate) fn longest_polls<'a>(timeline: &Timeline, explainer: &'a Explainer<'a>, limit: usize) -> Vec<LongPoll<'a>> {
-    let mut polls = Vec::from_iter(explainer.tasks.polls.iter().filter(|poll| poll.end - poll.start >= LONG_POLL));
+    let (from, to) = timeline.range;
+    let long = explainer.tasks.polls.iter().filter(|poll| poll.end - poll.start >= LONG_POLL);
+    let mut polls = Vec::from_iter(long.filter(|poll| poll.start <= to && poll.end >= from));
     polls.sort_by_key(|poll| Reverse(poll.end - poll.start));
     let mut longest = Vec::<LongPoll>::new();
     for poll in polls.into_iter().take(MOST_POLLS) {
         let task = explainer.tasks.name_of(poll.task);
-        let Some(largest_part) = explainer.largest_part_of(poll.track, task, (poll.start, poll.end)) else { continue };
+        let times = (poll.start.max(from), poll.end.min(to));
+        let Some(largest_part) = explainer.largest_part_of(poll.track, task, times) else { continue };
         let is_same = |known: &&mut LongPoll| known.task == task && known.largest_part.reason == largest_part.reason;
         if let Some(known) = longest.iter_mut().find(is_same) {
             known.count += 1;
@@ -65,16 +68,20 @@ pub(crate) fn longest_polls<'a>(timeline: &Timeline, explainer: &'a Explainer<'a
 /// By falling time.
 pub(crate) fn await_places<'a>(timeline: &Timeline, explainer: &'a Explainer<'a>) -> Vec<AwaitPlace<'a>> {
     let (tasks, mut all) = (&explainer.tasks, FxHashMap::<_, AwaitPlace>::default());
+    let (from, to) = timeline.range;
     for waits in tasks.waits.chunk_by(|one, other| one.task == other.task) {
         let task = tasks.name_of(waits[0].task);
         explainer.for_each_blame(waits, task, |blame| {
             let (wait, places) = (blame.wait, &blame.places[..if blame.is_arbitrary { blame.places.len() } else { 1 }]);
+            if wait.start > to || wait.end < from {
+                return;
+            }
             let [start, woken, end] =
-                [wait.start, wait.woken.unwrap_or(wait.end), wait.end].map(|it| it.max(timeline.range.0));
+                [wait.start, wait.woken.unwrap_or(wait.end), wait.end].map(|it| it.max(from).min(to));
             for &place in places {
                 let row = all.entry(place).or_insert_with(|| AwaitPlace { task, place, ..AwaitPlace::default() });
                 row.count += 1;
-                row.pending += usize::from(wait.is_pending);
+                row.pending += usize::from(wait.is_pending || wait.end > to);
                 row.awaiting_ms += milliseconds(woken - start) / places.len() as f64;
                 row.queued_ms += milliseconds(end - woken) / places.len() as f64;
                 if milliseconds(wait.end - wait.start) > row.longest_ms {

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::idle::Idle;
 use crate::profile::timeline::{FrameKind, Meaning, Stacks, State, Timeline, Weights};
 
 #[derive(Serialize)]
@@ -10,15 +11,18 @@ pub(crate) struct Totals {
     pub samples: usize,
     pub cpu_ms: f64,
     pub blocked_ms: f64,
+    /// The part of `blocked_ms` in which threads were parked until there was work.
+    pub idle_ms: f64,
     pub waiting_for_cpu_ms: f64,
     pub stopped_ms: f64,
 }
 
-pub(crate) fn totals(timeline: &Timeline) -> Totals {
-    let (mut rows, [mut cpu, mut blocked, mut waiting, mut stopped]) = (0, [0_i128; 4]);
+pub(crate) fn totals(timeline: &Timeline, idle: &Idle) -> Totals {
+    let (mut rows, [mut cpu, mut blocked, mut parked, mut waiting, mut stopped]) = (0, [0_i128; 5]);
     for sample in timeline.tracks.iter().flat_map(|track| track.samples.iter()) {
         let sum = match sample.state {
             State::Running | State::Unsampled => &mut cpu,
+            State::Blocked if idle.holds(sample.stack) => &mut parked,
             State::Blocked => &mut blocked,
             State::WaitingForCpu => &mut waiting,
             State::Stopped => &mut stopped,
@@ -31,13 +35,13 @@ pub(crate) fn totals(timeline: &Timeline) -> Totals {
     let counts = timeline.facts.iter().filter(|fact| fact.meaning == Meaning::SamplesKept);
     let samples =
         counts.filter_map(|fact| fact.value.as_u64()).reduce(u64::saturating_add).map_or(rows, |count| count as usize);
-    let [cpu_ms, blocked_ms, waiting_for_cpu_ms, stopped_ms] =
-        [cpu, blocked, waiting, stopped].map(|ns| ns as f64 / 1e6);
-    Totals { samples, cpu_ms, blocked_ms, waiting_for_cpu_ms, stopped_ms }
+    let [cpu_ms, blocked_ms, idle_ms, waiting_for_cpu_ms, stopped_ms] =
+        [cpu, blocked + parked, parked, waiting, stopped].map(|ns| ns as f64 / 1e6);
+    Totals { samples, cpu_ms, blocked_ms, idle_ms, waiting_for_cpu_ms, stopped_ms }
 }
 
-/// The part of `weights` whose stacks lack their outer frames, in milliseconds.
-pub(crate) fn cut_stacks_ms(stacks: &Stacks, weights: &Weights) -> f64 {
+/// The part of `weights` whose stacks lack their outer frames.
+pub(crate) fn in_cut_stacks(stacks: &Stacks, weights: &Weights) -> f64 {
     let is_cut = |stack| stacks.ancestry(stack).any(|stack| stacks.kind_of(stacks.leaf_id(stack)) == FrameKind::Cut);
-    weights.milliseconds().filter(|(stack, _)| stack.is_some_and(is_cut)).fold(0.0, |sum, (_, ms)| sum + ms)
+    weights.amounts().filter(|(stack, _)| stack.is_some_and(is_cut)).fold(0.0, |sum, (_, ms)| sum + ms)
 }

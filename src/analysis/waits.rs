@@ -1,13 +1,15 @@
-//! The longest time that a thread stayed blocked in each place.
+//! The longest time that a thread stayed blocked in each place, and the places at which threads were idle.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use super::idle::Idle;
+use super::paths::Origins;
 use crate::profile::Ns;
-use crate::profile::timeline::names::is_standard;
-use crate::profile::timeline::{FrameKind, NO_STACK, StackId, Stacks, State, Timeline, Track, milliseconds};
+use crate::profile::timeline::origin::Origin;
+use crate::profile::timeline::{FrameKind, NO_STACK, StackId, State, Timeline, Track, milliseconds};
 
 /// The modules in which the profiler waits for its own threads.
 const OUR_WAITERS: [&str; 3] = ["::sampler::", "::control::", "::sinks::"];
@@ -17,7 +19,18 @@ pub(crate) struct Wait<'a> {
     pub start_ms: f64,
     pub duration_ms: f64,
     pub thread: String,
-    /// The innermost function outside the standard libraries, and what it had called in them.
+    /// The program's own innermost function, or else a dependency's, and what it had called in a library.
+    pub function: &'a str,
+    pub call: Option<&'a str>,
+}
+
+/// All the idle time at one place.
+#[derive(Serialize)]
+pub(crate) struct Parking<'a> {
+    pub total_ms: f64,
+    pub threads: usize,
+    /// The name of the first of those.
+    pub thread: &'a str,
     pub function: &'a str,
     pub call: Option<&'a str>,
 }
@@ -30,12 +43,12 @@ struct Run {
     stack: StackId,
 }
 
-/// One for each place, or a pool of idle threads would fill the list.
-pub(crate) fn longest<'a>(timeline: &'a Timeline, limit: usize) -> Vec<Wait<'a>> {
+/// One for each place, or the threads of a pool would fill the list.
+pub(crate) fn longest<'a>(timeline: &'a Timeline, origins: &Origins<'a>, idle: &Idle, limit: usize) -> Vec<Wait<'a>> {
     let (mut by_place, mut places) = (BTreeMap::new(), FxHashMap::default());
     for track in &timeline.tracks {
-        for run in runs(track) {
-            let Some(place) = *places.entry(run.stack).or_insert_with(|| place(&timeline.stacks, run.stack)) else {
+        for run in runs(track).into_iter().filter(|run| !idle.holds(Some(run.stack))) {
+            let Some(place) = *places.entry(run.stack).or_insert_with(|| place(origins, run.stack)) else {
                 continue;
             };
             let longest = by_place.entry(place).or_insert((track, run));
@@ -56,6 +69,25 @@ pub(crate) fn longest<'a>(timeline: &'a Timeline, limit: usize) -> Vec<Wait<'a>>
     waits
 }
 
+/// By falling time.
+pub(crate) fn parkings<'a>(timeline: &'a Timeline, origins: &Origins<'a>, idle: &Idle) -> Vec<Parking<'a>> {
+    let (mut by_place, mut places) = (BTreeMap::new(), FxHashMap::default());
+    for track in &timeline.tracks {
+        let mut seen = BTreeSet::new();
+        for run in runs(track).into_iter().filter(|run| idle.holds(Some(run.stack))) {
+            if let Some((function, call)) = *places.entry(run.stack).or_insert_with(|| place(origins, run.stack)) {
+                let first = Parking { total_ms: 0.0, threads: 0, thread: &track.name, function, call };
+                let parking = by_place.entry(function).or_insert(first);
+                parking.total_ms += milliseconds(run.duration);
+                parking.threads += usize::from(seen.insert(function));
+            }
+        }
+    }
+    let mut parkings = Vec::from_iter(by_place.into_values());
+    parkings.sort_by(|a, b| b.total_ms.total_cmp(&a.total_ms));
+    parkings
+}
+
 fn runs(track: &Track) -> Vec<Run> {
     let (mut runs, mut previous) = (Vec::<Run>::new(), None);
     for sample in track.samples.iter() {
@@ -73,19 +105,18 @@ fn runs(track: &Track) -> Vec<Run> {
 }
 
 /// `None` for time that is not known to be one wait, and for the profiler's own waits as it starts, stops or copies.
-fn place(stacks: &Stacks, stack: StackId) -> Option<(&str, Option<&str>)> {
-    let code = || stacks.walk(stack).filter(|frame| frame.kind == FrameKind::Code);
+fn place<'a>(origins: &Origins<'a>, stack: StackId) -> Option<(&'a str, Option<&'a str>)> {
+    let code = || origins.walk(stack).filter(|(frame, _)| frame.kind == FrameKind::Code);
     // Our modules also call the program's hooks and handlers, whose waits are the program's.
-    let mut ours = code().take_while(|frame| is_standard(stacks, frame) || frame.function.contains("profiler::"));
-    if ours.any(|frame| OUR_WAITERS.iter().any(|module| frame.function.contains(module))) {
+    let mut ours = code().take_while(|(frame, it)| *it == Origin::Standard || frame.function.contains("profiler::"));
+    if ours.any(|(frame, _)| OUR_WAITERS.iter().any(|module| frame.function.contains(module))) {
         return None;
     }
-    match code().find(|frame| !is_standard(stacks, frame)) {
-        Some(own) => {
-            let call = code().take_while(|frame| is_standard(stacks, frame)).last();
-            Some((own.function, call.map(|call| call.function)))
-        }
-        None if stacks.walk(stack).any(|frame| frame.kind == FrameKind::UnseenWait) => None,
-        None => Some((code().next().map_or(NO_STACK, |leaf| leaf.function), None)),
+    let own = code().position(|(_, origin)| origin == Origin::Own);
+    let name_at = |position| code().nth(position).map(|(frame, _)| frame.function);
+    match own.or_else(|| code().position(|(_, origin)| origin != Origin::Standard)) {
+        Some(caller) => Some((name_at(caller)?, caller.checked_sub(1).and_then(name_at))),
+        None if origins.walk(stack).any(|(frame, _)| frame.kind == FrameKind::UnseenWait) => None,
+        None => Some((name_at(0).unwrap_or(NO_STACK), None)),
     }
 }

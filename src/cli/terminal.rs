@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
+use textwrap::WordSplitter;
 
 use crate::formats::text::{acts_on_terminal, escape};
 use crate::profile::timeline::names::shorten;
@@ -38,12 +39,12 @@ pub fn unless_pipe_closed(result: io::Result<()>) -> Result<()> {
 /// How a result is printed.
 #[derive(clap::Args)]
 pub struct Style {
-    /// Shorten no name to fit the terminal, and leave out no frame of the standard library
+    /// Shorten no name to fit the terminal, and fold away nothing
     #[arg(long)]
     full: bool,
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 impl Style {
@@ -53,10 +54,10 @@ impl Style {
 }
 
 /// `$COLUMNS`, or the width of the terminal on standard output.
-fn width() -> usize {
+fn screen_width() -> Option<usize> {
     let wished = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
     let actual = || terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0.into());
-    wished.filter(|&width| width != 0).or_else(actual).unwrap_or(USUAL_WIDTH)
+    wished.filter(|&width| width != 0).or_else(actual)
 }
 
 /// Cuts the rows of a table to `limit`, and returns how many that has left out.
@@ -71,7 +72,9 @@ pub trait Show: Serialize {
     fn show(&self, page: &mut Page);
 
     fn print(&self, style: &Style) -> Result<()> {
-        let mut page = Page { text: String::new(), width: (!style.full).then(width) };
+        let screen = screen_width().filter(|_| !style.full);
+        let mut page =
+            Page { text: String::new(), width: (!style.full).then(|| screen.unwrap_or(USUAL_WIDTH)), screen };
         if style.json {
             for c in serde_json::to_string_pretty(self)?.chars().chain(['\n']) {
                 // JSON itself only escapes the characters below the space.
@@ -94,11 +97,28 @@ pub struct Page {
     text: String,
     /// What function names are shortened to fit.
     width: Option<usize>,
+    /// What lines are wrapped to fit. Without a screen they stay whole, for `grep`.
+    screen: Option<usize>,
 }
 
 impl Page {
     pub fn line(&mut self, line: impl Display) {
-        self.text.extend([escape(&line.to_string()).trim_end(), "\n"]);
+        let line = line.to_string();
+        let (indent, text) = line.split_at(line.len() - line.trim_start_matches(' ').len());
+        self.line_after(indent, text);
+    }
+
+    /// If `text` is too long for the screen, it goes on under its own beginning, and a name that is too long even for
+    /// that is shortened.
+    pub fn line_after(&mut self, start: &str, text: &str) {
+        let (start, text) = (escape(start), escape(text));
+        let taken = start.chars().count();
+        let room = self.screen.map_or(usize::MAX, |width| width.saturating_sub(taken).max(LEAST_ROOM));
+        let options = textwrap::Options::new(room).break_words(false).word_splitter(WordSplitter::NoHyphenation);
+        let words = text.split(' ').map(|word| if word.contains("::") { shorten(word, room) } else { word.into() });
+        let text = Vec::from_iter(words).join(" ");
+        let pieces = textwrap::wrap(&text, options).join(&format!("\n{:taken$}", ""));
+        self.text.extend([(start + &pieces).trim_end(), "\n"]);
     }
 
     pub fn heading(&mut self, heading: impl Display) {
@@ -115,21 +135,37 @@ impl Page {
 
     /// A line with a function's name, which is shortened if the line would not fit.
     pub fn line_with_name(&mut self, before: &str, name: &str, after: &str) {
-        let taken = before.chars().count() + after.chars().count();
-        let room = self.width.map_or(usize::MAX, |width| width.saturating_sub(taken).max(LEAST_ROOM));
-        self.line(format_args!("{before}{}{after}", shorten(&escape(name), room)));
+        let room = self.room_after(&format!("{before}{after}")).max(LEAST_ROOM);
+        let line = format!("{before}{}{after}", shorten(&escape(name), room));
+        self.text.extend([escape(&line).trim_end(), "\n"]);
+    }
+
+    fn room_after(&self, taken: &str) -> usize {
+        self.width.map_or(usize::MAX, |width| width.saturating_sub(taken.chars().count()))
     }
 
     /// Right-aligned columns, except for the last, which is free to be long.
     pub fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-        aligned(header, rows).for_each(|(start, last)| self.line(start + &last));
+        aligned(header, rows).for_each(|(start, last)| self.line_after(&start, &last));
     }
 
     /// A table whose last column has a function's name, perhaps after the indent and dash of a tree.
     pub fn function_table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-        for (start, last) in aligned(header, rows) {
+        self.function_table_with_remarks(header, rows.into_iter().map(|row| (row, String::new())));
+    }
+
+    /// Each row has a remark, which follows its function's name unless that would have to be cut for it.
+    pub fn function_table_with_remarks<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = ([String; N], String)>,
+    ) {
+        let (rows, remarks): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+        for ((start, last), remark) in aligned(header, rows).zip([String::new()].into_iter().chain(remarks)) {
             let (indent, name) = last.split_at(last.len() - last.trim_start_matches([' ', '-']).len());
-            self.line_with_name(&(start + indent), name, "");
+            let start = start + indent;
+            let has_room = !shorten(name, self.room_after(&format!("{start}{remark}"))).starts_with('…');
+            self.line_with_name(&start, name, if has_room { &remark } else { "" });
         }
     }
 
@@ -161,43 +197,6 @@ fn aligned<const N: usize>(
         let start = row[..N - 1].iter().zip(widths).map(|(cell, width)| format!("  {cell:>width$}"));
         (start.collect::<String>() + "  ", std::mem::take(&mut row[N - 1]))
     })
-}
-
-/// Milliseconds, to three digits in a fitting unit.
-pub fn duration(ms: f64) -> String {
-    let units = [(1e3, "s"), (1.0, "ms"), (1e-3, "µs"), (1e-6, "ns")];
-    let Some((scale, unit)) = units.into_iter().find(|(scale, _)| ms.abs() >= scale * 0.9995) else {
-        return "0".into();
-    };
-    format!("{} {unit}", three_digits(ms / scale))
-}
-
-pub fn bytes(count: f64) -> String {
-    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")].map(|(bits, unit)| (2_f64.powi(bits), unit));
-    match units.into_iter().find(|(scale, _)| count.abs() >= *scale) {
-        Some((scale, unit)) => format!("{} {unit}", three_digits(count / scale)),
-        None => format!("{} B", number(count)),
-    }
-}
-
-/// A whole number in full, and any other to three digits.
-pub fn number(value: f64) -> String {
-    match value.abs() {
-        0.0 => "0".into(),
-        ..0.1 | 1e15.. => format!("{value:.2e}"),
-        _ if value.fract() == 0.0 => value.to_string(),
-        ..1.0 => format!("{value:.3}"),
-        _ => three_digits(value),
-    }
-}
-
-fn three_digits(value: f64) -> String {
-    let decimals = usize::from(value.abs() < 99.95) + usize::from(value.abs() < 9.995);
-    format!("{value:.decimals$}")
-}
-
-pub fn percent(part: f64, whole: f64) -> String {
-    if whole > 0.0 { format!("{:.1}%", 100.0 * part / whole) } else { "-".into() }
 }
 
 /// Runs `work`. If it is slow and standard error is a terminal, a line there says `what` is going on.

@@ -46,7 +46,7 @@ fn names_cannot_break_a_folded_line() {
 }
 
 /// The lines that pprof prints, with single spaces.
-fn pprof(arguments: &str) -> Vec<String> {
+pub fn pprof(arguments: &str) -> Vec<String> {
     let go = here("go").args(["tool", "pprof"]).args(arguments.split(' ')).env("GOTOOLCHAIN", "local");
     // Newer versions of Go compile the tool on its first use.
     let ending = go.env("GOCACHE", target_dir("go-cache")).limit(Duration::from_secs(300)).run();

@@ -197,7 +197,7 @@ fn a_starved_timer_is_queued_behind_its_culprit() {
     }
     let poll = &json("report p.json")["long_polls"][0];
     assert!(poll["task"] == "culprit" && poll["largest_part"]["function"] == "cli::explain::read_settings", "{poll:#}");
-    assert!(text("report p.json").contains("culprit  blocked on std::thread::sleep in cli::explain::read_settings"));
+    assert!(text("report p.json").contains("culprit: blocked on std::thread::sleep in cli::explain::read_settings"));
 }
 
 fn a_woken_task_is_queued_behind_its_culprit() {

@@ -76,7 +76,7 @@ impl Fixture {
             let (name, address) = frame.split_once("@0x").unwrap_or((frame, "1000"));
             let lib = if name.starts_with(['[', '{']) { -1 } else { 0 };
             let address = if lib == 0 { i64::from_str_radix(address, 16).unwrap() } else { -1 };
-            let name = self.string(name.trim_matches(['+', '{', '}']));
+            let name = self.string(if lib == 0 { name.trim_start_matches('+') } else { name.trim_matches(['{', '}']) });
             let shared = &mut self.json["shared"];
             let func = json!({ "name": name, "isJS": false, "relevantForJS": false, "resource": lib });
             let func = push(&mut shared["funcTable"], func);
@@ -107,6 +107,32 @@ impl Fixture {
         let stack = self.stack(path);
         let samples = &mut self.current()["samples"];
         push(samples, json!({ "time": samples["length"], "stack": stack, "weight": ms }));
+        self
+    }
+
+    /// The sample follows the thread's last one, and ends when it has lasted as long as it weighs.
+    pub fn then(&mut self, path: &str, ms: f64) -> &mut Self {
+        let start = self.current()["samples"]["time"].as_array().unwrap().last().map_or(0.0, |it| it.as_f64().unwrap());
+        *self.sample(path, ms).current()["samples"]["time"].as_array_mut().unwrap().last_mut().unwrap() =
+            (start + ms).into();
+        self
+    }
+
+    /// An allocation, or with negative bytes the free of that block.
+    pub fn allocation(&mut self, path: &str, at_ms: f64, block: u64, bytes: i64) -> &mut Self {
+        let (stack, tid) = (self.stack(path), self.current()["tid"].clone());
+        let table = &mut self.current()["nativeAllocations"];
+        if table.is_null() {
+            *table = json!({
+                "length": 0, "weightType": "bytes", "time": [], "weight": [], "stack": [], "memoryAddress": [], "threadId": [],
+            });
+        }
+        push(table, json!({ "time": at_ms, "weight": bytes, "stack": stack, "memoryAddress": block, "threadId": tid }));
+        self
+    }
+
+    pub fn lasting(&mut self, ms: f64) -> &mut Self {
+        self.json["meta"]["profilingEndTime"] = ms.into();
         self
     }
 

@@ -2,16 +2,24 @@
 
 mod convert;
 mod diff;
+mod diff_rates;
 mod explain;
+mod fields;
+mod first_screen;
 mod fixture;
+mod flame_graphs;
+mod folding;
 mod foreign;
+mod idle;
 mod input;
 mod levels;
 mod library;
 mod meanings;
+mod memory;
 mod native;
 mod open;
 mod perf_maps;
+mod ranges;
 mod record;
 mod report;
 mod rewrite;
@@ -39,10 +47,18 @@ fn main() -> ExitCode {
         foreign::tests(),
         meanings::tests(),
         report::tests(),
+        folding::tests(),
+        idle::tests(),
+        ranges::tests(),
+        fields::tests(),
+        memory::tests(),
+        first_screen::tests(),
         explain::tests(),
         levels::tests(),
         diff::tests(),
+        diff_rates::tests(),
         convert::tests(),
+        flame_graphs::tests(),
         rewrite::tests(),
         stored::tests(),
         stripped::tests(),
@@ -57,7 +73,7 @@ fn main() -> ExitCode {
 fn here(program: &str) -> Child {
     let child = Child::program(program).current_dir(env::current_dir().unwrap());
     let child = child.env("XDG_CACHE_HOME", support::target_dir("cache"));
-    child.env_remove("BROWSER").env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY")
+    child.env_remove("COLUMNS").env_remove("BROWSER").env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY")
 }
 
 /// The command with these arguments, split at spaces.

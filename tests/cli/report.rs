@@ -81,10 +81,19 @@ fn names_are_shortened_to_fit() {
     };
     let start = "  100.0%  10.0 ms  100.0%  10.0 ms  ";
     assert_eq!(row("", "116"), format!("{start}{name}"));
-    assert_eq!(row("", "115"), format!("{start}<LineReader<Sink> as BufferedFill>::fill::<fn() -> u8>"));
-    assert_eq!(row("", "89"), format!("{start}<LineReader as BufferedFill>::fill"));
-    assert_eq!(row("", "61"), format!("{start}…r as BufferedFill>::fill"));
+    assert_eq!(row("", "115"), format!("{start}<grep::LineReader<Sink> as BufferedFill>::fill::<fn() -> u8>"));
+    assert_eq!(row("", "89"), format!("{start}<grep::LineReader as BufferedFill>::fill"));
+    assert_eq!(row("", "61"), format!("{start}grep::LineReader::fill"));
     assert_eq!(row("--full", "61"), format!("{start}{name}"));
+    for (name, short) in [
+        ("grep::searcher::core::Lines::next::{closure#0}", "grep::…::Lines::next::{closure#0}"),
+        ("<F as axum::handler::Handler<(M, T1, T2), S>>::call_with_state", "axum::Handler::call_with_state"),
+        ("app::layer::<impl tower::Layer<S> for app::Limit>::poll", "app::layer::Limit::poll"),
+        ("a_function_whose_name_has_no_parts_at_all", "…on_whose_name_has_no_parts_at_all"),
+    ] {
+        Fixture::new().sample(name, 10.0).save("p.json");
+        assert_eq!(row("", "70"), format!("{start}{short}"));
+    }
 }
 
 fn the_tree_folds_the_standard_library() {
@@ -101,7 +110,8 @@ fn the_tree_folds_the_standard_library() {
 ";
     let report = text("report p.json --time wall");
     assert!(report.contains(folded), "{report}");
-    assert_line(&report, "30.0% 3.00 ms 30.0% 3.00 ms core::copy");
+    assert_line(&report, "10.0% 1.00 ms 100.0% 10.0 ms main, in lock");
+    assert_line(&text("report p.json --time wall --full"), "30.0% 3.00 ms 30.0% 3.00 ms core::copy");
     assert_line(&text("report p.json --time wall --full"), "60.0% 6.00 ms - std::rt::run");
 }
 
@@ -117,7 +127,7 @@ fn the_longest_wait_in_each_place() {
     fixture.save("p.json");
     let waits = columns(&json("report p.json")["waits"], &["start_ms", "duration_ms", "function", "call"]);
     assert_eq!(waits, json!([[30.0, 30.0, "save", "std::Mutex<T>::lock"], [80.0, 20.0, "read", null]]));
-    assert_line(&text("report p.json"), "30.0 ms 30.0 ms main (7) lock save");
+    assert_line(&text("report p.json"), "30.0 ms 30.0 ms main (7) save, in lock");
 }
 
 const STATISTICS: &[&str] = &["name", "count", "unfinished", "p50_ms", "p99_ms", "max_ms"];

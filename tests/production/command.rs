@@ -1,5 +1,6 @@
 //! The command on windows, and on an endpoint's URL.
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::fs;
 use std::hint::black_box;
 use std::io::Write;
@@ -17,6 +18,7 @@ pub fn tests() -> Vec<support::Test> {
     support::tests![
         report_diff_and_convert_read_a_range_of_windows,
         a_stored_window_opens,
+        the_memory_of_windows_is_read,
         bad_windows_and_ranges_name_their_cause,
         report_explain_and_open_take_a_url,
         a_wait_that_the_sampler_misses_is_not_explained_as_running,
@@ -101,6 +103,32 @@ fn a_stored_window_opens() {
         report["tree"].to_string().contains("service::")
             && report["windows"]["task_waits"][0]["count"].as_u64() > Some(0)
     );
+}
+
+fn the_memory_of_windows_is_read() {
+    /// It samples every allocation.
+    static ALLOCATOR: profiler::Allocator = profiler::Allocator::new(System).sample_every(0);
+    #[inline(never)]
+    fn keep_one_of_three() {
+        let layout = Layout::new::<[u8; 1000]>();
+        // SAFETY: the layout is not empty, and the blocks that are freed were allocated with it.
+        unsafe {
+            black_box([(); 3].map(|()| ALLOCATOR.alloc(layout)))[1..]
+                .iter()
+                .for_each(|&it| ALLOCATOR.dealloc(it, layout))
+        };
+    }
+    start(short_windows());
+    for _ in 0..2 {
+        keep_one_of_three();
+        let_a_window_pass();
+    }
+    stop();
+    // Each window has what is in use again, which must not add up.
+    let bytes =
+        |kind| json(&format!("report {FOLDER} --memory {kind} --focus keep_one_of_three"))["total_bytes"].take();
+    assert_eq!([bytes("allocated"), bytes("retained")], [6000.0, 2000.0]);
+    fails(&format!("report {FOLDER} --from 1s"), 2, "FOLDER@FROM..TO");
 }
 
 fn bad_windows_and_ranges_name_their_cause() {

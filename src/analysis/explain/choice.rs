@@ -4,33 +4,15 @@ use std::collections::BTreeSet;
 use std::io;
 
 use rustc_hash::FxHashSet;
-use serde_json::Value as JsonValue;
 
 use super::Explainer;
-use crate::analysis::slowest::{fields_of, to_json};
+use crate::analysis::condition::Condition;
+use crate::analysis::slowest::{fields_of, spell, to_json};
 use crate::analysis::tasks::{Interval, Key, Reader, key_in};
+use crate::profile::timeline::Marker;
 use crate::profile::timeline::tasks::key;
-use crate::profile::timeline::{Marker, Value};
 
 const MOST_VALUES: usize = 8;
-
-/// A field must have this value.
-#[derive(Clone)]
-pub(crate) struct Condition {
-    pub key: String,
-    pub value: String,
-}
-
-impl Condition {
-    fn accepts(&self, value: &Value) -> bool {
-        match to_json(value) {
-            // `Debug` puts quotes around a text.
-            JsonValue::String(text) => text.trim_matches('"') == self.value.trim_matches('"'),
-            JsonValue::Number(number) if number.is_f64() => self.value.parse().ok() == number.as_f64(),
-            other => serde_json::from_str::<JsonValue>(&self.value).is_ok_and(|wanted| wanted == other),
-        }
-    }
-}
 
 pub(crate) enum NoInterval {
     /// None has that name. These are the names that intervals have.
@@ -91,9 +73,4 @@ impl Explainer<'_> {
             None => Ok(chosen),
         })
     }
-}
-
-/// A text without its quotes, or else JSON.
-pub(crate) fn spell(value: &JsonValue) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

@@ -21,7 +21,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 pub(crate) use children::Child;
-pub(crate) use choice::{Condition, NoInterval, spell};
+pub(crate) use choice::NoInterval;
 pub(crate) use parts::{Meanwhile, Note, Part, PartState, Party, Reason};
 
 use super::notices::{Notice, notices};

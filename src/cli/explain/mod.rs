@@ -13,7 +13,8 @@ pub use parts::describe_reason;
 use super::input::Reader;
 use super::report::some_of;
 use super::terminal::{Show, Style, with_progress};
-use crate::analysis::explain::{Condition, Explainer, NoInterval};
+use crate::analysis::condition::Condition;
+use crate::analysis::explain::{Explainer, NoInterval};
 
 /// Say where the time of the slowest span, task or request of a name went
 #[derive(clap::Args)]
@@ -27,7 +28,7 @@ pub struct Explain {
     /// The name of a span, a task or another interval
     name: String,
     /// Only intervals that have this field, or hold a task or a `tracing` span that does
-    #[arg(long = "where", value_name = "KEY=VALUE", value_parser = parse_condition)]
+    #[arg(long = "where", value_name = "KEY=VALUE")]
     conditions: Vec<Condition>,
     /// Set the slowest 1% beside the median
     #[arg(long)]
@@ -36,12 +37,6 @@ pub struct Explain {
     style: Style,
     #[command(flatten)]
     reader: Reader,
-}
-
-fn parse_condition(text: &str) -> Result<Condition, &'static str> {
-    let (key, value) =
-        text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE, such as status=200")?;
-    Ok(Condition { key: key.to_owned(), value: value.to_owned() })
 }
 
 impl Explain {
@@ -70,8 +65,7 @@ impl Explain {
             }
             NoInterval::WithKey(key, keys) => anyhow!("no span or task has the field {key}; there are {}", list(keys)),
             NoInterval::Matching(values) => {
-                let describe =
-                    |(it, values): (&Condition, _)| format!("{}={} (seen: {})", it.key, it.value, list(values));
+                let describe = |(it, values): (&Condition, _)| format!("{it} (seen: {})", list(values));
                 let wanted = Vec::from_iter(self.conditions.iter().zip(values).map(describe));
                 anyhow!("no interval named {name} has {}", wanted.join(" and "))
             }

@@ -1,7 +1,9 @@
 //! Puts the parts of an explanation into words.
 
-use crate::analysis::explain::{Meanwhile, Note, Part, PartState, Party, Reason, spell};
-use crate::cli::terminal::{Page, duration};
+use crate::analysis::explain::{Meanwhile, Note, Part, PartState, Party, Reason};
+use crate::analysis::slowest::spell;
+use crate::cli::figures::duration;
+use crate::cli::terminal::Page;
 use crate::profile::timeline::JsonObject;
 
 /// Smaller parts are not shown, unless all is.

@@ -2,8 +2,9 @@
 
 use super::parts::{LEAST_SHARE, describe_fields, describe_reason, show_details};
 use crate::analysis::explain::{Child, Explanation, Other, Part, Subject, Tail};
+use crate::cli::figures::{duration, percent};
 use crate::cli::report::show_notices;
-use crate::cli::terminal::{Page, Show, duration, percent};
+use crate::cli::terminal::{Page, Show};
 
 const LOSSES: &str = "Losses and warnings";
 /// Where the details of a part begin.

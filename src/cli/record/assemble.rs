@@ -78,7 +78,7 @@ pub fn processes<'a>(
 pub fn whole(mut processes: Vec<Timeline>, command: u32) -> Result<Timeline> {
     // After an `exec`, its last program is the one that was meant.
     let own = processes.iter().rposition(|timeline| timeline.processes[0].pid == command.into());
-    let busiest = || (0..processes.len()).max_by_key(|&at| Weights::of(&processes[at], Time::Cpu).total_ms() as u64);
+    let busiest = || (0..processes.len()).max_by_key(|&at| Weights::of(&processes[at], Time::Cpu).total() as u64);
     if let Some(first) = own.or_else(busiest) {
         processes[..=first].rotate_right(1);
     }

@@ -32,7 +32,7 @@ use crate::viewer::HOSTED_VIEWER;
 use collect::Collector;
 use preload::{HeldFiles, Preload, Unrecorded};
 use save::{Ended, Saved};
-use signals::Signals;
+pub use signals::Signals;
 
 /// How often the folder of recordings is tidied while the command runs.
 const SWEEP_EVERY: Duration = Duration::from_millis(100);

@@ -20,6 +20,8 @@ static PENDING: AtomicU32 = AtomicU32::new(0);
 pub struct Signals {
     /// Whether we were told to end, and not just to interrupt the command.
     pub told_to_end: bool,
+    /// Whether we were told to do either.
+    pub is_interrupted: bool,
 }
 
 extern "C" fn note(signal: c_int) {
@@ -40,7 +42,7 @@ fn catch(signal: c_int) {
 impl Signals {
     pub fn hold() -> Signals {
         HELD.into_iter().for_each(catch);
-        Signals { told_to_end: false }
+        Signals { told_to_end: false, is_interrupted: false }
     }
 
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
@@ -85,6 +87,7 @@ impl Signals {
         let pending = PENDING.swap(0, Relaxed);
         let signals = HELD.into_iter().filter(move |signal| pending & 1 << signal != 0);
         self.told_to_end |= signals.clone().any(is_request_to_end);
+        self.is_interrupted |= self.told_to_end || pending & 1 << libc::SIGINT != 0;
         signals
     }
 }

@@ -12,6 +12,7 @@ use super::collect::{Collector, Recorded};
 use super::signals::Signals;
 use super::{OWN_FILES, assemble, preload};
 use crate::analysis::failures;
+use crate::analysis::markers::Filter;
 use crate::analysis::notices::notices;
 use crate::cli::output::Output;
 use crate::cli::report::notice_lines;
@@ -141,7 +142,7 @@ impl Ended<'_> {
 
     /// Checks the profile's CPU time against the kernel's figure for the whole command.
     fn lack_of_cpu_time(&self, timeline: &Timeline, all: Option<Duration>) -> Option<String> {
-        let (all, shown) = (all?.as_secs_f64() * 1e3, Weights::of(timeline, Time::Cpu).total_ms());
+        let (all, shown) = (all?.as_secs_f64() * 1e3, Weights::of(timeline, Time::Cpu).total());
         let is_cut =
             timeline.facts.iter().any(|fact| fact.is_loss_or_warning() && fact.meaning == Meaning::Overwritten);
         let has_samples = timeline.tracks.iter().any(|track| track.samples.iter().next().is_some());
@@ -162,10 +163,14 @@ impl Ended<'_> {
         });
         #[cfg(windows)]
         let has_crashed = false;
-        (has_crashed && failures::list(timeline, 1).is_ok_and(|(marked, _)| marked.is_empty())).then(|| {
-            let (program, status) = (self.program.display(), self.status);
-            format!("{program} crashed, with {status}. Only a program that calls `start_from_env` has a stack for that")
-        })
+        (has_crashed && failures::list(timeline, Filter::ALL.times, 1).is_ok_and(|(marked, _)| marked.is_empty())).then(
+            || {
+                let (program, status) = (self.program.display(), self.status);
+                format!(
+                    "{program} crashed, with {status}. Only a program that calls `start_from_env` has a stack for that"
+                )
+            },
+        )
     }
 
     fn lack_of_allocations(&self, timeline: &Timeline) -> Option<String> {

@@ -14,6 +14,8 @@ pub struct Signals {
     original: libc::sigset_t,
     /// Whether we were told to end, and not just to interrupt the command.
     pub told_to_end: bool,
+    /// Whether we were told to do either.
+    pub is_interrupted: bool,
     has_had_ctrl_c: bool,
 }
 
@@ -32,7 +34,7 @@ impl Signals {
             libc::pthread_sigmask(libc::SIG_BLOCK, &held, &mut original);
             // Orphans become our children, so that we can tell whether a daemon is about to begin its recording.
             libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
-            Signals { held, original, told_to_end: false, has_had_ctrl_c: false }
+            Signals { held, original, told_to_end: false, is_interrupted: false, has_had_ctrl_c: false }
         }
     }
 
@@ -103,6 +105,7 @@ impl Signals {
             (libc::sigtimedwait(&self.held, &mut info, timeout.map_or(ptr::null(), ptr::from_ref)), info)
         };
         self.told_to_end |= matches!(signal, SIGTERM | SIGHUP);
+        self.is_interrupted |= self.told_to_end || matches!(signal, SIGINT | SIGQUIT);
         self.has_had_ctrl_c |= (signal, info.si_code) == (SIGINT, libc::SI_KERNEL);
         (signal > 0).then_some(info)
     }

@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use super::some_of;
 use crate::analysis::function_costs::{Cost, Hit, hits, matching};
-use crate::cli::terminal::{Page, Show, duration, percent};
+use crate::cli::figures::{duration, percent};
+use crate::cli::terminal::{Page, Show};
 use crate::profile::timeline::{Stacks, Symbol, Time, Timeline};
 use crate::viewer::Code;
 

@@ -1,7 +1,8 @@
 //! Prints crashes and panics, which head a report.
 
 use crate::analysis::failures::{Call, Failure};
-use crate::cli::terminal::{Page, duration};
+use crate::cli::figures::duration;
+use crate::cli::terminal::Page;
 
 const MOST_FRAMES: usize = 6;
 

@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 use crate::analysis::graphs::{Counter, Gauge, counters, gauges};
-use crate::cli::terminal::{Page, bytes, cut_to, duration, number, percent};
-use crate::profile::timeline::{Format, Timeline};
+use crate::cli::figures::formatted;
+use crate::cli::terminal::{Page, cut_to};
+use crate::profile::timeline::Timeline;
 
 #[derive(Serialize)]
 pub struct Graphs<'a> {
@@ -20,16 +21,6 @@ pub fn summarize<'a>(timeline: &'a Timeline, limit: usize) -> Graphs<'a> {
     let (mut gauges, mut counters) = (gauges(timeline), counters(timeline));
     let (omitted_gauges, omitted_counters) = (cut_to(&mut gauges, limit), cut_to(&mut counters, limit));
     Graphs { gauges, omitted_gauges, counters, omitted_counters, has_several_processes: timeline.processes.len() > 1 }
-}
-
-fn formatted(value: f64, format: Format) -> String {
-    match format {
-        _ if !value.is_finite() => "-".into(),
-        Format::Bytes => bytes(value),
-        Format::Duration => duration(value),
-        Format::Percentage => percent(value, 1.0),
-        _ => number(value),
-    }
 }
 
 impl Graphs<'_> {
@@ -48,9 +39,9 @@ impl Graphs<'_> {
         if !self.counters.is_empty() {
             page.heading("Counters");
             let rows = self.counters.iter().map(|&Counter { name, ref pid, format, total, per_second }| {
-                [formatted(total, format), formatted(per_second, format), label(name, pid)]
+                [formatted(total, format), formatted(per_second, format) + "/s", label(name, pid)]
             });
-            page.table(["total", "per second", "name"], rows);
+            page.table(["total", "rate", "name"], rows);
             page.omitted(self.omitted_counters);
         }
     }

@@ -3,14 +3,15 @@
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::{Report, function_table};
-use crate::analysis::call_tree::{CallTree, FunctionTime};
-use crate::analysis::groups::{by_cpu, by_thread};
+use super::Subject;
+use super::calls::{Amounts, Calls, Cut};
+use crate::analysis::groups::{OTHER_THREADS, by_cpu, by_thread};
 use crate::cli::WrongCall;
-use crate::cli::terminal::{Page, Show, duration, percent};
-use crate::profile::timeline::{Time, Timeline};
+use crate::cli::figures::{amount, percent};
+use crate::cli::terminal::{Page, Show};
+use crate::profile::timeline::{Quantity, Time, Track};
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum By {
     Thread,
     Cpu,
@@ -18,47 +19,54 @@ pub enum By {
 
 #[derive(Serialize)]
 pub struct Groups<'a> {
-    time: Time,
-    total_ms: f64,
+    #[serde(flatten)]
+    quantity: Quantity,
+    #[serde(flatten)]
+    sum: Amounts,
     groups: Vec<Group<'a>>,
 }
 
 #[derive(Serialize)]
 struct Group<'a> {
     name: String,
-    total_ms: f64,
-    functions: Vec<FunctionTime<'a>>,
-    omitted_functions: usize,
+    #[serde(flatten)]
+    calls: Calls<'a>,
 }
 
-pub fn split<'a>(timeline: &'a Timeline, by: By, options: &Report) -> Result<Groups<'a>> {
+pub fn split<'a>(subject: &Subject<'a>, by: By) -> Result<Groups<'a>> {
+    let quantity = subject.options.selection.quantity();
     let weights = match by {
-        By::Thread => by_thread(timeline, options.time),
+        By::Thread => {
+            let label = |track: Option<&Track>| track.map_or(OTHER_THREADS.to_owned(), Track::label);
+            by_thread(subject.timeline, quantity).into_iter().map(|(track, weights)| (label(track), weights)).collect()
+        }
         By::Cpu => {
-            ensure!(options.time == Time::Cpu, WrongCall("only `--time cpu` can be split by CPU".into()));
-            let weights = by_cpu(timeline)?;
+            ensure!(quantity == Quantity::Time(Time::Cpu), WrongCall("only `--time cpu` can be split by CPU".into()));
+            let weights = by_cpu(subject.timeline)?;
             ensure!(!weights.is_empty(), "the profile has no samples with a known CPU; was sampling off?");
             weights
         }
     };
-    let groups = Vec::from_iter(weights.into_iter().map(|(name, weights)| {
-        let mut functions = CallTree::new(&timeline.stacks, &weights).functions();
-        Group { name, total_ms: weights.total_ms(), omitted_functions: options.select(&mut functions), functions }
-    }));
-    Ok(Groups { time: options.time, total_ms: groups.iter().map(|group| group.total_ms).sum(), groups })
+    let group = |(name, weights)| Group { name, calls: Calls::new(subject, &weights, &Cut::None) };
+    let mut groups = Vec::from_iter(weights.into_iter().map(group));
+    if by == By::Thread {
+        groups.sort_by(|a, b| b.calls.sum.total.total_cmp(&a.calls.sum.total));
+    }
+    let sum = Amounts::sum(quantity.unit(), groups.iter().map(|group| group.calls.sum.total).sum());
+    Ok(Groups { quantity, sum, groups })
 }
 
 impl Show for Groups<'_> {
     fn show(&self, page: &mut Page) {
-        for Group { name, total_ms, functions, omitted_functions } in &self.groups {
-            let (time, share) = (self.time.name(), percent(*total_ms, self.total_ms));
-            if functions.is_empty() && *omitted_functions == 0 {
-                page.heading(format_args!("{name}: no samples of {time}"));
-                continue;
+        for Group { name, calls } in &self.groups {
+            let (quantity, total) = (self.quantity.name(), calls.sum.total);
+            if calls.is_empty() {
+                page.heading(format_args!("{name}: no samples of {quantity}"));
+            } else {
+                let (sum, share) = (amount(total, self.quantity.unit()), percent(total, self.sum.total));
+                page.heading(format_args!("{name}: {sum} of {quantity} ({share})"));
             }
-            page.heading(format_args!("{name}: {} of {time} ({share})", duration(*total_ms)));
-            function_table(page, functions, *total_ms);
-            page.omitted(*omitted_functions);
+            calls.show_functions(page);
         }
     }
 }

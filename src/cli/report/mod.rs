@@ -1,11 +1,14 @@
 //! `profiler report`
 
 mod annotate;
+mod calls;
 mod failures;
 mod graphs;
 mod groups;
+mod highlights;
 mod losses;
-mod slowest;
+mod markers;
+mod stacks;
 mod summary;
 mod tasks;
 mod waits;
@@ -13,106 +16,108 @@ mod windows;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 pub use losses::{notice_lines, show_notices};
 
-use super::diff::parse_percent;
 use super::input::Reader;
-use super::terminal::{Page, Show, Style, cut_to, duration, percent, with_progress};
-use crate::analysis::call_tree::FunctionTime;
+use super::selection::{Selected, Selection};
+use super::terminal::{Show, Style, with_progress};
+use crate::analysis::condition::Condition;
 use crate::analysis::explain::Explainer;
-use crate::profile::timeline::Time;
+use crate::analysis::idle::Idle;
+use crate::analysis::markers::Filter;
+use crate::analysis::paths::Origins;
+use crate::profile::timeline::Timeline;
 
-/// Print crashes, hot functions, a call tree, waits, tasks, markers, graphs and losses
+/// Print crashes, outliers, hot functions, a call tree, waits, tasks, markers, graphs and losses
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   profiler report profile.json.gz
   profiler report profile.json.gz --time off-cpu --thread worker
-  profiler report profile.json.gz --slowest request
+  profiler report profile.json.gz --focus parse --from 2s --to 2.5s
+  profiler report profile.json.gz --callers malloc
+  profiler report profile.json.gz --memory retained
+  profiler report profile.json.gz --slowest request --where status=500
+  profiler report profile.json.gz --marker query --sort-by rows
+  profiler report profile.json.gz --group-by route
   profiler report profile.json.gz --by cpu
   profiler report profile.json.gz --annotate parse_header
   profiler report windows@10min
   profiler report windows@2027-01-31T14:00..2027-01-31T14:05
   profiler report 'http://localhost:6060?seconds=30'")]
+#[command(group = clap::ArgGroup::new("of_stacks").args(["focus", "callers", "by", "annotate"]).conflicts_with("of_markers"))]
+#[command(group = clap::ArgGroup::new("of_markers").multiple(true).conflicts_with("memory"))]
 pub struct Report {
     /// The profile, an endpoint's URL, or windows: FOLDER or FOLDER@FROM..TO
     file: PathBuf,
-    /// List the longest markers of this name, with their fields
-    #[arg(long, value_name = "NAME", group = "view")]
-    slowest: Option<String>,
+    /// Show only this function or span, and what it calls
+    #[arg(long, value_name = "FUNCTION")]
+    focus: Option<String>,
+    /// Show what calls this function or span
+    #[arg(long, value_name = "FUNCTION")]
+    callers: Option<String>,
     /// Show which functions ran on each thread or CPU
-    #[arg(long, value_enum, group = "view")]
+    #[arg(long, value_enum)]
     by: Option<groups::By>,
     /// Show a function's time by source line and by instruction
-    #[arg(long, value_name = "FUNCTION", group = "view")]
+    #[arg(long, value_name = "FUNCTION", conflicts_with = "memory")]
     annotate: Option<String>,
-    /// Which samples count
-    #[arg(long, value_enum, default_value = "cpu")]
-    time: Time,
-    /// Only threads with this id, or with this in their name
-    #[arg(long, value_name = "NAME")]
-    thread: Option<String>,
-    /// The order of functions
-    #[arg(long, value_enum, default_value = "self")]
-    sort: Sort,
-    /// The most rows in a table
-    #[arg(short = 'n', long, default_value_t = 20)]
-    limit: usize,
-    /// Leave branches with less than this out of the call tree
-    #[arg(long, value_name = "PERCENT", default_value = "2%", value_parser = parse_percent)]
-    min_percent: f64,
+    /// List the markers of this name with their fields, the longest first
+    #[arg(long, visible_alias = "marker", value_name = "NAME", group = "of_markers")]
+    slowest: Option<String>,
+    /// Only markers with such a field, as in status=500 or 'rows>100'; may be repeated
+    #[arg(long = "where", value_name = "KEY=VALUE", group = "of_markers")]
+    conditions: Vec<Condition>,
+    /// Sum markers up for each value of this field
+    #[arg(long, value_name = "KEY", group = "of_markers")]
+    group_by: Option<String>,
+    /// List markers by this field, the greatest first
+    #[arg(long, value_name = "KEY", group = "of_markers", requires = "slowest", conflicts_with = "group_by")]
+    sort_by: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    layout: calls::Layout,
     #[command(flatten)]
     style: Style,
     #[command(flatten)]
     reader: Reader,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Sort {
-    /// Time in the function itself
-    #[value(name = "self")]
-    Own,
-    /// Time in the function and in what it calls
-    Total,
+/// A timeline, and what the views of its stacks share.
+struct Subject<'a> {
+    timeline: &'a Timeline<'a>,
+    origins: Origins<'a>,
+    idle: &'a Idle,
+    options: &'a Report,
 }
 
 impl Report {
     pub fn run(self) -> Result<()> {
-        let (mut timeline, sums) = self.reader.read_profile_or_windows(&self.file)?;
-        if let Some(wanted) = &self.thread {
-            timeline.tracks.retain(|track| track.name.contains(wanted) || track.tid.to_string() == *wanted);
-            ensure!(!timeline.tracks.is_empty(), "no thread matches {wanted}; `--by thread` lists them");
-        }
         const WORKING: &str = "Adding up";
-        if let Some(name) = &self.slowest {
-            with_progress(WORKING, || slowest::list(&timeline, name, self.limit))?.print(&self.style)
+        let Selected { timeline, sums, idle } = self.selection.read(&self.reader, &self.file)?;
+        let (timeline, limit) = (&timeline, self.layout.limit);
+        let subject = || Subject { timeline, origins: Origins::new(&timeline.stacks), idle: &idle, options: &self };
+        let (name, group_by) = (self.slowest.as_deref(), self.group_by.as_deref());
+        let filter = Filter { name, conditions: &self.conditions, times: self.selection.times() };
+        if let Some(name) = name.filter(|_| group_by.is_none()) {
+            let list = || markers::list(timeline, (name, &filter), self.sort_by.as_deref(), limit);
+            with_progress(WORKING, list)?.print(&self.style)
+        } else if group_by.is_some() || !self.conditions.is_empty() {
+            with_progress(WORKING, || markers::tabulate(timeline, &filter, group_by, limit))?.print(&self.style)
         } else if let Some(by) = self.by {
-            with_progress(WORKING, || groups::split(&timeline, by, &self))?.print(&self.style)
+            with_progress(WORKING, || groups::split(&subject(), by))?.print(&self.style)
         } else if let Some(function) = &self.annotate {
-            with_progress(WORKING, || annotate::annotate(&timeline, function, self.time))?.print(&self.style)
+            with_progress(WORKING, || annotate::annotate(timeline, function, self.selection.time))?.print(&self.style)
+        } else if self.focus.is_some() || self.callers.is_some() || self.selection.memory.is_some() {
+            with_progress(WORKING, || stacks::sum_up(&subject()))?.print(&self.style)
         } else {
-            let explainer = with_progress(WORKING, || Explainer::if_there_are_tasks(&timeline))?;
-            let summarize = || summary::summarize(&timeline, explainer.as_ref(), sums.as_ref(), &self);
+            let explainer = with_progress(WORKING, || Explainer::if_there_are_tasks(timeline))?;
+            let summarize = || summary::summarize(&subject(), &filter, explainer.as_ref(), sums.as_ref());
             with_progress(WORKING, summarize)?.print(&self.style)
         }
     }
-
-    /// Sorts `functions` and cuts them to the limit. Returns how many were cut.
-    fn select(&self, functions: &mut Vec<FunctionTime>) -> usize {
-        match self.sort {
-            Sort::Own => functions.retain(|function| function.self_ms != 0.0),
-            Sort::Total => functions.sort_by(|a, b| b.total_ms.total_cmp(&a.total_ms)),
-        }
-        cut_to(functions, self.limit)
-    }
-}
-
-fn function_table(page: &mut Page, functions: &[FunctionTime], whole_ms: f64) {
-    let rows = functions.iter().map(|&FunctionTime { function, self_ms: own, total_ms: total }| {
-        [percent(own, whole_ms), duration(own), percent(total, whole_ms), duration(total), function.into()]
-    });
-    page.function_table(["self", "", "total", "", "function"], rows);
 }
 
 /// The end of a message about a name that matched nothing, or too much.

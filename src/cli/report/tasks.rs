@@ -5,7 +5,8 @@ use serde::Serialize;
 use crate::analysis::explain::Explainer;
 use crate::analysis::task_summary::{AwaitPlace, LongPoll, await_places, longest_polls};
 use crate::cli::explain::describe_reason;
-use crate::cli::terminal::{Page, cut_to, duration};
+use crate::cli::figures::duration;
+use crate::cli::terminal::{Page, cut_to};
 use crate::profile::timeline::Timeline;
 
 const MOST_POLLS: usize = 5;
@@ -29,31 +30,19 @@ impl Tasks<'_> {
             page.heading("Longest polls");
             let rows = self.long_polls.iter().map(|poll| {
                 let longest = format!("{}{}", if poll.unfinished { "over " } else { "" }, duration(poll.duration_ms));
-                [
-                    longest,
-                    duration(poll.start_ms),
-                    poll.count.to_string(),
-                    poll.task.into(),
-                    describe_reason(&poll.largest_part.reason),
-                ]
+                let cause = format!("{}: {}", poll.task, describe_reason(&poll.largest_part.reason));
+                [longest, duration(poll.start_ms), poll.count.to_string(), cause]
             });
-            page.table(["longest", "from", "count", "task", "mostly"], rows);
+            page.table(["longest", "from", "count", "task: what it mostly did"], rows);
         }
         if !self.awaits.is_empty() {
             page.heading("Where tasks wait most");
             let rows = self.awaits.iter().map(|row| {
                 let [awaiting, queued, longest] = [row.awaiting_ms, row.queued_ms, row.longest_ms].map(duration);
-                [
-                    awaiting,
-                    queued,
-                    longest,
-                    row.count.to_string(),
-                    row.pending.to_string(),
-                    row.task.into(),
-                    row.place.with_call(),
-                ]
+                let place = format!("{}: {}", row.task, row.place.with_call());
+                [awaiting, queued, longest, row.count.to_string(), row.pending.to_string(), place]
             });
-            page.table(["awaiting", "queued", "longest", "count", "pending", "task", "at"], rows);
+            page.table(["awaiting", "queued", "longest", "count", "pending", "task: place"], rows);
             page.omitted(self.omitted_awaits);
         }
     }

@@ -1,16 +1,28 @@
-//! Prints the longest waits.
+//! Prints the longest waits, and where threads were idle.
 
-use crate::analysis::waits::Wait;
-use crate::cli::terminal::{Page, duration};
-use crate::profile::timeline::names::last_segment;
+use super::calls::remark_on;
+use crate::analysis::waits::{Parking, Wait};
+use crate::cli::figures::duration;
+use crate::cli::terminal::Page;
 
 pub fn show(waits: &[Wait], page: &mut Page) {
     if !waits.is_empty() {
         page.heading("Longest waits");
-        let rows = waits.iter().map(|wait| {
-            let call = wait.call.map_or("-", last_segment).into();
-            [duration(wait.duration_ms), duration(wait.start_ms), wait.thread.clone(), call, wait.function.into()]
+        let rows = waits.iter().map(|it| {
+            let cells = [duration(it.duration_ms), duration(it.start_ms), it.thread.clone(), it.function.into()];
+            (cells, remark_on(it.function, it.call))
         });
-        page.function_table(["blocked", "from", "thread", "in", "called by"], rows);
+        page.function_table_with_remarks(["blocked", "from", "thread", "function"], rows);
+    }
+}
+
+pub fn show_idle(parkings: &[Parking], page: &mut Page) {
+    if !parkings.is_empty() {
+        page.heading("Idle threads, parked until there is work");
+        let rows = parkings.iter().map(|it| {
+            let cells = [duration(it.total_ms), it.threads.to_string(), it.thread.into(), it.function.into()];
+            (cells, remark_on(it.function, it.call))
+        });
+        page.function_table_with_remarks(["idle", "threads", "such as", "function"], rows);
     }
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::cli::terminal::{Page, duration};
+use crate::cli::figures::duration;
+use crate::cli::terminal::Page;
 use crate::cli::windows::date;
 use crate::formats::pprof::read::Sums;
 use crate::profile::Ns;

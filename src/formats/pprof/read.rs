@@ -13,8 +13,8 @@ use super::summary::{SPAN_NAME, THREAD, WINDOW_HEADING};
 use crate::buffer::budget::Budget;
 use crate::profile::Ns;
 use crate::profile::timeline::{
-    Fact, Format, Frame, FrameId, FrameKind, Id, Library, MAX_TIME, Meaning, NO_STACK, Process, Sample, StackId,
-    Stacks, State, Timeline, Track,
+    Allocation, Fact, Format, Frame, FrameId, FrameKind, Id, Library, MAX_TIME, Meaning, NO_STACK, Process, Sample,
+    StackId, Stacks, State, Timeline, Track,
 };
 use crate::symbols::breakpad_id;
 
@@ -188,6 +188,10 @@ pub(crate) struct WindowReader {
     /// The index of the track for each process and thread label.
     tracks: FxHashMap<(u32, String), usize>,
     samples: i64,
+    /// For each process, what was in use at the end of its latest window.
+    in_use: FxHashMap<u32, Vec<Allocation>>,
+    /// Each row of memory becomes one block, and this many have.
+    blocks: u64,
 }
 
 impl WindowReader {
@@ -208,7 +212,8 @@ impl WindowReader {
             markers: Box::new(|_, _, _| Ok(())),
             budget,
         };
-        Self { timeline, sums: Sums::default(), start: None, tracks: FxHashMap::default(), samples: 0 }
+        let (sums, tracks, in_use) = Default::default();
+        Self { timeline, sums, start: None, tracks, samples: 0, in_use, blocks: 0 }
     }
 
     pub fn add(&mut self, window: &Window) -> Result<()> {
@@ -220,6 +225,7 @@ impl WindowReader {
         let frames = window.frames(&mut self.timeline.stacks);
         let process = self.process_of(window);
         let columns = window.file.sample_types.iter().map(|pair| window.text(pair.first)).collect::<Vec<_>>();
+        let (mut allocated, mut in_use) = (FxHashMap::<_, [i64; 2]>::default(), Vec::new());
         for sample in &window.file.samples {
             let value = |name: &str| {
                 let found = columns.iter().zip(&sample.values).find(|(column, _)| **column == name);
@@ -231,6 +237,15 @@ impl WindowReader {
                 let thread = window.label(sample, THREAD).unwrap_or("[no thread]");
                 self.add_time((process, thread), stack, value("cpu"), value("wall"));
             }
+            if value("alloc_space") != 0 {
+                let [bytes, objects] = allocated.entry(stack).or_default();
+                (*bytes, *objects) =
+                    (bytes.saturating_add(value("alloc_space")), objects.saturating_add(value("alloc_objects")));
+            }
+            if value("inuse_space") != 0 {
+                // Time 0 makes it older than the timeline, so that it does not count as allocated a second time.
+                in_use.push(self.block(0, stack, [value("inuse_space"), value("inuse_objects")]));
+            }
             let Sums { lock_waits, task_waits, .. } = &mut self.sums;
             for (sums, count, time) in
                 [(lock_waits, "lock_waits", "lock_delay"), (task_waits, "task_waits", "task_delay")]
@@ -239,6 +254,14 @@ impl WindowReader {
                     let sum = sums.entry(stack).or_default();
                     *sum = (sum.0.saturating_add(value(count)), sum.1.saturating_add(value(time)));
                 }
+            }
+        }
+        self.in_use.insert(process, in_use);
+        for (stack, amounts) in allocated {
+            let block = self.block(end.max(1), stack, amounts);
+            let Timeline { processes, budget, .. } = &mut self.timeline;
+            for bytes in [block.bytes, -block.bytes] {
+                budget.push(&mut processes[process as usize].allocations, Allocation { bytes, ..block });
             }
         }
         for &comment in &window.file.comments[1..] {
@@ -250,8 +273,17 @@ impl WindowReader {
         Ok(self.timeline.budget.check().map_err(std::io::Error::from)?)
     }
 
+    fn block(&mut self, time: Ns, stack: Option<StackId>, [bytes, objects]: [i64; 2]) -> Allocation {
+        self.blocks += 1;
+        let size = (bytes / objects.max(1)).max(1) as u64;
+        Allocation { time, block: self.blocks, bytes, size, stack, thread: Id::default() }
+    }
+
     pub fn finish(self) -> (Timeline<'static>, Sums) {
         let mut timeline = self.timeline;
+        for (process, in_use) in self.in_use {
+            timeline.processes[process as usize].allocations.splice(..0, in_use);
+        }
         timeline.start_unix_ms = self.start.unwrap_or(0) as f64 / 1e6;
         timeline.program = timeline.processes.first().map(|process| process.name.clone()).unwrap_or_default();
         timeline.facts.push(Fact::new(

@@ -105,6 +105,11 @@ impl View {
         ..Self::CPU
     };
 
+    /// A view of memory with only its bytes.
+    pub(super) fn without_counts(self) -> Self {
+        Self { columns: &[MEMORY[1], MEMORY[3]], ..self }
+    }
+
     pub fn shows(&self, measure: Measure) -> bool {
         self.columns.iter().any(|column| column.measures.contains(&measure))
     }

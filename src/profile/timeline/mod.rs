@@ -14,12 +14,14 @@ mod facts;
 mod graphs;
 mod markers;
 pub(crate) mod names;
+pub(crate) mod origin;
 pub(crate) mod places;
 mod samples;
 mod stacks;
 pub(crate) mod table;
 pub(crate) mod tasks;
 pub(crate) mod varints;
+mod weights;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -30,8 +32,9 @@ pub(crate) use graphs::{Graph, GraphKind, Points};
 pub(crate) use markers::{
     Cause, FieldType, Format, Marker, MarkerSource, MarkerType, Role, StoredType, SummaryPart, Value, When,
 };
-pub(crate) use samples::{Sample, Samples, State, Time, Weights};
+pub(crate) use samples::{Sample, Samples, State, Time};
 pub(crate) use stacks::{Category, CategoryId, Frame, FrameId, FrameKind, Library, NO_STACK, StackId, Stacks, Symbol};
+pub(crate) use weights::{Memory, Quantity, Unit, Weights};
 
 use super::Ns;
 use crate::buffer::budget::Budget;

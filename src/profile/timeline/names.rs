@@ -1,46 +1,32 @@
-//! Function names: whose they are, and how to make them shorter.
+//! Makes the names of functions shorter.
 
 use std::borrow::Cow;
 
-use super::{Frame, Stacks};
-
-const STANDARD_CRATES: [&str; 4] = ["std::", "core::", "alloc::", "__rust"];
-const STANDARD_FOLDERS: [&str; 2] = ["/rustc/", "/rust/deps/"];
-const STANDARD_LIBRARIES: [&str; 5] = ["libc.so", "libpthread", "ld-linux", "linux-vdso", "[vdso]"];
-
-/// Whether it is code of Rust's standard library or of the C library.
-pub(crate) fn is_standard(stacks: &Stacks, frame: &Frame<&str>) -> bool {
-    let library = frame.place.map_or("", |(library, _)| &stacks.libraries[library as usize].name);
-    // `<alloc::vec::Vec<T> as app::Trait>::f` is the application's.
-    let function = without_generic_arguments(frame.function);
-    let mut paths = function.trim_start_matches(['<', '&']).split(" as ");
-    let file = frame.file.unwrap_or_default();
-    STANDARD_FOLDERS.iter().any(|folder| file.starts_with(folder))
-        || file.contains("/rustlib/src/rust/")
-        || STANDARD_LIBRARIES.iter().any(|name| library.starts_with(name))
-        || paths.all(|path| STANDARD_CRATES.iter().any(|name| path.starts_with(name)))
-}
-
-/// `name` in at most `room` characters. The modules of types go first, then generic arguments, then the start.
+/// `name` in at most `room` characters. The modules of types go first, then generic arguments, the trait, the function's
+/// own modules and at last the start. The crate stays longest, as it says whose code this is.
 pub(crate) fn shorten(name: &str, room: usize) -> Cow<'_, str> {
-    if name.chars().count() <= room {
-        return name.into();
-    }
-    let mut short = without_modules_of_types(name);
-    if short.chars().count() > room {
-        short = without_generic_arguments(&short);
+    let steps: [&dyn Fn(&str) -> String; 4] =
+        [&without_modules_of_types, &without_generic_arguments, &without_trait, &without_modules];
+    let mut short = Cow::from(name);
+    for step in steps {
+        if short.chars().count() > room {
+            short = step(&short).into();
+        }
     }
     match short.chars().count().saturating_sub(room) {
-        0 => short.into(),
+        0 => short,
         excess => ['…'].into_iter().chain(short.chars().skip(excess + 1)).collect(),
     }
 }
 
-/// `<a::b::Type<c::Item> as d::Trait>::f` becomes `<Type<Item> as Trait>::f`.
+/// `<a::b::Type<c::Item> as d::Trait>::f` becomes `<a::Type<Item> as Trait>::f`.
 fn without_modules_of_types(name: &str) -> String {
     let (mut short, mut depth) = (String::new(), 0_usize);
     for piece in name.split_inclusive(|c: char| !c.is_alphanumeric() && !matches!(c, '_' | ':')) {
         let path = piece.rsplit_once("::").filter(|_| depth > 0 && !piece.starts_with("::"));
+        if path.is_some() && !short.contains("::") {
+            short.extend(piece.split_inclusive("::").next());
+        }
         short += path.map_or(piece, |(_, last)| last);
         match piece.chars().next_back() {
             Some('<') => depth += 1,
@@ -49,6 +35,31 @@ fn without_modules_of_types(name: &str) -> String {
         }
     }
     short
+}
+
+/// `<a::Type as Trait>::f` becomes `a::Type::f`, and `a::<impl Trait for Type>::f` the same.
+fn without_trait(name: &str) -> String {
+    let Some((modules, (inside, rest))) = name.split_once('<').and_then(|(a, b)| Some((a, b.split_once('>')?))) else {
+        return name.to_owned();
+    };
+    let kept = match (inside.split_once(" as "), inside.split_once(" for ")) {
+        // A type parameter says less than the trait that is implemented for it.
+        (Some((own_type, own_trait)), _) if own_trait.contains("::") && !own_type.contains("::") => own_trait,
+        (Some((own_type, _)), _) | (None, Some((_, own_type))) => own_type,
+        (None, None) => inside.trim_start_matches("impl "),
+    };
+    format!("{modules}{}{rest}", kept.trim_start_matches('&'))
+}
+
+/// `a::b::c::Type::f::{closure#0}` becomes `a::…::Type::f::{closure#0}`.
+fn without_modules(name: &str) -> String {
+    let segments = Vec::from_iter(name.split("::"));
+    let function = segments.iter().rposition(|segment| !segment.starts_with('{')).unwrap_or(0);
+    let first_type = segments.iter().position(|segment| segment.starts_with(char::is_uppercase));
+    match first_type.unwrap_or(function).min(function) {
+        ..=1 => name.to_owned(),
+        kept => format!("{}::…::{}", segments[0], segments[kept..].join("::")),
+    }
 }
 
 /// `<Type<Item> as Trait>::f::<u8>` becomes `<Type as Trait>::f`.

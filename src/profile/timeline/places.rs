@@ -2,38 +2,10 @@
 
 use std::fmt;
 
-use super::names::{is_standard, without_generic_arguments};
-use super::{Frame, FrameKind, StackId, Stacks};
+use super::names::without_generic_arguments;
+use super::origin::{is_in_own_file, is_own};
+use super::{FrameKind, StackId, Stacks};
 
-/// Cargo keeps the sources of dependencies in these folders.
-const DEPENDENCY_FOLDERS: [&str; 3] = ["registry/src/", "/git/checkouts/", "/vendor/"];
-/// A build without debug information has no paths, so the commonest crates are also known by name.
-const LIBRARY_CRATES: [&str; 24] = [
-    "async_channel",
-    "async_executor",
-    "async_io",
-    "async_lock",
-    "async_task",
-    "axum",
-    "axum_core",
-    "event_listener",
-    "futures_channel",
-    "futures_core",
-    "futures_executor",
-    "futures_lite",
-    "futures_util",
-    "hyper",
-    "hyper_util",
-    "lock_api",
-    "mio",
-    "parking_lot",
-    "parking_lot_core",
-    "profiler",
-    "tokio",
-    "tower",
-    "tower_http",
-    "tracing",
-];
 /// These only pass a poll on, and so say nothing about what is awaited.
 const WRAPPERS: [&str; 5] = ["profiler::", "tracing::instrument::", "core::pin::", "core::future::", "core::task::"];
 
@@ -126,32 +98,6 @@ fn shorten_call(call: &str) -> String {
 /// Whether a span or a task with this name was open.
 pub(crate) fn has_label(stacks: &Stacks, stack: StackId, name: &str) -> bool {
     stacks.walk(stack).any(|frame| frame.kind == FrameKind::Label && frame.function == name)
-}
-
-fn program_name(stacks: &Stacks) -> Option<&str> {
-    stacks.libraries.iter().find(|library| library.is_main_program).map(|library| library.name.as_str())
-}
-
-/// `cargo install` builds the program itself in a folder for dependencies.
-fn is_in_own_file(stacks: &Stacks, frame: &Frame<&str>) -> bool {
-    let is_programs = |file: &str| program_name(stacks).is_some_and(|name| file.contains(&format!("/{name}-")));
-    frame.file.is_some_and(|file| is_programs(file) || !DEPENDENCY_FOLDERS.iter().any(|folder| file.contains(folder)))
-}
-
-fn is_own(stacks: &Stacks, frame: &Frame<&str>) -> bool {
-    let (function, program) =
-        (without_generic_arguments(frame.function), program_name(stacks).map(|it| it.replace('-', "_")));
-    let mut crates = function.split(" as ").map(|path| path.trim_start_matches(['<', '&']).split("::").next());
-    if function.contains("::") && crates.clone().any(|name| name == program.as_deref()) {
-        return true;
-    }
-    let is_library = |name: &str| LIBRARY_CRATES.contains(&name) || matches!(name, "std" | "core" | "alloc");
-    let is_in_program = frame.place.is_none_or(|(library, _)| stacks.libraries[library as usize].is_main_program);
-    // Without a file, `<F as axum::Handler>::call` could pass for a function of a crate named `F`.
-    let is_type_parameter = |name: &str| name.len() <= 2 && name.starts_with(char::is_uppercase);
-    !is_standard(stacks, frame)
-        && !crates.all(|name| name.is_some_and(|name| is_library(name) || is_type_parameter(name)))
-        && if frame.file.is_some() { is_in_own_file(stacks, frame) } else { is_in_program && function != "_start" }
 }
 
 /// `app::load::{async_fn#0}::{async_block#0}` becomes `app::load`.

@@ -1,9 +1,7 @@
 //! Samples: where a thread was, for how long, and in which state.
 
-use std::collections::BTreeMap;
-
+use super::StackId;
 use super::varints::Varints;
-use super::{StackId, Timeline};
 use crate::buffer::budget::Budget;
 use crate::profile::Ns;
 
@@ -125,39 +123,5 @@ impl Time {
             Self::OffCpu => "off-CPU time",
             Self::Wall => "wall-clock time",
         }
-    }
-}
-
-/// The time spent in each stack.
-#[derive(Default)]
-pub(crate) struct Weights(BTreeMap<Option<StackId>, i128>);
-
-impl Weights {
-    pub fn of(timeline: &Timeline, time: Time) -> Self {
-        timeline.tracks.iter().flat_map(|track| track.samples.of(time)).collect()
-    }
-
-    pub fn add(&mut self, sample: Sample) {
-        *self.0.entry(sample.stack).or_default() += i128::from(sample.weight);
-    }
-
-    pub fn nanoseconds(&self) -> impl Iterator<Item = (Option<StackId>, i128)> {
-        self.0.iter().map(|(&stack, &ns)| (stack, ns))
-    }
-
-    pub fn milliseconds(&self) -> impl Iterator<Item = (Option<StackId>, f64)> {
-        self.nanoseconds().map(|(stack, ns)| (stack, ns as f64 / 1e6))
-    }
-
-    pub fn total_ms(&self) -> f64 {
-        self.0.values().sum::<i128>() as f64 / 1e6
-    }
-}
-
-impl FromIterator<Sample> for Weights {
-    fn from_iter<I: IntoIterator<Item = Sample>>(samples: I) -> Self {
-        let mut weights = Self::default();
-        samples.into_iter().for_each(|sample| weights.add(sample));
-        weights
     }
 }

@@ -1,0 +1,142 @@
+//! Tells threads that are parked until there is work from threads that are held up in their work.
+//!
+//! Nothing that a thread does inside a span is idle. Outside any, it is idle where it waits
+//!
+//! - on a condition, a channel or an event queue with none of the program's code on its stack, as the workers of tokio and
+//!   rayon do;
+//! - in `block_on`, `accept` or `epoll_wait`;
+//! - on a condition or a channel in the loop of a worker that the program has written itself. That is the outermost such
+//!   wait of a thread other than the main one, if it is in the thread's first function or another thread shares it.
+//!
+//! A task or a job that blocks its runtime's worker is never idle.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::paths::Origins;
+use crate::profile::timeline::names::{last_segment, without_generic_arguments};
+use crate::profile::timeline::origin::Origin;
+use crate::profile::timeline::{Frame, FrameKind, StackId, State, Timeline, Weights};
+
+/// Parts of the names of library functions that wait until another thread has something to do for this one.
+const WAITS_FOR_WORK: [&str; 6] = ["Condvar", "pthread_cond_", "Receiver", "::Select", "sem_wait", "sigwait"];
+/// These do so wherever they are called.
+const EVENT_LOOPS: [&str; 3] = ["epoll_", "kevent", "accept"];
+/// These wait in the same way, but for other threads to get through their work.
+const WAITS_FOR_PROGRESS: [&str; 6] = ["Barrier", "Latch", "Sender", "Once", "WaitGroup", "scope"];
+const RUNTIMES: [&str; 4] = ["tokio", "rayon", "rayon_core", "async_executor"];
+/// Workers that share one receiver line up for its lock, which they take this near to where they receive.
+const LINES_TO_LOCK: u32 = 3;
+
+/// The stacks in which threads are idle.
+pub(crate) struct Idle(FxHashSet<StackId>);
+
+enum Wait<'a> {
+    Idle,
+    /// It is idle if this is a worker's loop.
+    ForWork(Site<'a>),
+    /// It is idle if a worker's loop is beside it.
+    ForLock(Site<'a>),
+    /// It is idle if several threads do nothing else.
+    Sleep(Site<'a>),
+    Other,
+}
+
+/// The program's own innermost frame, and how many of its frames the stack has.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Site<'a> {
+    depth: usize,
+    function: &'a str,
+    line: Option<u32>,
+}
+
+impl Idle {
+    pub fn find(timeline: &Timeline, origins: &Origins) -> Self {
+        let mut waits = FxHashMap::default();
+        // For each site that may be a worker's loop, how many threads have it as theirs.
+        let mut loops = BTreeMap::<Site, usize>::new();
+        for track in &timeline.tracks {
+            let blocked = track.samples.iter().filter(|sample| sample.state == State::Blocked);
+            let stacks = FxHashSet::from_iter(blocked.filter_map(|sample| sample.stack));
+            let never_ran = track.samples.iter().all(|sample| sample.state == State::Blocked);
+            let sites = stacks.iter().filter_map(|&stack| {
+                match *waits.entry(stack).or_insert_with(|| Wait::at(origins, stack)) {
+                    Wait::ForWork(site) => Some((site, if site.depth == 1 { 2 } else { 1 })),
+                    Wait::Sleep(site) if never_ran && stacks.len() == 1 => Some((site, 1)),
+                    _ => None,
+                }
+            });
+            if let Some((site, votes)) = sites.min().filter(|_| !track.is_main_thread) {
+                // A track of windows has all the threads of a pool.
+                *loops.entry(site).or_default() += votes + usize::from(track.name.ends_with('*'));
+            }
+        }
+        // The threads that line up for a shared receiver's lock show that there is a pool, too.
+        for wait in waits.values() {
+            if let Wait::ForLock(lock) = wait {
+                loops.iter_mut().filter(|(site, _)| site.is_beside(lock)).for_each(|(_, votes)| *votes += 1);
+            }
+        }
+        loops.retain(|_, votes| *votes >= 2);
+        waits.retain(|_, wait| match wait {
+            Wait::Idle => true,
+            Wait::ForWork(site) | Wait::Sleep(site) => loops.contains_key(site),
+            Wait::ForLock(lock) => loops.keys().any(|site| site.is_beside(lock)),
+            Wait::Other => false,
+        });
+        Self(waits.into_keys().collect())
+    }
+
+    pub fn holds(&self, stack: Option<StackId>) -> bool {
+        stack.is_some_and(|stack| self.0.contains(&stack))
+    }
+
+    pub fn leave_out_of(&self, mut weights: Weights) -> Weights {
+        weights.retain(|stack| !self.holds(stack));
+        weights
+    }
+}
+
+impl Site<'_> {
+    fn is_beside(&self, other: &Site) -> bool {
+        let is_near = self.line.zip(other.line).is_none_or(|(one, other)| one.abs_diff(other) <= LINES_TO_LOCK);
+        (self.depth, self.function) == (other.depth, other.function) && is_near
+    }
+}
+
+impl<'a> Wait<'a> {
+    fn at(origins: &Origins<'a>, stack: StackId) -> Self {
+        let frames = Vec::from_iter(origins.walk(stack));
+        if frames.iter().any(|(frame, _)| frame.kind == FrameKind::Label) {
+            return Self::Other;
+        }
+        let (library, callers) = frames.split_at(frames.iter().take_while(|(_, it)| *it != Origin::Own).count());
+        let names = Vec::from_iter(library.iter().map(|(frame, _)| without_generic_arguments(frame.function)));
+        let calls = |parts: &[&str]| names.iter().any(|name| parts.iter().any(|part| name.contains(part)));
+        let parks = names.iter().any(|name| name.contains("std::thread::") && last_segment(name).starts_with("park"));
+        let waits_for_work = parks || calls(&WAITS_FOR_WORK) || calls(&EVENT_LOOPS);
+
+        let Some(&(Frame { function, line, .. }, _)) = callers.first() else {
+            // Without its outer frames, a stack does not show whose wait it is.
+            let is_cut = frames.iter().any(|(frame, _)| frame.kind == FrameKind::Cut);
+            return if waits_for_work && !is_cut { Self::Idle } else { Self::Other };
+        };
+        let is_runtime = |origin: &Origin| matches!(origin, Origin::Dependency(name) if RUNTIMES.contains(name));
+        if callers.iter().any(|(_, origin)| is_runtime(origin)) {
+            return Self::Other;
+        }
+        let site = Site { depth: callers.iter().filter(|(_, origin)| *origin == Origin::Own).count(), function, line };
+        if waits_for_work && (calls(&["block_on"]) || calls(&EVENT_LOOPS)) {
+            Self::Idle
+        } else if waits_for_work && !calls(&WAITS_FOR_PROGRESS) {
+            Self::ForWork(site)
+        } else if calls(&["Mutex", "mutex_lock"]) {
+            Self::ForLock(site)
+        } else if calls(&["sleep"]) && !waits_for_work {
+            Self::Sleep(site)
+        } else {
+            Self::Other
+        }
+    }
+}
