@@ -4,9 +4,12 @@
 //!
 //! - on a condition, a channel or an event queue with none of the program's code on its stack, as the workers of tokio and
 //!   rayon do;
-//! - in `block_on`, `accept` or `epoll_wait`;
+//! - in `accept` or `epoll_wait`, or in a `block_on` of `main` or of a thread's first function;
 //! - on a condition or a channel in the loop of a worker that the program has written itself. That is the outermost such
 //!   wait of a thread other than the main one, if it is in the thread's first function or another thread shares it.
+//!
+//! In the last two cases, the program must have asked for that wait itself. A barrier, a full channel and a blocking
+//! client all end in the same functions, but hold the thread up.
 //!
 //! A task or a job that blocks its runtime's worker is never idle.
 
@@ -20,11 +23,10 @@ use crate::profile::timeline::origin::Origin;
 use crate::profile::timeline::{Frame, FrameKind, StackId, State, Timeline, Weights};
 
 /// Parts of the names of library functions that wait until another thread has something to do for this one.
-const WAITS_FOR_WORK: [&str; 6] = ["Condvar", "pthread_cond_", "Receiver", "::Select", "sem_wait", "sigwait"];
+const WAITS_FOR_WORK: [&str; 8] =
+    ["Condvar", "condition_variable", "pthread_cond_", "Receiver", "::select::", "::Select", "sem_wait", "sigwait"];
 /// These do so wherever they are called.
-const EVENT_LOOPS: [&str; 3] = ["epoll_", "kevent", "accept"];
-/// These wait in the same way, but for other threads to get through their work.
-const WAITS_FOR_PROGRESS: [&str; 6] = ["Barrier", "Latch", "Sender", "Once", "WaitGroup", "scope"];
+const EVENT_LOOPS: [&str; 4] = ["epoll_", "kevent", "mio::poll::", "accept"];
 const RUNTIMES: [&str; 4] = ["tokio", "rayon", "rayon_core", "async_executor"];
 /// Workers that share one receiver line up for its lock, which they take this near to where they receive.
 const LINES_TO_LOCK: u32 = 3;
@@ -113,27 +115,33 @@ impl<'a> Wait<'a> {
         }
         let (library, callers) = frames.split_at(frames.iter().take_while(|(_, it)| *it != Origin::Own).count());
         let names = Vec::from_iter(library.iter().map(|(frame, _)| without_generic_arguments(frame.function)));
-        let calls = |parts: &[&str]| names.iter().any(|name| parts.iter().any(|part| name.contains(part)));
-        let parks = names.iter().any(|name| name.contains("std::thread::") && last_segment(name).starts_with("park"));
-        let waits_for_work = parks || calls(&WAITS_FOR_WORK) || calls(&EVENT_LOOPS);
+        let has = |name: &str, parts: &[&str]| parts.iter().any(|part| name.contains(part));
+        let waits_for_work = |name: &str| {
+            has(name, &WAITS_FOR_WORK) || (name.contains("std::thread::") && last_segment(name).starts_with("park"))
+        };
+        let is_parked = names.iter().any(|name| waits_for_work(name) || has(name, &EVENT_LOOPS));
 
         let Some(&(Frame { function, line, .. }, _)) = callers.first() else {
             // Without its outer frames, a stack does not show whose wait it is.
             let is_cut = frames.iter().any(|(frame, _)| frame.kind == FrameKind::Cut);
-            return if waits_for_work && !is_cut { Self::Idle } else { Self::Other };
+            return if is_parked && !is_cut { Self::Idle } else { Self::Other };
         };
         let is_runtime = |origin: &Origin| matches!(origin, Origin::Dependency(name) if RUNTIMES.contains(name));
         if callers.iter().any(|(_, origin)| is_runtime(origin)) {
             return Self::Other;
         }
         let site = Site { depth: callers.iter().filter(|(_, origin)| *origin == Origin::Own).count(), function, line };
-        if waits_for_work && (calls(&["block_on"]) || calls(&EVENT_LOOPS)) {
+        // A loop over a channel or a listener calls it through an iterator.
+        let call =
+            names.iter().rev().find(|name| !has(name, &["core::iter::", "core::ops::"])).map_or("", String::as_str);
+        let is_outermost = site.depth == 1 || last_segment(function) == "main";
+        if has(call, &EVENT_LOOPS) || (is_parked && is_outermost && call.contains("block_on")) {
             Self::Idle
-        } else if waits_for_work && !calls(&WAITS_FOR_PROGRESS) {
+        } else if waits_for_work(call) {
             Self::ForWork(site)
-        } else if calls(&["Mutex", "mutex_lock"]) {
+        } else if has(call, &["Mutex", "mutex_lock"]) {
             Self::ForLock(site)
-        } else if calls(&["sleep"]) && !waits_for_work {
+        } else if call.contains("sleep") {
             Self::Sleep(site)
         } else {
             Self::Other

@@ -53,7 +53,7 @@ pub(crate) fn for_each_occurrence<T>(
             When::Began(start) => open.entry(marker.name.to_owned()).or_default().push((picked, row, start)),
             When::Ended(end) => match open.get_mut(marker.name).and_then(Vec::pop) {
                 Some((picked, row, start)) => visit(picked, row, start, end, Extent::Finished),
-                None => visit(picked, row, first, end, Extent::Unfinished),
+                None => visit(picked, row, first.min(end), end, Extent::Unfinished),
             },
         }
     })?;
@@ -114,6 +114,8 @@ pub(crate) struct Statistics {
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
     pub max_ms: Option<f64>,
+    #[serde(skip)]
+    pub finished: usize,
     /// The standard error of the median, going by how the durations near it are spread.
     #[serde(skip)]
     pub p50_error_ms: f64,
@@ -189,6 +191,6 @@ impl Tally {
         let (middle, reach) = (finished.div_ceil(2), finished.isqrt());
         let spread = at_rank(middle + reach).zip(at_rank(middle.saturating_sub(reach))).map(|(high, low)| high - low);
         let p50_error_ms = spread.unwrap_or(0.0) / 4.0;
-        Statistics { name, value, count, unfinished, total_ms, p50_ms, p99_ms, max_ms, p50_error_ms }
+        Statistics { name, value, count, unfinished, total_ms, p50_ms, p99_ms, max_ms, finished, p50_error_ms }
     }
 }

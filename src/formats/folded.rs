@@ -8,6 +8,9 @@ use inferno::flamegraph::{self, Options, TextTruncateDirection};
 use super::text::escape;
 use crate::profile::timeline::Unit;
 
+/// `inferno` adds the counts up in 64 bits.
+const MOST_DRAWN: f64 = (1_u64 << 62) as f64;
+
 /// The amount of each path, in microseconds or bytes.
 pub(crate) struct Folded {
     unit: Unit,
@@ -52,6 +55,10 @@ impl Folded {
 
     /// With a baseline, a frame's colour says how its own amount has changed.
     pub fn draw(&self, baseline: Option<&Folded>, [title, subtitle]: [&str; 2], out: &mut dyn Write) -> io::Result<()> {
+        let sum: f64 = self.lines.values().chain(baseline.into_iter().flat_map(|it| it.lines.values())).sum();
+        if sum >= MOST_DRAWN {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "the profile's amounts are too large to draw"));
+        }
         let mut options = Options::default();
         (options.title, options.subtitle) = (as_xml_text(title), Some(as_xml_text(subtitle)));
         options.count_name = if self.unit == Unit::Bytes { "bytes" } else { "µs" }.to_owned();
@@ -70,7 +77,7 @@ fn as_xml_text(text: &str) -> String {
 
 /// The format has no quoting, so a name must not look like its syntax.
 fn frame_name(name: &str) -> String {
-    let mut name = escape(name.trim_matches(' ')).replace(';', ":");
+    let mut name = escape(name).trim().replace(';', ":");
     // A line that starts with `#` is a comment.
     if name.is_empty() || name.starts_with('#') {
         name.insert(0, '_');

@@ -17,6 +17,9 @@ pub fn tests() -> Vec<support::Test> {
         noise_of_the_machine_is_taken_out,
         a_change_of_the_rest_is_not_blamed_on_a_function,
         one_stray_run_hides_nothing,
+        a_few_noisy_runs_beside_many_quiet_ones_tell_little,
+        a_renamed_function_is_no_slowdown,
+        a_marker_that_hangs_is_told_of,
         one_run_a_side_allows_for_counting_error,
         markers_are_judged_by_their_median,
         wall_time_is_elapsed_time,
@@ -64,11 +67,11 @@ fn each_change_has_an_interval_and_a_verdict() {
     let diff = json(&format!("diff {before} {after}"));
     let expected = [("up", "worse"), ("down", "better"), ("noisy", "cannot tell"), ("same", "no change")];
     assert_eq!(verdicts(&diff), json!(expected));
-    // The standard error is 5 ms. `up` has 27% of the time, so its risk is 0.0016, for which t(8) is 4.661.
+    // The standard error is 5 ms. `up` has 27% of the time, so its risk is 0.0008, for which t(8) is 5.213.
     let up = &diff["functions"][0];
     assert_eq!([&up["before_ms"], &up["after_ms"], &up["percent"]], [1000.0, 1200.0, 5.0]);
-    assert!((up["margin_ms"].as_f64().unwrap() - 23.30).abs() < 0.05, "{up}");
-    assert_line(&text(&format!("diff {before} {after}")), "1.00 s 1.20 s +20.0% ±2.3% worse up");
+    assert!((up["margin_ms"].as_f64().unwrap() - 26.06).abs() < 0.05, "{up}");
+    assert_line(&text(&format!("diff {before} {after}")), "1.00 s 1.20 s +20.0% ±2.6% worse up");
     assert!(diff["functions"][2]["runs_needed"].as_u64() > Some(100), "{diff}");
 }
 
@@ -140,6 +143,33 @@ fn one_stray_run_hides_nothing() {
     let after = runs("after", &noise, |noise| vec![("f", 1100.0 + 5.0 * noise)]);
     let total = json(&format!("diff {before} {after}"))["total"].take();
     assert_eq!((&total["verdict"], &total["percent"]), (&json!("worse"), &json!(10.0)));
+
+    // What was left out may be a delay that only some runs have.
+    let after = runs("after", &[&noise[..], &[2000.0]].concat(), |noise| vec![("f", 1000.0 + 5.0 * noise)]);
+    let shown = text(&format!("diff {before} {after}"));
+    assert!(shown.contains("%†  cannot tell") && shown.contains("† leaves out a run"), "{shown}");
+}
+
+fn a_few_noisy_runs_beside_many_quiet_ones_tell_little() {
+    let before = runs("before", &NOISE.repeat(4), |noise| vec![("f", 1000.0 + 5.0 * noise)]);
+    let after = runs("after", &[1100.0, 1130.0], |ms| vec![("f", ms)]);
+    assert_eq!(json(&format!("diff {before} {after} --fail-above 2%"))["total"]["verdict"], "cannot tell");
+}
+
+fn a_renamed_function_is_no_slowdown() {
+    let before = runs("before", &NOISE, |noise| vec![("old", 400.0 + noise), ("rest", 600.0 - noise)]);
+    let renamed = runs("after", &NOISE, |noise| vec![("new", 400.0 + noise), ("rest", 600.0 - noise)]);
+    text(&format!("diff {before} {renamed} --fail-above 5%"));
+    let slower = runs("after", &NOISE, |noise| vec![("new", 600.0 + noise), ("rest", 600.0 - noise)]);
+    assert!(fails(&format!("diff {before} {slower} --fail-above 5%"), 1, "grew").stdout.contains("self time of new"));
+}
+
+fn a_marker_that_hangs_is_told_of() {
+    for (file, phase) in [("a.json", 1), ("b.json", 2)] {
+        Fixture::new().sample("main", 50_000.0).marker("load", phase, (0.0, 100.0), Value::Null).save(file);
+    }
+    let shown = text("diff a.json b.json --fail-above 5%");
+    assert!(shown.contains("some runs have no finished one: load") && shown.contains("1 of the times may"), "{shown}");
 }
 
 fn one_run_a_side_allows_for_counting_error() {
@@ -240,7 +270,7 @@ fn markdown_keeps_names_as_text() {
     let markdown = fails("diff a.json b.json --markdown --fail-above 5%", 1, "grew").stdout;
     for line in [
         "| function | before | after | change | verdict |",
-        "| `` a\\|`b`\\n<i>@all `` | 1.00 s | 2.00 s | +100% ±15% | **worse** |",
+        "| `` a\\|`b`\\n<i>@all `` | 1.00 s | 2.00 s | +100% ±16% | **worse** |",
         "    self time of a|`b`\\n<i>@all: 1.00 s to 2.00 s (+100.0%)",
         "      # @all",
     ] {
@@ -264,6 +294,7 @@ fn it_runs_two_commands_in_turns() {
         ("", "sh -c 'echo no input >&2; exit 3'", 1, "no input"),
         ("", "no-such-program", 1, "cannot run no-such-program"),
         ("", "sort x | uniq", 2, "needs a shell"),
+        ("", "true >/dev/null", 2, "needs a shell"),
         ("", "echo 'open", 2, "not closed"),
     ] {
         let ending = profiler(&format!("diff {options} --run true")).args([after]).run();

@@ -6,7 +6,12 @@ use crate::fixture::Fixture;
 use crate::{fails, here, need, text};
 
 pub fn tests() -> Vec<support::Test> {
-    support::tests![a_flame_graph_is_folded_as_the_report_is, two_profiles_give_a_differential_one, names_stay_text]
+    support::tests![
+        a_flame_graph_is_folded_as_the_report_is,
+        two_profiles_give_a_differential_one,
+        names_stay_text,
+        odd_names_and_amounts_draw_no_wrong_graph
+    ]
 }
 
 /// The tooltips of a file's frames and its other texts, as an XML parser reads them.
@@ -57,4 +62,15 @@ fn names_stay_text() {
     text("convert p.json --to svg");
     let frame = "</title><script>&\"]]>\\u{1b}\u{fffd} (1,000 µs, 100.00%)";
     assert_has("p.svg", &[frame, "</text><script>x\\u{1}: CPU time"]);
+}
+
+fn odd_names_and_amounts_draw_no_wrong_graph() {
+    Fixture::new().sample("{job 12\u{a0}}", 1.0).save("p.json");
+    text("convert p.json --to svg");
+    assert_has("p.svg", &["job_12 (1,000 µs, 100.00%)"]);
+
+    let mut fixture = Fixture::new();
+    (0..4).for_each(|block| _ = fixture.allocation(&format!("f{block}"), 1.0, block, i64::MAX));
+    fs::write("p.json", fixture.json.to_string()).unwrap();
+    fails("convert p.json --to svg --memory retained", 1, "too large to draw");
 }

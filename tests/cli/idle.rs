@@ -41,6 +41,10 @@ fn parked_workers_are_no_waits() {
     assert_line(&off_cpu, "100.0% 50.0 ms 100.0% 50.0 ms save, in write");
     assert_line(&off_cpu, "This leaves out 8.00 s of idle time; --full has it.");
     assert_eq!(json("report p.json --time off-cpu")["total_ms"], 8050.0);
+
+    fixture.thread("acceptor").then("[stack cut: too deep]|serve|std::net::TcpListener::accept|[blocked]", 1000.0);
+    fixture.save("p.json");
+    assert_line(&text("report p.json --time wall"), "10.0% of the time has cut stacks.");
 }
 
 fn what_is_idle_and_what_is_held_up() {
@@ -53,6 +57,10 @@ fn what_is_idle_and_what_is_held_up() {
         (format!("std::thread::start|logger|{recv}"), 1, true),
         (format!("std::thread::start|spawned|worker|{recv}"), 2, true),
         (format!("std::thread::start|spare|{sleep}"), 2, true),
+        (format!("std::thread::start|logger|<std::mpsc::Iter as core::iter::Iterator>::next|{recv}"), 1, true),
+        ("main|fetch|tokio::Runtime::block_on|std::sync::Condvar::wait".to_owned(), 0, false),
+        ("main|tokio::Sender::blocking_send|tokio::block_on|std::sync::Condvar::wait".to_owned(), 0, false),
+        ("std::thread::start|get|hyper::Client::get|tokio::block_on|std::sys::epoll_wait".to_owned(), 2, false),
         (format!("main|{recv}"), 0, false),
         (format!("std::thread::start|spawned|wait_for_reply|{recv}"), 1, false),
         (format!("std::thread::start|handler|{{request}}|{recv}"), 2, false),

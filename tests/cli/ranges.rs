@@ -37,7 +37,7 @@ fn markers_that_reach_into_a_range_count_whole() {
     for (start, end) in [(20.0, 30.0), (80.0, 120.0)] {
         fixture.marker("paired", 2, (start, 0.0), Value::Null).marker("paired", 3, (0.0, end), Value::Null);
     }
-    fixture.save("p.json");
+    fixture.marker("only ended", 3, (0.0, 50.0), Value::Null).save("p.json");
     let markers = columns(&json("report p.json --from 100ms --to 200ms")["markers"], &["name", "count", "max_ms"]);
     assert_eq!(markers, json!([["across", 1, 850.0], ["paired", 1, 40.0], ["within", 1, null]]));
     assert_eq!(json("report p.json --from 100ms --slowest paired")["count"], 1);

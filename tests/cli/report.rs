@@ -14,6 +14,7 @@ pub fn tests() -> Vec<support::Test> {
         the_tree_folds_the_standard_library,
         the_longest_wait_in_each_place,
         marker_percentiles,
+        an_outlier_is_one_of_five_finished_intervals,
         starts_and_ends_pair_up,
         the_slowest_markers,
         by_thread,
@@ -236,4 +237,15 @@ fn annotate_never_shows_another_build() {
         json!([[hot.address_of("imul"), null]])
     );
     assert!(annotation["symbols"][0]["note"].as_str().unwrap().contains("rebuilt"));
+}
+
+fn an_outlier_is_one_of_five_finished_intervals() {
+    let mut fixture = Fixture::new();
+    for ms in [1.0, 2.0, 3.0, 90.0] {
+        fixture.marker("job", 1, (0.0, ms), Value::Null).marker("job", 0, (ms, 0.0), Value::Null);
+    }
+    fixture.save("p.json");
+    assert_eq!(json("report p.json")["outlier"], Value::Null);
+    fixture.marker("job", 1, (0.0, 4.0), Value::Null).save("p.json");
+    assert_line(&text("report p.json"), "Outlier: job took 90.0 ms, and the median of 5 is 3.00 ms");
 }

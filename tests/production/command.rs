@@ -129,6 +129,17 @@ fn the_memory_of_windows_is_read() {
         |kind| json(&format!("report {FOLDER} --memory {kind} --focus keep_one_of_three"))["total_bytes"].take();
     assert_eq!([bytes("allocated"), bytes("retained")], [6000.0, 2000.0]);
     fails(&format!("report {FOLDER} --from 1s"), 2, "FOLDER@FROM..TO");
+
+    // Another process takes over, and the heap of this one is gone.
+    Child::scenario(|| {
+        start(short_windows());
+        keep_one_of_three();
+        stop();
+    })
+    .current_dir(std::env::current_dir().unwrap())
+    .run()
+    .assert_success();
+    assert_eq!([bytes("allocated"), bytes("retained")], [9000.0, 1000.0]);
 }
 
 fn bad_windows_and_ranges_name_their_cause() {

@@ -21,8 +21,12 @@ pub(super) struct Reading {
     pub least_variance: f64,
 }
 
-/// The readings before, and those after.
-pub(super) struct Readings([Vec<Reading>; 2]);
+pub(super) struct Readings {
+    /// Those before, and those after.
+    sides: [Vec<Reading>; 2],
+    /// How many were left out.
+    pub strays: usize,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Estimate {
@@ -51,15 +55,17 @@ impl Readings {
             Vec::from_iter(side.iter().map(|reading| (reading.ms - middle).abs()))
         });
         let sigma = DEVIATIONS_TO_SIGMA * median(distances.concat());
+        let mut strays = 0;
         for (side, distances) in sides.iter_mut().zip(distances) {
             let furthest = (0..side.len()).max_by(|&a, &b| distances[a].total_cmp(&distances[b]));
             if let Some(run) = furthest.filter(|_| side.len() >= LEAST_RUNS_FOR_STRAY)
                 && distances[run] > STRAY * sigma.max(side[run].least_variance.sqrt())
             {
                 side.remove(run);
+                strays += 1;
             }
         }
-        Self(sides)
+        Self { sides, strays }
     }
 
     pub fn means(&self) -> [f64; 2] {
@@ -67,15 +73,15 @@ impl Readings {
     }
 
     fn means_of(&self, value: impl Fn(usize, &Reading) -> f64) -> [f64; 2] {
-        [0, 1].map(|side| mean(self.0[side].iter().map(|reading| value(side, reading))))
+        [0, 1].map(|side| mean(self.sides[side].iter().map(|reading| value(side, reading))))
     }
 
     fn counts(&self) -> [f64; 2] {
-        self.0.each_ref().map(|side| side.len() as f64)
+        self.sides.each_ref().map(|side| side.len() as f64)
     }
 
     pub fn fewest_runs(&self) -> usize {
-        self.0[0].len().min(self.0[1].len())
+        self.sides[0].len().min(self.sides[1].len())
     }
 
     fn least_variance(&self) -> f64 {
@@ -87,41 +93,53 @@ impl Readings {
     fn products(&self, x: impl Fn(usize, &Reading) -> f64, y: impl Fn(usize, &Reading) -> f64) -> [f64; 2] {
         let (mean_x, mean_y) = (self.means_of(&x), self.means_of(&y));
         let product = |side: usize, it| (x(side, it) - mean_x[side]) * (y(side, it) - mean_y[side]);
-        [0, 1].map(|side| self.0[side].iter().map(|reading| product(side, reading)).sum())
+        [0, 1].map(|side| self.sides[side].iter().map(|reading| product(side, reading)).sum())
     }
 
     /// By Student's t-test.
     pub fn estimate(&self) -> Estimate {
-        let ([before, after], [n, m]) = (self.means(), self.counts());
-        let (difference, freedom) = (after - before, n + m - 2.0);
-        if freedom == 0.0 {
-            let sum = self.0[0][0].own_variance + self.0[1][0].own_variance;
-            return Estimate { difference, standard_error: sum.sqrt(), variance: sum / 2.0, freedom: f64::INFINITY };
+        let [before, after] = self.means();
+        if self.counts() == [1.0; 2] {
+            let sum = self.sides[0][0].own_variance + self.sides[1][0].own_variance;
+            return Estimate {
+                difference: after - before,
+                standard_error: sum.sqrt(),
+                variance: sum / 2.0,
+                freedom: f64::INFINITY,
+            };
         }
-        let squares = self.products(|_, it| it.ms, |_, it| it.ms);
-        let variance = ((squares[0] + squares[1]) / freedom).max(self.least_variance());
-        // A few noisy runs beside many quiet ones would get too little weight in the pooled variance.
-        let unpooled = squares[0] / (n * (n - 1.0)).max(1.0) + squares[1] / (m * (m - 1.0)).max(1.0);
-        let standard_error = (variance * (1.0 / n + 1.0 / m)).max(unpooled).sqrt();
-        Estimate { difference, standard_error, variance, freedom }
+        self.with_residuals(after - before, self.products(|_, it| it.ms, |_, it| it.ms), 0.0)
     }
 
     /// The difference between runs in which `reference`, a time for each run, is the same. This is an analysis of
     /// covariance. `None` unless the reference varies from run to run, and has not plainly changed itself.
     pub fn estimate_against(&self, reference: &[Vec<f64>; 2]) -> Option<Estimate> {
         let (x, y) = (|side: usize, it: &Reading| reference[side][it.run], |_, it: &Reading| it.ms);
-        let ([n, m], [x_before, x_after], [before, after]) = (self.counts(), self.means_of(x), self.means());
-        let [xx, xy, yy] = [self.products(x, x), self.products(x, y), self.products(y, y)].map(|[a, b]| a + b);
-        let (shift, spread, freedom) = (x_after - x_before, 1.0 / n + 1.0 / m, n + m - 3.0);
-        let is_steady = || shift.abs() < quantile(freedom + 1.0, 0.01) * (xx / (freedom + 1.0) * spread).sqrt();
+        let ([x_before, x_after], [before, after]) = (self.means_of(x), self.means());
+        let [xx, xy, yy] = [self.products(x, x), self.products(x, y), self.products(y, y)];
+        let (shift, sum_xx) = (x_after - x_before, xx[0] + xx[1]);
         // What is left of a sum after all its parts are taken away is only rounding.
-        if freedom < 3.0 || xx <= yy * 1e-12 || !is_steady() {
+        let varies = sum_xx > (yy[0] + yy[1]) * 1e-12;
+        if self.fewest_runs() < 3 || !varies || shift.abs() > self.with_residuals(shift, xx, 0.0).margin(0.01) {
             return None;
         }
-        let slope = xy / xx;
-        let variance = ((yy - slope * xy) / freedom).max(self.least_variance());
-        let standard_error = (variance * (spread + shift * shift / xx)).sqrt();
-        Some(Estimate { difference: after - before - slope * shift, standard_error, variance, freedom })
+        let slope = (xy[0] + xy[1]) / sum_xx;
+        let residuals = [0, 1].map(|side| yy[side] - 2.0 * slope * xy[side] + slope * slope * xx[side]);
+        let estimate = self.with_residuals(after - before - slope * shift, residuals, 1.0);
+        let error_of_slope = (estimate.variance / sum_xx).sqrt() * shift;
+        Some(Estimate { standard_error: estimate.standard_error.hypot(error_of_slope), ..estimate })
+    }
+
+    /// `squares` has each side's sum of squared residuals, after so many `slopes` were fitted.
+    fn with_residuals(&self, difference: f64, squares: [f64; 2], slopes: f64) -> Estimate {
+        let [n, m] = self.counts();
+        let variance = ((squares[0] + squares[1]) / (n + m - 2.0 - slopes)).max(self.least_variance());
+        // A few noisy runs beside many quiet ones must get their own variance, and no more trust than few runs deserve. A
+        // lone run can only be taken to be as noisy as the others.
+        let unpooled = squares[0] / (n * (n - 1.0)).max(1.0) + squares[1] / (m * (m - 1.0)).max(1.0);
+        let runs = if self.fewest_runs() == 1 { n + m } else { 2.0 * n.min(m) };
+        let standard_error = (variance * (1.0 / n + 1.0 / m)).max(unpooled).sqrt();
+        Estimate { difference, standard_error, variance, freedom: runs - 2.0 - slopes }
     }
 }
 

@@ -1,11 +1,13 @@
 //! What has changed between two sets of runs of the same work.
 //!
 //! The run is the unit: each gives one figure for each thing, and the spread of those gives the interval of its change.
-//! The chance that any interval of a comparison misses its truth is [`RISK`], which all of them share.
+//! The chance that any interval of a comparison misses its truth is 1%, which all of them share.
 
 mod estimate;
 mod functions;
 mod run;
+
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
@@ -15,11 +17,10 @@ use super::markers::Statistics;
 use crate::profile::timeline::Time;
 use estimate::{Estimate, Reading, Readings};
 
-const RISK: f64 = 0.01;
-/// The parts of it that go to the total, to the elapsed time, to all markers and to all functions.
-const RISKS: [f64; 4] = [0.15 * RISK, 0.1 * RISK, 0.15 * RISK, 0.6 * RISK];
-/// Markers that take less of the run than this are too noisy to fail a build unasked.
-const LEAST_SHARE_OF_RUN: f64 = 0.01;
+/// The chances of a miss that are allowed to the total, to the elapsed time, to all markers and to all functions. They add
+/// up to half of 1%. The other half covers what the tests do not know of: that a stray run was left out, and that the
+/// narrower of two intervals was chosen.
+const RISKS: [f64; 4] = [0.00075, 0.0005, 0.00075, 0.003];
 /// One interval is taken to vary by at least this part of its length, and the medians of runs by the second.
 const LEAST_NOISE_OF_INTERVAL: f64 = 0.05;
 const LEAST_NOISE_OF_MEDIAN: f64 = 0.005;
@@ -59,6 +60,8 @@ pub(crate) struct Change {
     pub runs_needed: Option<usize>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_against_rest: bool,
+    /// How many runs lay so far from the others that they were left out.
+    pub stray_runs: usize,
     /// What the percentages are of.
     #[serde(skip)]
     base_ms: f64,
@@ -81,7 +84,7 @@ impl Change {
             Verdict::Worse
         } else if change_ms + margin_ms < 0.0 {
             Verdict::Better
-        } else if change_ms.abs() + margin_ms <= tolerance_ms && readings.fewest_runs() > 1 {
+        } else if change_ms.abs() + margin_ms <= tolerance_ms && readings.fewest_runs() > 1 && readings.strays == 0 {
             Verdict::NoChange
         } else {
             Verdict::CannotTell
@@ -103,6 +106,7 @@ impl Change {
             verdict,
             runs_needed,
             is_against_rest: false,
+            stray_runs: readings.strays,
             base_ms,
         }
     }
@@ -121,15 +125,16 @@ impl Change {
         Some(Self::new(name, &readings, readings.estimate(), None, risk, tolerance * readings.means()[0]))
     }
 
-    /// Whether the whole interval lies above this percentage. The plain means must differ by as much, whatever the
-    /// change was measured against.
-    pub fn is_surely_above(&self, threshold: f64) -> bool {
-        (self.change_ms - self.margin_ms).min(self.after_ms - self.before_ms) > self.base_ms * threshold / 100.0
+    /// Whether the whole interval lies above this percentage, when `moved_ms` of the change have only come from elsewhere.
+    /// The plain means must differ by as much, whatever the change was measured against.
+    pub fn is_surely_above(&self, threshold: f64, moved_ms: f64) -> bool {
+        let least = (self.change_ms - self.margin_ms).min(self.after_ms - self.before_ms);
+        least - moved_ms > self.base_ms * threshold / 100.0
     }
 
-    /// Whether the interval reaches above this percentage.
-    pub fn may_be_above(&self, threshold: f64) -> bool {
-        self.change_ms + self.margin_ms > self.base_ms * threshold / 100.0
+    /// Whether the interval reaches above this percentage, in the same way.
+    pub fn may_be_above(&self, threshold: f64, moved_ms: f64) -> bool {
+        self.change_ms + self.margin_ms - moved_ms > self.base_ms * threshold / 100.0
     }
 
     pub fn is_clear(&self) -> bool {
@@ -176,7 +181,7 @@ fn sampled_in_each(sides: Sides, time: impl Fn(&Run) -> f64) -> Readings {
 }
 
 fn median_of(index: usize, marker: &Statistics) -> Option<Reading> {
-    let (ms, finished) = (marker.p50_ms?, (marker.count - marker.unfinished) as f64);
+    let (ms, finished) = (marker.p50_ms?, marker.finished as f64);
     let own_variance = marker.p50_error_ms.powi(2).max((LEAST_NOISE_OF_INTERVAL * ms).powi(2) / finished);
     Some(Reading { run: index, ms, own_variance, least_variance: (LEAST_NOISE_OF_MEDIAN * ms).powi(2) })
 }
@@ -207,13 +212,20 @@ fn marker_changes(sides: Sides, risk: f64, tolerance: f64) -> Vec<MarkerChange> 
         };
         let [before_count, after_count] = means(|marker| marker.count as f64).map(|count| count.round() as usize);
         let [before_p99_ms, after_p99_ms] = means(|marker| marker.p99_ms.unwrap_or(0.0));
-        let takes_enough = |run: &Run| run.markers[name].total_ms >= Some(run.length_ms * LEAST_SHARE_OF_RUN);
-        let matters = sides.into_iter().flatten().any(takes_enough);
+        let matters = sides.into_iter().flatten().any(|run| run.takes_enough(name));
         Some(MarkerChange { median, before_count, after_count, before_p99_ms, after_p99_ms, matters })
     };
     let mut changes = Vec::from_iter(names.into_iter().filter_map(change));
     changes.sort_by_key(|change| !change.median.is_clear());
     changes
+}
+
+/// The markers that would be judged, had they not lacked a finished interval in some run. One that hangs is among them.
+pub(crate) fn markers_left_out<'a>(sides: Sides<'a>) -> BTreeSet<&'a str> {
+    let lacks =
+        |name: &str| sides.into_iter().flatten().any(|run| run.markers.get(name).is_none_or(|it| it.finished == 0));
+    let judged = sides[0].iter().flat_map(|run| run.markers.keys().filter(|name| run.takes_enough(name)));
+    judged.map(String::as_str).filter(|name| lacks(name)).collect()
 }
 
 /// Why the runs do not seem to be of one program, if they do not.

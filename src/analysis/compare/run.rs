@@ -10,6 +10,9 @@ use crate::analysis::paths::{Detail, Origins, Paths};
 use crate::analysis::totals::totals;
 use crate::profile::timeline::{Meaning, State, Time, Timeline, Weights, milliseconds};
 
+/// Markers that take less of the run than this are too noisy to fail a build unasked.
+const LEAST_SHARE_OF_RUN: f64 = 0.01;
+
 pub(crate) struct Run {
     pub program: String,
     /// `None` for windows, whose length says nothing about the program.
@@ -23,7 +26,7 @@ pub(crate) struct Run {
     pub mains: Vec<String>,
     pub markers: BTreeMap<String, Statistics>,
     /// The length of the timeline, which [`scale`](Self::scale) leaves as it is.
-    pub length_ms: f64,
+    length_ms: f64,
 }
 
 impl Run {
@@ -53,6 +56,11 @@ impl Run {
             markers: markers.into_iter().map(|marker| (marker.name.clone(), marker)).collect(),
             length_ms,
         })
+    }
+
+    /// Whether the markers of this name last long enough in all to be judged.
+    pub fn takes_enough(&self, marker: &str) -> bool {
+        self.markers.get(marker).and_then(|marker| marker.total_ms) >= Some(self.length_ms * LEAST_SHARE_OF_RUN)
     }
 
     /// Multiplies the times that grow with the amount of work.

@@ -13,7 +13,8 @@ use crate::cli::record::Signals;
 use crate::cli::terminal::{note, with_progress};
 
 const SIDES: [&str; 2] = ["before", "after"];
-const SHELL_OPERATORS: [&str; 9] = ["|", "||", "&", "&&", ";", "<", ">", ">>", "2>&1"];
+/// How pipes, lists and redirections begin.
+const SHELL_OPERATORS: [&str; 6] = ["|", "&", ";", "<", ">", "2>"];
 /// How much of the standard error of a command that has failed is shown.
 const LAST_LINES: usize = 20;
 
@@ -57,8 +58,8 @@ fn split(command: &str) -> Result<Vec<String>> {
     let Some(words) = shlex::split(command).filter(|words| !words.is_empty()) else {
         bail!(WrongCall(format!("`{command}` is empty, or has a quote that is not closed")));
     };
-    let is_operator =
-        |word: &String| SHELL_OPERATORS.contains(&word.as_str()) && command.contains(&format!(" {word} "));
+    let is_unquoted = |word: &String| command.split_whitespace().any(|typed| typed == word);
+    let is_operator = |word: &String| SHELL_OPERATORS.iter().any(|start| word.starts_with(start)) && is_unquoted(word);
     let needs_shell = words[0].contains('=') || words.iter().any(is_operator);
     ensure!(!needs_shell, WrongCall(format!("`{command}` needs a shell; write it as \"sh -c '...'\"")));
     Ok(words)

@@ -4,8 +4,9 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::{Diff, Loss, Side};
-use crate::analysis::compare::{Change, Comparison, compare, difference_of_programs};
+use crate::analysis::compare::{Change, Comparison, Verdict, compare, difference_of_programs, markers_left_out};
 use crate::cli::figures::duration;
+use crate::cli::report::some_of;
 use crate::cli::terminal::cut_to;
 use crate::profile::timeline::Time;
 
@@ -41,14 +42,25 @@ impl<'a> Outcome<'a> {
         let mut comparison = compare(sides, options.time, tolerance_percent / 100.0);
         let (mut regressions, mut undecided) = (Vec::new(), 0);
         if let Some(threshold) = threshold {
+            // A function that is new may have been renamed or split off, and so have the time that others have lost.
+            let faster = comparison.functions.iter().filter(|function| function.verdict == Verdict::Better);
+            let lost_by_others: f64 = faster.map(|function| -function.change_ms).sum();
             for (kind, change) in judged(&comparison, options)? {
-                if change.is_surely_above(threshold) {
+                let moved_ms = if change.before_ms == 0.0 { lost_by_others } else { 0.0 };
+                if change.is_surely_above(threshold, moved_ms) {
                     regressions.push(describe(kind, change));
                 } else {
-                    undecided += usize::from(change.may_be_above(threshold));
+                    undecided += usize::from(change.may_be_above(threshold, moved_ms));
                 }
             }
         }
+        let left_out = Vec::from_iter(markers_left_out(sides));
+        if options.marker.is_empty() && threshold.is_some() {
+            undecided += left_out.len();
+        }
+        let left_out = (!left_out.is_empty()).then(|| {
+            format!("these markers are not compared, as some runs have no finished one: {}", some_of(&left_out))
+        });
         Ok(Self {
             runs_before: before.runs.len(),
             runs_after: after.runs.len(),
@@ -58,7 +70,7 @@ impl<'a> Outcome<'a> {
             omitted_functions: cut_to(&mut comparison.functions, options.limit),
             omitted_markers: cut_to(&mut comparison.markers, options.limit),
             comparison,
-            warnings: difference_of_programs(sides).into_iter().collect(),
+            warnings: difference_of_programs(sides).into_iter().chain(left_out).collect(),
             notices_before: before.losses,
             notices_after: after.losses,
             regressions,

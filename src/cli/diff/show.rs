@@ -27,10 +27,10 @@ fn row(change: &Change, name: String) -> [String; 5] {
     let Change { before_ms, after_ms, change_ms, margin_ms, .. } = *change;
     let [size, margin] = [change_ms, margin_ms].map(|ms| 100.0 * ms / before_ms);
     let decimals = usize::from(margin < 9.95 && size.abs() < 99.95);
-    let interval = match before_ms > 0.0 {
-        true => format!("{size:+.decimals$}% ±{margin:.decimals$}%{}", if change.is_against_rest { "*" } else { "" }),
-        false => "new".to_owned(),
-    };
+    let mut interval =
+        if before_ms > 0.0 { format!("{size:+.decimals$}% ±{margin:.decimals$}%") } else { "new".to_owned() };
+    interval.extend(change.is_against_rest.then_some('*'));
+    interval.extend((change.stray_runs > 0).then_some('†'));
     let verdict = match (change.verdict, change.runs_needed) {
         (Verdict::Worse, _) => "worse".to_owned(),
         (Verdict::Better, _) => "better".to_owned(),
@@ -116,6 +116,9 @@ impl Outcome<'_> {
         if changes.iter().any(|change| change.is_against_rest) {
             remarks
                 .push("* is measured against the rest of the program, which takes out the machine's noise.".to_owned());
+        }
+        if changes.iter().any(|change| change.stray_runs > 0) {
+            remarks.push("† leaves out a run that was far from the others, so a rare delay may not show.".to_owned());
         }
         remarks
     }

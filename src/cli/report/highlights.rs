@@ -46,7 +46,7 @@ impl Outlier {
     /// The longest one. Of nested intervals that is the outermost.
     pub fn among(markers: &[Statistics]) -> Option<Self> {
         let outliers = markers.iter().filter_map(|marker| {
-            let (count, max_ms, p50_ms) = (marker.count, marker.max_ms?, marker.p50_ms?);
+            let (count, max_ms, p50_ms) = (marker.finished, marker.max_ms?, marker.p50_ms?);
             let stands_out = count >= LEAST_INTERVALS && max_ms >= LEAST_MS.max(TIMES_THE_MEDIAN * p50_ms);
             stands_out.then(|| Self { name: marker.name.clone(), count, max_ms, p50_ms, causes: Vec::new() })
         });

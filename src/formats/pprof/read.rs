@@ -188,8 +188,8 @@ pub(crate) struct WindowReader {
     /// The index of the track for each process and thread label.
     tracks: FxHashMap<(u32, String), usize>,
     samples: i64,
-    /// For each process, what was in use at the end of its latest window.
-    in_use: FxHashMap<u32, Vec<Allocation>>,
+    /// For each process, when its latest window ended, and what was in use then.
+    in_use: FxHashMap<u32, (i64, Vec<Allocation>)>,
     /// Each row of memory becomes one block, and this many have.
     blocks: u64,
 }
@@ -256,7 +256,9 @@ impl WindowReader {
                 }
             }
         }
-        self.in_use.insert(process, in_use);
+        // A process that had no window at this time has ended, and its heap with it.
+        self.in_use.retain(|_, (latest_end, _)| *latest_end > start);
+        self.in_use.insert(process, (window.times().1, in_use));
         for (stack, amounts) in allocated {
             let block = self.block(end.max(1), stack, amounts);
             let Timeline { processes, budget, .. } = &mut self.timeline;
@@ -281,7 +283,7 @@ impl WindowReader {
 
     pub fn finish(self) -> (Timeline<'static>, Sums) {
         let mut timeline = self.timeline;
-        for (process, in_use) in self.in_use {
+        for (process, (_, in_use)) in self.in_use {
             timeline.processes[process as usize].allocations.splice(..0, in_use);
         }
         timeline.start_unix_ms = self.start.unwrap_or(0) as f64 / 1e6;
