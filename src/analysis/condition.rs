@@ -17,7 +17,7 @@ pub(crate) struct Condition {
 }
 
 /// None is the start of a later one.
-const OPERATORS: [&str; 6] = ["!=", "<=", ">=", "=", "<", ">"];
+const OPERATORS: [&str; 7] = ["!=", "<=", ">=", "==", "=", "<", ">"];
 
 impl FromStr for Condition {
     type Err = String;
@@ -46,7 +46,7 @@ impl Condition {
         let value = to_json(value);
         let order = || as_number(&value)?.partial_cmp(&self.value.parse().ok()?);
         match self.operator {
-            "=" => self.equals(&value),
+            "=" | "==" => self.equals(&value),
             "!=" => !self.equals(&value),
             "<" => order().is_some_and(|order| order.is_lt()),
             "<=" => order().is_some_and(|order| order.is_le()),

@@ -46,7 +46,11 @@ pub(crate) fn family<'a>(stacks: &'a Stacks, wanted: &str) -> BTreeSet<&'a str> 
         *name == wanted || plain.ends_with(&suffix) || plain.contains(&format!("{suffix}::{{"))
     };
     let members = BTreeSet::from_iter(names.iter().copied().filter(is_member));
-    if members.is_empty() { names.into_iter().filter(|name| name.contains(wanted)).collect() } else { members }
+    // A generic function is not meant by the name of a type that it is used with.
+    let has_it = |name: &&str| {
+        without_generic_arguments(name).contains(wanted) || (wanted.contains('<') && name.contains(wanted))
+    };
+    if members.is_empty() { names.into_iter().filter(has_it).collect() } else { members }
 }
 
 pub(crate) fn hits<'a>(timeline: &'a Timeline, function: &str, time: Time) -> Vec<Hit<'a>> {

@@ -6,7 +6,8 @@
 //!   rayon do;
 //! - in `accept` or `epoll_wait`, or in a `block_on` of `main` or of a thread's first function;
 //! - on a condition or a channel in the loop of a worker that the program has written itself. That is the outermost such
-//!   wait of a thread other than the main one, if it is in the thread's first function or another thread shares it.
+//!   wait of a thread other than the main one, if it is in the thread's first function or another thread shares it. The
+//!   function that waits must be the one under which the thread works, or be named as a queue's is.
 //!
 //! In the last two cases, the program must have asked for that wait itself. A barrier, a full channel and a blocking
 //! client all end in the same functions, but hold the thread up.
@@ -20,13 +21,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::paths::Origins;
 use crate::profile::timeline::names::{last_segment, without_generic_arguments};
 use crate::profile::timeline::origin::Origin;
-use crate::profile::timeline::{Frame, FrameKind, StackId, State, Timeline, Weights};
+use crate::profile::timeline::{Frame, FrameKind, StackId, State, Timeline, Track, Weights};
 
 /// Parts of the names of library functions that wait until another thread has something to do for this one.
 const WAITS_FOR_WORK: [&str; 8] =
     ["Condvar", "condition_variable", "pthread_cond_", "Receiver", "::select::", "::Select", "sem_wait", "sigwait"];
 /// These do so wherever they are called.
 const EVENT_LOOPS: [&str; 4] = ["epoll_", "kevent", "mio::poll::", "accept"];
+/// Parts of the names of the program's functions that fetch a worker's next job.
+const FETCHERS: [&str; 7] = ["pop", "take", "recv", "receive", "next", "job", "task"];
+/// Without debug information, a thread's first function is inlined into this one and has no frame of its own.
+const THREAD_START: &str = "__rust_begin_short_backtrace";
 const RUNTIMES: [&str; 4] = ["tokio", "rayon", "rayon_core", "async_executor"];
 /// Workers that share one receiver line up for its lock, which they take this near to where they receive.
 const LINES_TO_LOCK: u32 = 3;
@@ -69,7 +74,8 @@ impl Idle {
                     _ => None,
                 }
             });
-            if let Some((site, votes)) = sites.min().filter(|_| !track.is_main_thread) {
+            let outermost = sites.min().filter(|_| !track.is_main_thread);
+            if let Some((site, votes)) = outermost.filter(|(site, _)| site.may_be_loop_of(track, origins)) {
                 // A track of windows has all the threads of a pool.
                 *loops.entry(site).or_default() += votes + usize::from(track.name.ends_with('*'));
             }
@@ -101,10 +107,30 @@ impl Idle {
 }
 
 impl Site<'_> {
+    /// A worker that never runs out of jobs has no wait in its loop, and its outermost one lies within a job.
+    fn may_be_loop_of(&self, track: &Track, origins: &Origins) -> bool {
+        let (mut under, mut beside) = (0.0, 0.0);
+        for (stack, ms) in Weights::from_iter(track.samples.iter()).amounts() {
+            let own = stack.into_iter().flat_map(|stack| origins.walk(stack)).filter(|(_, it)| *it == Origin::Own);
+            let own = Vec::from_iter(own.map(|(frame, _)| frame.function));
+            match own.iter().position(|&function| function == self.function) {
+                _ if own.is_empty() => {}
+                Some(0) => {}
+                Some(_) => under += ms,
+                None => beside += ms,
+            }
+        }
+        under >= beside || self.function.contains(THREAD_START) || has(last_segment(self.function), &FETCHERS)
+    }
+
     fn is_beside(&self, other: &Site) -> bool {
         let is_near = self.line.zip(other.line).is_none_or(|(one, other)| one.abs_diff(other) <= LINES_TO_LOCK);
         (self.depth, self.function) == (other.depth, other.function) && is_near
     }
+}
+
+fn has(name: &str, parts: &[&str]) -> bool {
+    parts.iter().any(|part| name.contains(part))
 }
 
 impl<'a> Wait<'a> {
@@ -113,11 +139,16 @@ impl<'a> Wait<'a> {
         if frames.iter().any(|(frame, _)| frame.kind == FrameKind::Label) {
             return Self::Other;
         }
-        let (library, callers) = frames.split_at(frames.iter().take_while(|(_, it)| *it != Origin::Own).count());
+        let first_own = frames.iter().position(|(_, origin)| *origin == Origin::Own).or_else(|| {
+            let has_dependency = frames.iter().any(|(_, origin)| matches!(origin, Origin::Dependency(_)));
+            frames.iter().position(|(frame, _)| frame.function.contains(THREAD_START) && !has_dependency)
+        });
+        let (library, callers) = frames.split_at(first_own.unwrap_or(frames.len()));
         let names = Vec::from_iter(library.iter().map(|(frame, _)| without_generic_arguments(frame.function)));
-        let has = |name: &str, parts: &[&str]| parts.iter().any(|part| name.contains(part));
         let waits_for_work = |name: &str| {
-            has(name, &WAITS_FOR_WORK) || (name.contains("std::thread::") && last_segment(name).starts_with("park"))
+            has(name, &WAITS_FOR_WORK)
+                || (name.contains("std::thread::") && last_segment(name).starts_with("park"))
+                || (name.contains("::mpmc::") && name.contains("::recv"))
         };
         let is_parked = names.iter().any(|name| waits_for_work(name) || has(name, &EVENT_LOOPS));
 
@@ -130,7 +161,8 @@ impl<'a> Wait<'a> {
         if callers.iter().any(|(_, origin)| is_runtime(origin)) {
             return Self::Other;
         }
-        let site = Site { depth: callers.iter().filter(|(_, origin)| *origin == Origin::Own).count(), function, line };
+        let depth = callers.iter().filter(|(_, origin)| *origin == Origin::Own).count().max(1);
+        let site = Site { depth, function, line };
         // A loop over a channel or a listener calls it through an iterator.
         let call =
             names.iter().rev().find(|name| !has(name, &["core::iter::", "core::ops::"])).map_or("", String::as_str);

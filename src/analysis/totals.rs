@@ -1,8 +1,9 @@
-//! Sums over all the samples of a timeline.
+//! Sums over all the samples or allocations of a timeline.
 
 use serde::Serialize;
 
 use super::idle::Idle;
+use crate::profile::Ns;
 use crate::profile::timeline::{FrameKind, Meaning, Stacks, State, Timeline, Weights};
 
 #[derive(Serialize)]
@@ -44,4 +45,19 @@ pub(crate) fn totals(timeline: &Timeline, idle: &Idle) -> Totals {
 pub(crate) fn in_cut_stacks(stacks: &Stacks, weights: &Weights) -> f64 {
     let is_cut = |stack| stacks.ancestry(stack).any(|stack| stacks.kind_of(stacks.leaf_id(stack)) == FrameKind::Cut);
     weights.amounts().filter(|(stack, _)| stack.is_some_and(is_cut)).fold(0.0, |sum, (_, ms)| sum + ms)
+}
+
+/// When the most bytes were in use, how many those were, and how many were at the end.
+pub(crate) fn peak_of_heap(timeline: &Timeline) -> Option<(Ns, f64, f64)> {
+    let mut all = Vec::from_iter(timeline.processes.iter().flat_map(|process| &process.allocations));
+    all.sort_by_key(|allocation| allocation.time);
+    let (mut peak, mut bytes) = (None::<(Ns, f64)>, 0.0);
+    // What is allocated and freed in the same moment, as all is in a window, was never seen to be in use.
+    for moment in all.chunk_by(|one, other| one.time == other.time) {
+        bytes += moment.iter().map(|allocation| allocation.bytes as f64).sum::<f64>();
+        if peak.is_none_or(|(_, most)| bytes > most) {
+            peak = Some((moment[0].time, bytes));
+        }
+    }
+    peak.map(|(time, most)| (time, most, bytes))
 }

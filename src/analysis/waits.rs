@@ -19,6 +19,8 @@ pub(crate) struct Wait<'a> {
     pub start_ms: f64,
     pub duration_ms: f64,
     pub thread: String,
+    /// Of all the waits at this place.
+    pub total_ms: f64,
     /// The program's own innermost function, or else a dependency's, and what it had called in a library.
     pub function: &'a str,
     pub call: Option<&'a str>,
@@ -51,20 +53,27 @@ pub(crate) fn longest<'a>(timeline: &'a Timeline, origins: &Origins<'a>, idle: &
             let Some(place) = *places.entry(run.stack).or_insert_with(|| place(origins, run.stack)) else {
                 continue;
             };
-            let longest = by_place.entry(place).or_insert((track, run));
+            let longest = by_place.entry(place).or_insert((track, run, 0.0));
             if run.duration > longest.1.duration {
-                *longest = (track, run);
+                (longest.0, longest.1) = (track, run);
             }
+            longest.2 += milliseconds(run.duration);
         }
     }
-    let mut waits = Vec::from_iter(by_place.into_iter().map(|((function, call), (track, run))| Wait {
+    let mut waits = Vec::from_iter(by_place.into_iter().map(|((function, call), (track, run, total_ms))| Wait {
         start_ms: milliseconds(run.start),
         duration_ms: milliseconds(run.duration),
         thread: track.label(),
+        total_ms,
         function,
         call,
     }));
     waits.sort_by(|a, b| b.duration_ms.total_cmp(&a.duration_ms));
+    // A contended lock has very many short waits, and must not be missing for that.
+    let most = (0..waits.len()).max_by(|&a, &b| waits[a].total_ms.total_cmp(&waits[b].total_ms));
+    if let Some(most) = most.filter(|&most| most >= limit && limit > 1) {
+        waits.swap(limit - 1, most);
+    }
     waits.truncate(limit);
     waits
 }

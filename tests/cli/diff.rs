@@ -104,13 +104,14 @@ fn a_gain_elsewhere_does_not_hide_a_slower_function() {
     let after = runs("after", &NOISE, |noise| vec![("parse", 600.0 + noise), ("write", 300.0 + noise)]);
     let ending = fails(&format!("diff {before} {after} --fail-above 5% --limit 1 --json"), 1, "1 of the times");
     let diff: Value = serde_json::from_str(&ending.stdout).unwrap();
-    assert_eq!(diff["regressions"], json!(["self time of parse: 500 ms to 600 ms (+10.0%)"]));
+    assert_eq!(diff["regressions"], json!(["self time of parse: 500 ms to 600 ms (+10.0% of the total)"]));
 }
 
 /// Runs that are slow or fast as a whole, by up to a tenth.
+const SPEEDS: [f64; 10] = [0.9, 1.1, 0.95, 1.05, 1.0, 0.92, 1.08, 0.97, 1.03, 1.0];
+
 fn on_a_noisy_machine(side: &str, [parse, sort, write]: [f64; 3]) -> String {
-    let speeds = [0.9, 1.1, 0.95, 1.05, 1.0, 0.92, 1.08, 0.97, 1.03, 1.0];
-    runs(side, &speeds, |speed| vec![("parse", parse * speed), ("sort", sort * speed), ("write", write * speed)])
+    runs(side, &SPEEDS, |speed| vec![("parse", parse * speed), ("sort", sort * speed), ("write", write * speed)])
 }
 
 fn noise_of_the_machine_is_taken_out() {
@@ -126,12 +127,19 @@ fn noise_of_the_machine_is_taken_out() {
 }
 
 fn a_change_of_the_rest_is_not_blamed_on_a_function() {
-    let before = on_a_noisy_machine("before", [200.0, 500.0, 300.0]);
-    let after = on_a_noisy_machine("after", [200.1, 470.0, 282.0]);
+    let before = runs("before", &SPEEDS, |speed| {
+        vec![("parse", 600.0 * speed), ("sort", 200.0 * speed), ("write", 200.0 * speed)]
+    });
+    // Each of the others also has noise of its own, so that the change against the rest is clearest in `parse`.
+    let after = runs("after", &SPEEDS, |speed| {
+        let shift = 6e3 * (speed - 1.0).powi(2) - 24.0;
+        vec![("parse", 600.1 * speed), ("sort", 188.0 * speed + shift), ("write", 188.0 * speed - shift)]
+    });
     let diff = json(&format!("diff {before} {after} --fail-above 0%"));
     assert!(!verdicts(&diff).to_string().contains("worse"), "{diff}");
 
     // Where all has changed, no function is measured against the others.
+    let before = on_a_noisy_machine("before", [200.0, 500.0, 300.0]);
     let after = on_a_noisy_machine("after", [320.0, 750.0, 450.0]);
     let parse = json(&format!("diff {before} {after}"))["functions"][2].take();
     assert_eq!((&parse["name"], parse["change_ms"].as_f64().unwrap().round()), (&json!("parse"), 120.0));
@@ -220,7 +228,7 @@ fn wall_time_is_elapsed_time() {
     assert_eq!(verdicts(&diff), json!([["load", "worse"]]));
     let ending = fails("diff a.json b.json --time wall --fail-above 10%", 1, "grew");
     assert!(ending.stdout.contains("  elapsed time: 60.0 s to 70.2 s (+17.0%)"), "{ending}");
-    assert!(text("diff a.json b.json --fail-above 10%").contains("worse  elapsed time"));
+    assert!(text("diff a.json b.json --fail-above 10%").contains("judged only with --time wall"));
 }
 
 fn times_per_marker() {
@@ -236,7 +244,7 @@ fn times_per_marker() {
         [100.0, 100.0, 0.0]
     );
     let ending = fails("diff a.json c.json --fail-above 5% --per frame", 1, "grew");
-    assert!(ending.stdout.contains("self time of draw: 100 ms to 150 ms (+50.0%)"), "{ending}");
+    assert!(ending.stdout.contains("self time of draw: 100 ms to 150 ms (+50.0% of the total)"), "{ending}");
     fails("diff a.json b.json --per fram", 1, "b.json has no marker named fram; there are frame");
 }
 
@@ -250,7 +258,7 @@ fn different_programs_are_told_of() {
     for (program, stack, warning) in [
         ("shop-new", "shop::main|shop::sell", None),
         ("game", "game::main|game::draw", Some("different programs, shop and game")),
-        ("shop", "shop::main|shop::migrate", Some("most of their functions differ")),
+        ("shop", "shop::main|shop::migrate", Some("different programs or do different work")),
     ] {
         save("b.json", program, stack);
         let shown = text("diff a.json b.json");
@@ -271,7 +279,7 @@ fn markdown_keeps_names_as_text() {
     for line in [
         "| function | before | after | change | verdict |",
         "| `` a\\|`b`\\n<i>@all `` | 1.00 s | 2.00 s | +100% ±16% | **worse** |",
-        "    self time of a|`b`\\n<i>@all: 1.00 s to 2.00 s (+100.0%)",
+        "    self time of a|`b`\\n<i>@all: 1.00 s to 2.00 s (+100.0% of the total)",
         "      # @all",
     ] {
         assert!(markdown.lines().any(|it| it == line), "no {line:?} in:\n{markdown}");

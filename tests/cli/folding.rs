@@ -12,6 +12,9 @@ pub fn tests() -> Vec<support::Test> {
         runs_of_dependencies_take_one_line,
         a_dependency_that_takes_the_time_is_named,
         a_wide_tree_is_cut_to_40_lines,
+        a_deep_tree_is_cut_to_40_lines,
+        totals_have_what_is_folded_away,
+        our_wrappers_of_the_c_library_take_no_blame,
         focus_shows_what_a_function_calls,
         callers_shows_what_calls_a_function,
     ]
@@ -81,6 +84,31 @@ fn a_wide_tree_is_cut_to_40_lines() {
     assert_eq!(tree_of(&report).len(), 40, "{report}");
     assert!(report.contains("Branches under 4.2% are left out") && report.contains("- a23\n"), "{report}");
     assert_eq!(tree_of(&text("report p.json --min-percent 2")).len(), 2 + 1 + 24 * 3);
+}
+
+fn a_deep_tree_is_cut_to_40_lines() {
+    let chain = Vec::from_iter((0..60).map(|depth| format!("eval{depth}"))).join("|");
+    Fixture::new()
+        .sample(&format!("main|{chain}|sort"), 60.0)
+        .sample(&format!("main|{chain}|hash"), 40.0)
+        .save("p.json");
+    let expected = json!([["main"], ["[59 more calls]"], ["eval59"], ["sort"], ["hash"]]);
+    assert_eq!(own_code("", "tree", &["function"]), expected);
+}
+
+fn totals_have_what_is_folded_away() {
+    Fixture::new().sample("main|hyper::parse", 30.0).sample("main|hyper::parse|hyper::token", 20.0).save("p.json");
+    let costs = own_code("", "functions", &["function", "self_ms", "total_ms"]);
+    assert_eq!(costs, json!([["hyper::parse", 30.0, 50.0], ["hyper::token", 20.0, 20.0]]));
+}
+
+fn our_wrappers_of_the_c_library_take_no_blame() {
+    let stack = "update|std::Mutex::lock|profiler::engine::preload::making_way::replacement|std::syscall|[blocked]";
+    Fixture::new().sample(stack, 30.0).save("p.json");
+    assert_eq!(
+        own_code("--time off-cpu", "functions", &["function", "mostly_in"]),
+        json!([["update", "std::Mutex::lock"]])
+    );
 }
 
 fn service() {

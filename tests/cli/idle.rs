@@ -93,6 +93,25 @@ fn what_is_idle_and_what_is_held_up() {
     fixture.save("p.json");
     assert_eq!(columns(&json("report p.json")["waits"], &["function"]), json!([["query"]]));
     assert_eq!(json("report p.json --thread 8")["idle_ms"], 100.0);
+
+    // Workers that never run out of jobs, and workers whose queue has a function of its own.
+    for (function, idle_ms) in [("get_connection", 0.0), ("pop", 200.0)] {
+        let mut fixture = Fixture::new();
+        for _ in 0..2 {
+            fixture.thread("worker").then(&format!("spawned|{function}|std::Condvar::wait|[blocked]"), 100.0);
+            fixture.then("spawned|query", 30.0);
+        }
+        fixture.save("p.json");
+        assert_eq!(json("report p.json")["idle_ms"], idle_ms, "{function}");
+    }
+
+    // Without debug information, the loop has no frame.
+    let mut fixture = Fixture::new();
+    for call in [recv, "std::Mutex::lock_contended"] {
+        fixture.thread("worker").then(&format!("std::__rust_begin_short_backtrace|{call}|[blocked]"), 100.0);
+    }
+    fixture.save("p.json");
+    assert_eq!(json("report p.json")["idle_ms"], 200.0);
 }
 
 fn a_run_that_waits_says_so_first() {

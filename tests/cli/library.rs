@@ -14,6 +14,7 @@ use crate::{columns, json, text};
 pub fn tests() -> Vec<support::Test> {
     support::tests![
         report_and_merge_read_it,
+        a_loss_is_reported_once,
         scrub_finds_every_run_time_string,
         profile_open_serves_this_source,
         profile_open_leaves_no_signal_thread_or_child,
@@ -51,6 +52,17 @@ fn report_and_merge_read_it() {
     let (original, merged) = (ProfileFile::read("p.json.gz"), ProfileFile::read("merged.json.gz"));
     assert_eq!(merged.markers("query")[1].stack.names(), original.markers("query")[0].stack.names());
     Viewer::load("merged.json.gz");
+}
+
+fn a_loss_is_reported_once() {
+    profiler::start(Config::default().capacity(1 << 20)).unwrap();
+    // Open spans may take only half of the buffer.
+    let spans = Vec::from_iter((0..20_000).map(|_| span!("open")));
+    let profile = profiler::stop().unwrap();
+    profile.save("p.json").unwrap();
+    let (dropped, report) = (profile.stats().dropped(), text("report p.json"));
+    assert!(report.contains(&format!("Events dropped: {dropped}")) && !report.contains("were dropped"), "{report}");
+    drop(spans);
 }
 
 fn scrub_finds_every_run_time_string() {

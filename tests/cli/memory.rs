@@ -10,6 +10,7 @@ use crate::{columns, fails, json, need, text};
 pub fn tests() -> Vec<support::Test> {
     support::tests![
         bytes_by_function_and_stack,
+        what_was_freed_before_the_end_is_pointed_to,
         a_range_and_a_thread_have_their_own_blocks,
         convert_exports_both_kinds: 400,
         a_profile_without_allocations_says_how_to_get_them,
@@ -43,6 +44,18 @@ fn bytes_by_function_and_stack() {
     assert_line(&retained, "42.9% 3.00 MiB - main");
     assert_eq!(json("report p.json --memory allocated --focus main")["total_bytes"], (18 * MIB) as f64);
     assert_line(&text("report p.json"), "57.1% 4.00 MiB leak");
+}
+
+fn what_was_freed_before_the_end_is_pointed_to() {
+    let mut fixture = Fixture::new();
+    fixture
+        .allocation("main|append", 700.1234, 1, 20 * MIB)
+        .allocation("main|exit", 700.125, 1, -20 * MIB)
+        .save("p.json");
+    let advice = "The heap peaked at 20.0 MiB; `--memory retained --to 0.700124s` has the stacks";
+    assert_line(&text("report p.json"), advice);
+    assert_line(&text("report p.json --memory retained"), advice);
+    assert_eq!(mebibytes("--memory retained --to 0.700124s"), json!([["append", 20]]));
 }
 
 fn a_range_and_a_thread_have_their_own_blocks() {

@@ -26,7 +26,7 @@ fn ranges_that_meet_hold_all_time_once() {
     assert_eq!(times("--from 600ms --to 1h"), json!([["save", 300.0], ["read", 100.0]]));
     let middle = text("report p.json --from 250ms --to 0.6s");
     assert_line(&middle, "small: 350 ms from 250 ms, threads: 1, samples: 2");
-    assert_line(&middle, "300 ms 300 ms main (7) read");
+    assert_line(&middle, "300 ms 300 ms 300 ms main (7) read");
     assert_eq!(text("convert p.json --to folded --from 250ms --until 750ms"), "main;load 50000\nmain;save 50000\n");
 }
 

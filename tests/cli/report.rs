@@ -13,6 +13,7 @@ pub fn tests() -> Vec<support::Test> {
         names_are_shortened_to_fit,
         the_tree_folds_the_standard_library,
         the_longest_wait_in_each_place,
+        many_short_waits_are_listed_too,
         marker_percentiles,
         an_outlier_is_one_of_five_finished_intervals,
         starts_and_ends_pair_up,
@@ -90,6 +91,8 @@ fn names_are_shortened_to_fit() {
         ("grep::searcher::core::Lines::next::{closure#0}", "grep::…::Lines::next::{closure#0}"),
         ("<F as axum::handler::Handler<(M, T1, T2), S>>::call_with_state", "axum::Handler::call_with_state"),
         ("app::layer::<impl tower::Layer<S> for app::Limit>::poll", "app::layer::Limit::poll"),
+        ("<&mut json::de::Reader<R> as serde::Deserializer>::read_any", "json::Reader::read_any"),
+        ("<<json::Value as serde::De>::de::Visitor as serde::Visitor>::map", "json::Value::de::Visitor::map"),
         ("a_function_whose_name_has_no_parts_at_all", "…on_whose_name_has_no_parts_at_all"),
     ] {
         Fixture::new().sample(name, 10.0).save("p.json");
@@ -128,7 +131,15 @@ fn the_longest_wait_in_each_place() {
     fixture.save("p.json");
     let waits = columns(&json("report p.json")["waits"], &["start_ms", "duration_ms", "function", "call"]);
     assert_eq!(waits, json!([[30.0, 30.0, "save", "std::Mutex<T>::lock"], [80.0, 20.0, "read", null]]));
-    assert_line(&text("report p.json"), "30.0 ms 30.0 ms main (7) save, in lock");
+    assert_line(&text("report p.json"), "50.0 ms 30.0 ms 30.0 ms main (7) save, in lock");
+}
+
+fn many_short_waits_are_listed_too() {
+    let mut fixture = Fixture::new();
+    (0..6).for_each(|file| _ = fixture.then(&format!("read{file}|[blocked]"), 20.0));
+    (0..50).for_each(|_| _ = fixture.then("lock|[blocked]", 2.0).then("work", 1.0));
+    fixture.save("p.json");
+    assert_eq!(columns(&json("report p.json")["waits"], &["function", "total_ms"])[4], json!(["lock", 100.0]));
 }
 
 const STATISTICS: &[&str] = &["name", "count", "unfinished", "p50_ms", "p99_ms", "max_ms"];

@@ -241,6 +241,8 @@ pub(crate) fn difference_of_programs(sides: Sides) -> Option<String> {
             shared.map(|(_, ms)| ms).sum::<f64>() >= one.total_ms / 2.0
         };
         let is_alike = in_common(first, run) || in_common(run, first);
-        (!is_alike).then(|| "the runs seem to be of different programs, as most of their functions differ".to_owned())
+        (!is_alike).then(|| {
+            "the runs have few functions in common, so they are of different programs or do different work".to_owned()
+        })
     })
 }

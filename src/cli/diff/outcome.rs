@@ -12,6 +12,7 @@ use crate::profile::timeline::Time;
 
 /// Without a threshold, a smaller change than this counts as none.
 const USUAL_TOLERANCE_PERCENT: f64 = 5.0;
+const SELF_TIME: &str = "self time of ";
 
 #[derive(Serialize)]
 pub struct Outcome<'a> {
@@ -98,7 +99,7 @@ fn judged<'c>(comparison: &'c Comparison, options: &Diff) -> Result<Vec<(&'stati
     ensure!(is_sampled == (total.after_ms > 0.0), "only one of the sides has samples of {}", total.name);
     let whole = elapsed.as_ref().filter(|_| options.time == Time::Wall).or(is_sampled.then_some(total));
     let mut judged = Vec::from_iter(whole.map(|whole| ("", whole)));
-    judged.extend(functions.iter().map(|function| ("self time of ", function)));
+    judged.extend(functions.iter().map(|function| (SELF_TIME, function)));
     judged.extend(markers.iter().filter(|marker| marker.matters).map(|marker| ("median of ", &marker.median)));
     ensure!(!judged.is_empty(), "the profiles have no samples and no long markers in common; try --marker");
     Ok(judged)
@@ -106,6 +107,7 @@ fn judged<'c>(comparison: &'c Comparison, options: &Diff) -> Result<Vec<(&'stati
 
 fn describe(kind: &str, change: &Change) -> String {
     let [before, after] = [change.before_ms, change.after_ms].map(duration);
-    let percent = change.percent.map_or("new".into(), |percent| format!("{percent:+.1}%"));
+    let base = if kind == SELF_TIME { " of the total" } else { "" };
+    let percent = change.percent.map_or("new".into(), |percent| format!("{percent:+.1}%{base}"));
     format!("{kind}{}: {before} to {after} ({percent})", change.name)
 }

@@ -27,8 +27,9 @@ fn row(change: &Change, name: String) -> [String; 5] {
     let Change { before_ms, after_ms, change_ms, margin_ms, .. } = *change;
     let [size, margin] = [change_ms, margin_ms].map(|ms| 100.0 * ms / before_ms);
     let decimals = usize::from(margin < 9.95 && size.abs() < 99.95);
+    // A percentage of next to nothing says no more than that.
     let mut interval =
-        if before_ms > 0.0 { format!("{size:+.decimals$}% ±{margin:.decimals$}%") } else { "new".to_owned() };
+        if size.max(margin) < 1e4 { format!("{size:+.decimals$}% ±{margin:.decimals$}%") } else { "new".to_owned() };
     interval.extend(change.is_against_rest.then_some('*'));
     interval.extend((change.stray_runs > 0).then_some('†'));
     let verdict = match (change.verdict, change.runs_needed) {
@@ -106,12 +107,15 @@ impl Outcome<'_> {
                 .to_owned()
         } else {
             format!(
-                "All intervals hold together with 99% confidence. No change is one within {}%.",
+                "All intervals hold together with 99% confidence. \"No change\" means within {}%.",
                 self.tolerance_percent
             )
         }];
-        if changes.iter().any(|change| change.runs_needed.is_some()) {
+        if changes.iter().any(|change| change.runs_needed.is_some_and(|runs| runs <= MOST_RUNS)) {
             remarks.push("In brackets is about how many runs a side it would take to tell.".to_owned());
+        }
+        if self.time != Time::Cpu {
+            remarks.push("Idle threads are left out; `profiler report` lists them.".to_owned());
         }
         if changes.iter().any(|change| change.is_against_rest) {
             remarks
@@ -133,8 +137,13 @@ impl Outcome<'_> {
             ),
             _ => format!("Failed: these have grown by more than {threshold}%."),
         };
-        if self.comparison.functions.iter().any(|function| function.verdict == Verdict::Worse) {
+        let has_passed = self.regressions.is_empty();
+        if has_passed && self.comparison.functions.iter().any(|function| function.verdict == Verdict::Worse) {
             ruling += " A function's growth counts as a share of the total before.";
+        }
+        let takes_longer = self.comparison.elapsed.as_ref().is_some_and(|it| it.is_surely_above(threshold, 0.0));
+        if has_passed && takes_longer && self.time != Time::Wall {
+            ruling += " The elapsed time has grown by more, but is judged only with --time wall.";
         }
         Some(ruling)
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use rustc_hash::FxHashMap;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
@@ -113,7 +114,7 @@ struct FunctionRow<'a> {
 }
 
 /// Rows come in depth-first order.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 struct TreeRow {
     depth: usize,
     function: String,
@@ -155,8 +156,11 @@ impl<'a> Calls<'a> {
     fn in_detail(subject: &Subject<'a>, all: &Weights, cut: &Cut<'a>, detail: Detail) -> Self {
         let (layout, unit) = (&subject.options.layout, all.unit);
         let weights = if detail == Detail::Folded { subject.idle.leave_out_of(all.clone()) } else { all.clone() };
-        let paths = Paths { kept: cut.functions(), ..Paths::new(&subject.origins, detail) };
-        let tree = CallTree::from_iter(paths.weighed(&weights).filter_map(|(path, it)| Some((cut.apply(path)?, it))));
+        let tree_in = |detail| {
+            let paths = Paths { kept: cut.functions(), ..Paths::new(&subject.origins, detail) };
+            CallTree::from_iter(paths.weighed(&weights).filter_map(|(path, it)| Some((cut.apply(path)?, it))))
+        };
+        let tree = tree_in(detail);
         // The exact sum has none of the rounding that adding up the paths brings.
         let total = if matches!(cut, Cut::None) { weights.total() } else { tree.total() };
         // What ends in a caller is where its stack began, which is no cost of its own.
@@ -164,6 +168,12 @@ impl<'a> Calls<'a> {
         let amounts = |own, total| Amounts { unit, own: has_own.then_some(own), total };
 
         let mut functions = if has_own { tree.functions() } else { Vec::new() };
+        if has_own && detail == Detail::Folded {
+            // A library's function is folded away wherever it calls on, but its total must have that time too.
+            let whole =
+                FxHashMap::from_iter(tree_in(Detail::Whole).functions().into_iter().map(|it| (it.function, it.total)));
+            functions.iter_mut().for_each(|cost| cost.total = whole.get(cost.function).copied().unwrap_or(cost.total));
+        }
         match layout.sort {
             Sort::Own => functions.retain(|cost| cost.own != 0.0),
             Sort::Total => functions.sort_by(|a, b| b.total.total_cmp(&a.total)),
@@ -177,11 +187,15 @@ impl<'a> Calls<'a> {
         let is_fitted = layout.min_percent.is_none() && detail == Detail::Folded;
         let raised_to_percent = is_fitted.then(|| percent_that_fits(&tree)).filter(|&it| it > LEAST_PERCENT.0);
         let least = total * layout.min_percent.or(raised_to_percent).unwrap_or(LEAST_PERCENT.0) / 100.0;
+        let mut rows = tree_rows(&tree, least, amounts);
+        if is_fitted && rows.len() > MOST_TREE_ROWS {
+            rows = without_long_chains(rows);
+        }
         Self {
             sum: Amounts::sum(unit, total),
             functions: functions.collect(),
             omitted_functions,
-            tree: tree_rows(&tree, least, amounts),
+            tree: rows,
             raised_to_percent,
             left_out: all.total() - weights.total(),
             own_code: None,
@@ -268,4 +282,31 @@ fn tree_rows(tree: &CallTree, least: f64, amounts: impl Fn(f64, f64) -> Amounts)
         to_visit.extend(shown.rev().map(|&child| (child, depth + 1, indent + usize::from(branches), branches)));
     }
     rows
+}
+
+/// Where calls only lead on, one from the other, the first and the last stay and one row stands for those between.
+fn without_long_chains(rows: Vec<TreeRow>) -> Vec<TreeRow> {
+    let has_sibling = |at: usize| {
+        let is_sibling = |other: Option<&TreeRow>| other.is_some_and(|other| other.depth == rows[at].depth);
+        let is_near = |other: &&TreeRow| other.depth <= rows[at].depth;
+        is_sibling(rows[..at].iter().rfind(is_near)) || is_sibling(rows[at + 1..].iter().find(is_near))
+    };
+    let is_only_callee =
+        |at: usize| at > 0 && at < rows.len() && rows[at].depth > rows[at - 1].depth && !has_sibling(at);
+    let leads_on = |at: usize| {
+        let keeps_little = || rows[at + 1].amounts.total >= rows[at].amounts.total * (1.0 - LEAST_PERCENT.1 / 100.0);
+        is_only_callee(at) && is_only_callee(at + 1) && keeps_little()
+    };
+    let (mut kept, mut at) = (Vec::new(), 0);
+    while at < rows.len() {
+        let length = (at..rows.len()).take_while(|&at| leads_on(at)).count();
+        let mut row = rows[at].clone();
+        if length > 1 {
+            row.function = format!("[{length} more calls]");
+            row.amounts.own = row.amounts.own.map(|_| 0.0);
+        }
+        kept.push(row);
+        at += length.max(1);
+    }
+    kept
 }

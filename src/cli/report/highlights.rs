@@ -9,10 +9,11 @@ use crate::analysis::call_tree::CallTree;
 use crate::analysis::explain::{Explainer, Part};
 use crate::analysis::markers::Statistics;
 use crate::analysis::paths::{Detail, Paths};
+use crate::analysis::totals::peak_of_heap;
 use crate::cli::explain::describe_reason;
 use crate::cli::figures::{amount, duration, percent};
 use crate::cli::terminal::Page;
-use crate::profile::timeline::{Memory, Quantity, Unit, Weights, milliseconds};
+use crate::profile::timeline::{Memory, Quantity, Timeline, Unit, Weights, milliseconds};
 
 /// An outlier is one of at least so many intervals, takes so many times their median, and lasts at least so long.
 const LEAST_INTERVALS: usize = 5;
@@ -117,5 +118,26 @@ impl<'a> Retained<'a> {
             let (share, bytes) = (percent(*self_bytes, self.total_bytes), amount(*self_bytes, Unit::Bytes));
             page.line_with_name(&format!("  {share:>6}  {bytes:>8}  "), function, "");
         }
+    }
+}
+
+/// The most that was in use at once, if much of that was freed before the end. An interpreter or a destructor frees at
+/// exit what has leaked until then.
+#[derive(Serialize)]
+pub struct Peak {
+    bytes: f64,
+    at_ms: f64,
+}
+
+impl Peak {
+    pub fn of(timeline: &Timeline) -> Option<Self> {
+        let (time, bytes, at_end) = peak_of_heap(timeline)?;
+        (bytes >= LEAST_BYTES.max(2.0 * at_end)).then(|| Self { bytes, at_ms: milliseconds(time) })
+    }
+
+    pub fn show(&self, page: &mut Page) {
+        // Rounding up keeps the last allocation in the range.
+        let (bytes, seconds) = (amount(self.bytes, Unit::Bytes), (self.at_ms * 1e3).ceil() / 1e6);
+        page.heading(format_args!("The heap peaked at {bytes}; `--memory retained --to {seconds}s` has the stacks"));
     }
 }

@@ -6,13 +6,16 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::calls::{Calls, Cut};
-use super::{Subject, show_notices, some_of};
+use super::highlights::Peak;
+use super::{Subject, show_notices};
 use crate::analysis::function_costs::family;
 use crate::analysis::notices::{Notice, notices};
 use crate::cli::figures::{amount, percent};
 use crate::cli::terminal::{Page, Show};
 use crate::profile::timeline::names::without_generic_arguments;
-use crate::profile::timeline::{Quantity, Weights};
+use crate::profile::timeline::{Memory, Quantity, Weights};
+
+const MOST_NAMES: usize = 4;
 
 #[derive(Serialize)]
 pub struct Stacks<'a> {
@@ -24,6 +27,8 @@ pub struct Stacks<'a> {
     through: BTreeSet<&'a str>,
     #[serde(flatten)]
     calls: Calls<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak: Option<Peak>,
     losses: Vec<Notice<'a>>,
     /// Of all stacks, as the text counts them.
     #[serde(skip)]
@@ -51,6 +56,7 @@ pub fn sum_up<'a>(subject: &Subject<'a>) -> Result<Stacks<'a>> {
         quantity,
         through: cut.functions(),
         calls: Calls::new(subject, &weights, &cut),
+        peak: Peak::of(timeline).filter(|_| quantity == Quantity::Memory(Memory::Retained)),
         losses: notices(timeline),
         whole: if options.style.is_full() { weights.total() } else { idle.leave_out_of(weights).total() },
         shows_callers: options.callers.is_some(),
@@ -65,12 +71,21 @@ impl Show for Stacks<'_> {
             page.line(format_args!("{}: {sum} of {quantity}, estimated from samples", self.program));
         } else {
             let names = BTreeSet::from_iter(self.through.iter().map(|name| without_generic_arguments(name)));
-            let names = some_of(&Vec::from_iter(names.iter().map(String::as_str)));
+            let names = match names.len() {
+                ..=MOST_NAMES => Vec::from_iter(names).join(", "),
+                count => format!("{count} functions and spans, which --json lists"),
+            };
             page.line(format_args!("{sum} of {quantity}, {} of all, in {names}", percent(total, self.whole)));
         }
-        if self.calls.is_empty() && !self.through.is_empty() && matches!(self.quantity, Quantity::Time(_)) {
-            page.line("`--time wall --full` counts all time, also that of waits and idle threads.");
+        if self.calls.is_empty() && !self.through.is_empty() {
+            page.line(match self.quantity {
+                Quantity::Time(_) => "`--time wall --full` counts all time, also that of waits and idle threads.",
+                Quantity::Memory(_) => {
+                    "The stack of an allocation ends before the allocator, so `--memory` alone shows its callers."
+                }
+            });
         }
+        self.peak.iter().for_each(|peak| peak.show(page));
         if self.shows_callers {
             self.calls.show_tree("Callers: each line is called by those under it", page);
         } else {

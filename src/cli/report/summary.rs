@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::calls::{Calls, Cut};
 use super::graphs::{self, Graphs};
-use super::highlights::{Outlier, Retained};
+use super::highlights::{Outlier, Peak, Retained};
 use super::markers::Markers;
 use super::tasks::{self, Tasks};
 use super::windows::{self, Windows};
@@ -40,6 +40,7 @@ pub struct Summary<'a> {
     totals: Totals,
     outlier: Option<Outlier>,
     retained: Option<Retained<'a>>,
+    peak: Option<Peak>,
     /// What the functions and the tree count.
     time: Time,
     #[serde(flatten)]
@@ -88,6 +89,7 @@ pub fn summarize<'a>(
         totals: totals(timeline, idle),
         outlier,
         retained: Retained::of(subject),
+        peak: Peak::of(timeline),
         time,
         calls: Calls::new(subject, &weights, &Cut::None),
         // A sample of a window stands for any number of waits.
@@ -141,6 +143,7 @@ impl Show for Summary<'_> {
         }
         self.outlier.iter().for_each(|outlier| outlier.show(page));
         self.retained.iter().for_each(|retained| retained.show(page));
+        self.peak.iter().for_each(|peak| peak.show(page));
         if self.is_held_up() {
             super::waits::show(&self.waits, page);
             self.calls.show(self.time.name(), page);

@@ -9,10 +9,16 @@ pub fn show(waits: &[Wait], page: &mut Page) {
     if !waits.is_empty() {
         page.heading("Longest waits");
         let rows = waits.iter().map(|it| {
-            let cells = [duration(it.duration_ms), duration(it.start_ms), it.thread.clone(), it.function.into()];
+            let cells = [
+                duration(it.total_ms),
+                duration(it.duration_ms),
+                duration(it.start_ms),
+                it.thread.clone(),
+                it.function.into(),
+            ];
             (cells, remark_on(it.function, it.call))
         });
-        page.function_table_with_remarks(["blocked", "from", "thread", "function"], rows);
+        page.function_table_with_remarks(["in all", "longest", "from", "thread", "function"], rows);
     }
 }
 

@@ -54,12 +54,13 @@ pub(super) const ROLES: [(Role, &str); 12] = [
 ];
 
 /// A warning about symbols is a `warning` that has a `library`.
-pub(super) const FACTS: [(Meaning, &str); 5] = [
+pub(super) const FACTS: [(Meaning, &str); 6] = [
     (Meaning::Sampler, "sampler"),
     (Meaning::SamplesKept, "samples-kept"),
     (Meaning::Overwritten, "overwritten"),
     (Meaning::Lost, "lost"),
     (Meaning::Warning, "warning"),
+    (Meaning::RestatedLoss, "restated-loss"),
 ];
 
 pub(super) fn word_for<T: PartialEq>(table: &[(T, &'static str)], meaning: &T) -> Option<&'static str> {

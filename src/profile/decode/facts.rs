@@ -1,11 +1,13 @@
 //! What a timeline says about the recording that it comes from: its counts, its sampler and its warnings.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use super::samples::Coverage;
 use crate::buffer::layout::Word;
 use crate::profile::timeline::{Fact, Format, Meaning};
-use crate::profile::{DropCause, Ns, Profile};
+use crate::profile::{DropCause, ENGINE, Ns, Profile};
 
 /// `our_cpu` is the nanoseconds that the profiler's threads have used. `symbol_warnings` come with their library's path.
 pub(super) fn collect(
@@ -33,10 +35,13 @@ pub(super) fn collect(
     }
 
     let mut warn = |text: String, meaning| facts.push(Fact::warning(text, meaning));
+    let restated = profile.stats().warnings();
     for text in profile.warnings_about_records() {
-        warn(text, Meaning::Warning);
+        let meaning = if restated.contains(&text) { Meaning::RestatedLoss } else { Meaning::Warning };
+        warn(text, meaning);
     }
-    for (path, text) in symbol_warnings {
+    // How our own library was built is nothing that a user could change.
+    for (path, text) in symbol_warnings.into_iter().filter(|(path, _)| !Path::new(path).ends_with(ENGINE)) {
         warn(text, Meaning::LacksSymbols(path));
     }
     // A summary gives stacks to much of that time, by pooling its light threads.

@@ -51,7 +51,8 @@ impl Profile {
         fold.add_waits(waits);
         fold.add_cpu_of_no_thread(&mut books);
 
-        let is_warning = |meaning: &Meaning| matches!(meaning, Meaning::Warning | Meaning::LacksSymbols(_));
+        let is_warning =
+            |meaning: &Meaning| matches!(meaning, Meaning::Warning | Meaning::RestatedLoss | Meaning::LacksSymbols(_));
         let warnings = timeline.facts.iter().filter(|fact| is_warning(&fact.meaning));
         let (warnings, gap) =
             (warnings.filter_map(|fact| fact.value.as_str()), (!self.is_seamless_piece()).then_some(GAP));

@@ -30,6 +30,8 @@ pub(crate) enum Meaning {
     /// A count of what was lost in any other way.
     Lost,
     Warning,
+    /// A warning that says in words what a count of losses says.
+    RestatedLoss,
     /// A warning that the library at this path lacks names or lines.
     LacksSymbols(String),
 }
@@ -47,7 +49,7 @@ impl Fact {
     /// Whether it tells of something that the timeline lacks.
     pub fn is_loss_or_warning(&self) -> bool {
         match self.meaning {
-            Meaning::Other | Meaning::Sampler | Meaning::SamplesKept => false,
+            Meaning::Other | Meaning::Sampler | Meaning::SamplesKept | Meaning::RestatedLoss => false,
             Meaning::Overwritten | Meaning::Lost => self.value.as_f64() != Some(0.0),
             Meaning::Warning | Meaning::LacksSymbols(_) => true,
         }

@@ -15,7 +15,9 @@ pub(crate) fn shorten(name: &str, room: usize) -> Cow<'_, str> {
     }
     match short.chars().count().saturating_sub(room) {
         0 => short,
-        excess => ['…'].into_iter().chain(short.chars().skip(excess + 1)).collect(),
+        excess => {
+            ['…'].into_iter().chain(short.chars().skip(excess + 1).skip_while(|c| matches!(c, '…' | ':'))).collect()
+        }
     }
 }
 
@@ -39,24 +41,24 @@ fn without_modules_of_types(name: &str) -> String {
 
 /// `<a::Type as Trait>::f` becomes `a::Type::f`, and `a::<impl Trait for Type>::f` the same.
 fn without_trait(name: &str) -> String {
-    let Some((modules, (inside, rest))) = name.split_once('<').and_then(|(a, b)| Some((a, b.split_once('>')?))) else {
-        return name.to_owned();
-    };
+    // The innermost brackets go first.
+    let Some((before, rest)) = name.split_once('>') else { return name.to_owned() };
+    let Some((modules, inside)) = before.rsplit_once('<') else { return name.to_owned() };
     let kept = match (inside.split_once(" as "), inside.split_once(" for ")) {
         // A type parameter says less than the trait that is implemented for it.
         (Some((own_type, own_trait)), _) if own_trait.contains("::") && !own_type.contains("::") => own_trait,
         (Some((own_type, _)), _) | (None, Some((_, own_type))) => own_type,
         (None, None) => inside.trim_start_matches("impl "),
     };
-    format!("{modules}{}{rest}", kept.trim_start_matches('&'))
+    without_trait(&format!("{modules}{}{rest}", kept.trim_start_matches('&').trim_start_matches("mut ")))
 }
 
 /// `a::b::c::Type::f::{closure#0}` becomes `a::…::Type::f::{closure#0}`.
 fn without_modules(name: &str) -> String {
     let segments = Vec::from_iter(name.split("::"));
     let function = segments.iter().rposition(|segment| !segment.starts_with('{')).unwrap_or(0);
-    let first_type = segments.iter().position(|segment| segment.starts_with(char::is_uppercase));
-    match first_type.unwrap_or(function).min(function) {
+    let own_type = segments.iter().rposition(|segment| segment.starts_with(char::is_uppercase));
+    match own_type.unwrap_or(function).min(function) {
         ..=1 => name.to_owned(),
         kept => format!("{}::…::{}", segments[0], segments[kept..].join("::")),
     }

@@ -2,6 +2,7 @@
 
 use super::names::without_generic_arguments;
 use super::{Frame, FrameKind, Stacks};
+use crate::profile::MALLOC_SHIM;
 
 const STANDARD_CRATES: [&str; 4] = ["std::", "core::", "alloc::", "__rust"];
 const STANDARD_FOLDERS: [&str; 2] = ["/rustc/", "/rust/deps/"];
@@ -36,12 +37,16 @@ impl<'a> Origin<'a> {
         if frame.kind != FrameKind::Code || is_own(stacks, frame) {
             return Self::Own;
         }
-        // The C library starts each program through `_start`, and an allocator's wrapper only passes a call on.
-        let is_glue = frame.function == "_start" || frame.function.contains("::GlobalAlloc>::");
+        let library = frame.place.map(|(library, _)| stacks.libraries[library as usize].name.as_str());
+        // The C library starts each program through `_start`. An allocator's wrapper only passes a call on to that library,
+        // and so do the functions that `profiler record` puts in front of it.
+        let is_glue = frame.function == "_start"
+            || frame.function.contains("::GlobalAlloc>::")
+            || frame.function.starts_with("profiler::engine::preload::")
+            || library == Some(MALLOC_SHIM);
         if is_glue || is_standard(stacks, frame) {
             return Self::Standard;
         }
-        let library = frame.place.map(|(library, _)| stacks.libraries[library as usize].name.as_str());
         Self::Dependency(crate_of(frame.function).or(library).unwrap_or(frame.function))
     }
 }

@@ -18,11 +18,10 @@ use tempfile::NamedTempFile;
 
 use crate::cli::record::Libraries;
 use crate::os::process::user;
-use crate::profile::MALLOC_SHIM;
+use crate::profile::{ENGINE, MALLOC_SHIM};
 
 const LOADER: &str = "marker-profiler-loader.so";
 /// The shims know this name.
-const ENGINE: &str = "marker-profiler.so";
 
 pub struct Installed {
     folder: PathBuf,
