@@ -61,7 +61,8 @@ struct Site<'a> {
 impl Idle {
     pub fn find(timeline: &Timeline, origins: &Origins) -> Self {
         let mut waits = FxHashMap::default();
-        // For each site that may be a worker's loop, how many threads have it as theirs.
+        // A site is a worker's loop if it gets two votes. Each thread gives one to its own outermost wait for work, and a
+        // second if that is in its first function.
         let mut loops = BTreeMap::<Site, usize>::new();
         for track in &timeline.tracks {
             let blocked = track.samples.iter().filter(|sample| sample.state == State::Blocked);

@@ -7,19 +7,13 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::Subject;
+use super::tree::{Tree, USUAL_PERCENT};
 use crate::analysis::call_tree::CallTree;
 use crate::analysis::paths::{Call, Detail, Paths};
 use crate::cli::figures::{amount, parse_percent, percent};
 use crate::cli::terminal::{Page, cut_to};
 use crate::profile::timeline::names::last_segment;
 use crate::profile::timeline::{Unit, Weights};
-
-/// Deeper branches stop moving right.
-const MAX_INDENT: usize = 12;
-/// Without `--min-percent`, a folded tree has the branches with at least the first of these shares. While it has more
-/// rows than fit in 40 lines with its headings, the lightest go, up to the second share.
-const LEAST_PERCENT: (f64, f64) = (2.0, 10.0);
-const MOST_TREE_ROWS: usize = 37;
 
 #[derive(clap::Args)]
 pub struct Layout {
@@ -79,13 +73,18 @@ impl<'a> Cut<'a> {
 #[derive(Clone, Copy)]
 pub struct Amounts {
     unit: Unit,
-    own: Option<f64>,
+    pub own: Option<f64>,
     pub total: f64,
 }
 
 impl Amounts {
     pub fn sum(unit: Unit, total: f64) -> Self {
         Self { unit, own: None, total }
+    }
+
+    /// A part of the total, as a percentage and with its unit.
+    pub fn cells(&self, part: f64) -> [String; 2] {
+        [percent(part, self.total), amount(part, self.unit)]
     }
 }
 
@@ -113,30 +112,14 @@ struct FunctionRow<'a> {
     mostly_in: Option<&'a str>,
 }
 
-/// Rows come in depth-first order.
-#[derive(Clone, Serialize)]
-struct TreeRow {
-    depth: usize,
-    function: String,
-    #[serde(flatten)]
-    amounts: Amounts,
-    /// As in perf, a callee with all of its caller's time stays in line, so that deep stacks fit the screen.
-    #[serde(skip)]
-    indent: usize,
-    #[serde(skip)]
-    starts_branch: bool,
-}
-
 #[derive(Serialize)]
 pub struct Calls<'a> {
     #[serde(flatten)]
     pub sum: Amounts,
     functions: Vec<FunctionRow<'a>>,
     omitted_functions: usize,
-    tree: Vec<TreeRow>,
-    /// The share from which the tree has its branches, if that was raised to make it fit.
-    #[serde(skip)]
-    raised_to_percent: Option<f64>,
+    #[serde(flatten)]
+    pub tree: Tree,
     /// What is idle, and so no part of the sum.
     #[serde(skip)]
     left_out: f64,
@@ -184,19 +167,12 @@ impl<'a> Calls<'a> {
             amounts: amounts(cost.own, cost.total),
             mostly_in: cost.mostly_in,
         });
-        let is_fitted = layout.min_percent.is_none() && detail == Detail::Folded;
-        let raised_to_percent = is_fitted.then(|| percent_that_fits(&tree)).filter(|&it| it > LEAST_PERCENT.0);
-        let least = total * layout.min_percent.or(raised_to_percent).unwrap_or(LEAST_PERCENT.0) / 100.0;
-        let mut rows = tree_rows(&tree, least, amounts);
-        if is_fitted && rows.len() > MOST_TREE_ROWS {
-            rows = without_long_chains(rows);
-        }
+        let least_percent = layout.min_percent.or((detail == Detail::Whole).then_some(USUAL_PERCENT));
         Self {
             sum: Amounts::sum(unit, total),
             functions: functions.collect(),
             omitted_functions,
-            tree: rows,
-            raised_to_percent,
+            tree: Tree::new(&tree, least_percent, amounts),
             left_out: all.total() - weights.total(),
             own_code: None,
         }
@@ -209,7 +185,7 @@ impl<'a> Calls<'a> {
     pub fn show_functions(&self, page: &mut Page) {
         let rows = self.functions.iter().map(|FunctionRow { function, amounts, mostly_in }| {
             let ([own_share, own], [share, total]) =
-                (self.cells(amounts.own.unwrap_or(0.0)), self.cells(amounts.total));
+                (self.sum.cells(amounts.own.unwrap_or(0.0)), self.sum.cells(amounts.total));
             ([own_share, own, share, total, (*function).into()], remark_on(function, *mostly_in))
         });
         if !self.functions.is_empty() {
@@ -228,29 +204,7 @@ impl<'a> Calls<'a> {
             page.heading(format_args!("Functions by {quantity}"));
             self.show_functions(page);
         }
-        self.show_tree("Call tree", page);
-    }
-
-    pub fn show_tree(&self, heading: &str, page: &mut Page) {
-        if self.tree.is_empty() {
-            return;
-        }
-        page.heading(heading);
-        let rows = self.tree.iter().map(|TreeRow { function, amounts, indent, starts_branch, .. }| {
-            let lead = "  ".repeat(MAX_INDENT.min(*indent)) + if *starts_branch { "- " } else { "  " };
-            let own = amounts.own.filter(|&own| own != 0.0).map(|own| percent(own, self.sum.total));
-            let [share, total] = self.cells(amounts.total);
-            [share, total, own.unwrap_or_default(), lead + function]
-        });
-        let own = if self.tree[0].amounts.own.is_some() { "self" } else { "" };
-        page.function_table(["total", "", own, "function"], rows);
-        if let Some(percent) = self.raised_to_percent {
-            page.line(format_args!("  Branches under {percent}% are left out; see --min-percent and --focus."));
-        }
-    }
-
-    fn cells(&self, part: f64) -> [String; 2] {
-        [percent(part, self.sum.total), amount(part, self.sum.unit)]
+        self.tree.show("Call tree", self.sum, page);
     }
 }
 
@@ -258,55 +212,4 @@ impl<'a> Calls<'a> {
 pub fn remark_on(function: &str, call: Option<&str>) -> String {
     let call = call.map(last_segment).filter(|&call| call != last_segment(function));
     call.map(|call| format!(", in {call}")).unwrap_or_default()
-}
-
-/// The least share, in tenths of a percent, that leaves few enough rows.
-fn percent_that_fits(tree: &CallTree) -> f64 {
-    let mut totals = Vec::from_iter(tree.nodes[1..].iter().map(|node| node.total));
-    totals.sort_by(|a, b| b.total_cmp(a));
-    let too_light = totals.get(MOST_TREE_ROWS).map_or(0.0, |total| total / tree.total());
-    (((too_light * 1000.0 + 1e-6).floor() + 1.0) / 10.0).min(LEAST_PERCENT.1)
-}
-
-fn tree_rows(tree: &CallTree, least: f64, amounts: impl Fn(f64, f64) -> Amounts) -> Vec<TreeRow> {
-    let mut rows = Vec::new();
-    let mut to_visit = vec![(0, 0, 0, false)];
-    while let Some((index, depth, indent, starts_branch)) = to_visit.pop() {
-        let node = &tree.nodes[index];
-        let branches = index == 0 || node.children.len() > 1 || node.own != 0.0;
-        if index != 0 {
-            let (function, amounts) = (node.call.title().into_owned(), amounts(node.own, node.total));
-            rows.push(TreeRow { depth: depth - 1, function, amounts, indent: indent - 1, starts_branch });
-        }
-        let shown = node.children.iter().filter(|&&child| tree.nodes[child].total >= least);
-        to_visit.extend(shown.rev().map(|&child| (child, depth + 1, indent + usize::from(branches), branches)));
-    }
-    rows
-}
-
-/// Where calls only lead on, one from the other, the first and the last stay and one row stands for those between.
-fn without_long_chains(rows: Vec<TreeRow>) -> Vec<TreeRow> {
-    let has_sibling = |at: usize| {
-        let is_sibling = |other: Option<&TreeRow>| other.is_some_and(|other| other.depth == rows[at].depth);
-        let is_near = |other: &&TreeRow| other.depth <= rows[at].depth;
-        is_sibling(rows[..at].iter().rfind(is_near)) || is_sibling(rows[at + 1..].iter().find(is_near))
-    };
-    let is_only_callee =
-        |at: usize| at > 0 && at < rows.len() && rows[at].depth > rows[at - 1].depth && !has_sibling(at);
-    let leads_on = |at: usize| {
-        let keeps_little = || rows[at + 1].amounts.total >= rows[at].amounts.total * (1.0 - LEAST_PERCENT.1 / 100.0);
-        is_only_callee(at) && is_only_callee(at + 1) && keeps_little()
-    };
-    let (mut kept, mut at) = (Vec::new(), 0);
-    while at < rows.len() {
-        let length = (at..rows.len()).take_while(|&at| leads_on(at)).count();
-        let mut row = rows[at].clone();
-        if length > 1 {
-            row.function = format!("[{length} more calls]");
-            row.amounts.own = row.amounts.own.map(|_| 0.0);
-        }
-        kept.push(row);
-        at += length.max(1);
-    }
-    kept
 }

@@ -11,6 +11,7 @@ mod markers;
 mod stacks;
 mod summary;
 mod tasks;
+mod tree;
 mod waits;
 mod windows;
 

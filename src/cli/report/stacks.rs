@@ -87,7 +87,7 @@ impl Show for Stacks<'_> {
         }
         self.peak.iter().for_each(|peak| peak.show(page));
         if self.shows_callers {
-            self.calls.show_tree("Callers: each line is called by those under it", page);
+            self.calls.tree.show("Callers: each line is called by those under it", self.calls.sum, page);
         } else {
             self.calls.show(quantity, page);
         }
