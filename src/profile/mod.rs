@@ -140,7 +140,7 @@ impl fmt::Debug for Profile {
 
 /// The file name of the library through which `profiler record --memory` sees the calls of `malloc`.
 pub(crate) const MALLOC_SHIM: &str = "marker-profiler-malloc.so";
-/// The file name of this crate as the library that `profiler record` has a program load.
+/// The file name of this crate as the library that `profiler record` has a program load. The shims know it.
 pub(crate) const ENGINE: &str = "marker-profiler.so";
 
 /// Nanoseconds since the recording started.

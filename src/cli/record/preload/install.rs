@@ -21,7 +21,6 @@ use crate::os::process::user;
 use crate::profile::{ENGINE, MALLOC_SHIM};
 
 const LOADER: &str = "marker-profiler-loader.so";
-/// The shims know this name.
 
 pub struct Installed {
     folder: PathBuf,
