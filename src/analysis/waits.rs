@@ -47,23 +47,19 @@ struct Run {
 
 /// One for each place, or the threads of a pool would fill the list.
 pub(crate) fn longest<'a>(timeline: &'a Timeline, origins: &Origins<'a>, idle: &Idle, limit: usize) -> Vec<Wait<'a>> {
-    let (mut by_place, mut places) = (BTreeMap::new(), FxHashMap::default());
-    for track in &timeline.tracks {
-        for run in runs(track).into_iter().filter(|run| !idle.holds(Some(run.stack))) {
-            let Some(place) = *places.entry(run.stack).or_insert_with(|| place(origins, run.stack)) else {
-                continue;
-            };
-            let longest = by_place.entry(place).or_insert((track, run, 0.0));
-            if run.duration > longest.1.duration {
-                (longest.0, longest.1) = (track, run);
-            }
-            longest.2 += milliseconds(run.duration);
+    let mut by_place = BTreeMap::new();
+    let is_wait = |stack| !idle.holds(Some(stack));
+    for_each_run(timeline, origins, is_wait, |track, run, place| {
+        let (longest, total_ms) = by_place.entry(place).or_insert(((track, run), 0.0));
+        if run.duration > longest.1.duration {
+            *longest = (track, run);
         }
-    }
-    let mut waits = Vec::from_iter(by_place.into_iter().map(|((function, call), (track, run, total_ms))| Wait {
+        *total_ms += milliseconds(run.duration);
+    });
+    let mut waits = Vec::from_iter(by_place.into_iter().map(|((function, call), ((track, run), total_ms))| Wait {
         start_ms: milliseconds(run.start),
         duration_ms: milliseconds(run.duration),
-        thread: track.label(),
+        thread: timeline.tracks[track].label(),
         total_ms,
         function,
         call,
@@ -80,21 +76,34 @@ pub(crate) fn longest<'a>(timeline: &'a Timeline, origins: &Origins<'a>, idle: &
 
 /// By falling time.
 pub(crate) fn parkings<'a>(timeline: &'a Timeline, origins: &Origins<'a>, idle: &Idle) -> Vec<Parking<'a>> {
-    let (mut by_place, mut places) = (BTreeMap::new(), FxHashMap::default());
-    for track in &timeline.tracks {
-        let mut seen = BTreeSet::new();
-        for run in runs(track).into_iter().filter(|run| idle.holds(Some(run.stack))) {
-            if let Some((function, call)) = *places.entry(run.stack).or_insert_with(|| place(origins, run.stack)) {
-                let first = Parking { total_ms: 0.0, threads: 0, thread: &track.name, function, call };
-                let parking = by_place.entry(function).or_insert(first);
-                parking.total_ms += milliseconds(run.duration);
-                parking.threads += usize::from(seen.insert(function));
-            }
-        }
-    }
+    let (mut by_place, mut seen) = (BTreeMap::new(), BTreeSet::new());
+    let is_idle = |stack| idle.holds(Some(stack));
+    for_each_run(timeline, origins, is_idle, |track, run, (function, call)| {
+        let first = Parking { total_ms: 0.0, threads: 0, thread: &timeline.tracks[track].name, function, call };
+        let parking = by_place.entry(function).or_insert(first);
+        parking.total_ms += milliseconds(run.duration);
+        parking.threads += usize::from(seen.insert((track, function)));
+    });
     let mut parkings = Vec::from_iter(by_place.into_values());
     parkings.sort_by(|a, b| b.total_ms.total_cmp(&a.total_ms));
     parkings
+}
+
+/// Visits each run whose stack is `wanted` and has a place, with the index of its track and that place.
+fn for_each_run<'a>(
+    timeline: &Timeline,
+    origins: &Origins<'a>,
+    wanted: impl Fn(StackId) -> bool,
+    mut visit: impl FnMut(usize, Run, (&'a str, Option<&'a str>)),
+) {
+    let mut places = FxHashMap::default();
+    for (index, track) in timeline.tracks.iter().enumerate() {
+        for run in runs(track).into_iter().filter(|run| wanted(run.stack)) {
+            if let Some(place) = *places.entry(run.stack).or_insert_with(|| place(origins, run.stack)) {
+                visit(index, run, place);
+            }
+        }
+    }
 }
 
 fn runs(track: &Track) -> Vec<Run> {

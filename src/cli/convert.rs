@@ -142,8 +142,8 @@ impl Convert {
             total: 0.0,
             covered_ms: own_ms,
         };
-        for (thread, mut weights) in roots {
-            weights.retain(|stack| !(is_folded && idle.holds(stack)));
+        for (thread, weights) in roots {
+            let weights = if is_folded { idle.leave_out_of(weights) } else { weights };
             side.total += weights.total() * factor;
             for (path, amount) in paths.weighed(&weights) {
                 let names = path.iter().map(|call| match call.title() {

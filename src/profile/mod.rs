@@ -27,6 +27,7 @@ use crate::buffer::copy::Contents;
 use crate::buffer::layout::Word;
 use catalog::Catalog;
 use index::Index;
+use timeline::Meaning;
 
 /// What was recorded, from [`stop`](crate::stop) or [`snapshot`](crate::snapshot).
 #[must_use = "a profile is lost unless it is saved"]
@@ -94,16 +95,21 @@ impl Profile {
 
     /// What makes the profile less than it could be, such as missing symbols. The viewer shows these too.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = self.warnings_about_records();
+        let mut warnings = Vec::from_iter(self.warnings_about_records().map(|(text, _)| text));
         let program = self.catalog.modules.iter().find(|module| module.is_main);
         warnings.extend(program.and_then(|program| self.catalog.symbols_of(program).warning(true)));
         warnings
     }
 
     /// The warnings that the recording holds, and those that come of reading it.
-    fn warnings_about_records(&self) -> Vec<String> {
+    fn warnings_about_records(&self) -> impl Iterator<Item = (String, Meaning)> {
         let index = self.index();
-        [self.catalog.warnings.clone(), index.stats.warnings(), index.graphs.warnings()].concat()
+        let kinds = [
+            (self.catalog.warnings.clone(), Meaning::Warning),
+            (index.stats.warnings(), Meaning::RestatedLoss),
+            (index.graphs.warnings(), Meaning::Warning),
+        ];
+        kinds.into_iter().flat_map(|(texts, meaning)| texts.into_iter().map(move |text| (text, meaning.clone())))
     }
 
     /// The whole index. If there is no memory for it now, a later call tries again.

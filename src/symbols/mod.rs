@@ -39,6 +39,7 @@ use elf::Elf;
 #[cfg(feature = "open")]
 pub(crate) use elf::open_regular;
 use entries::SourceName;
+pub(crate) use names::crates_in;
 #[cfg(not(portable))]
 pub(crate) use own::FindLoaded;
 pub(crate) use own::OwnFile;

@@ -155,3 +155,9 @@ fn abridge_arguments(arguments: &str) -> Cow<'_, str> {
     sum.update(arguments.as_bytes());
     format!("{short} #{:08x}", sum.sum()).into()
 }
+
+/// The first segment of each path in a function's name: `<a::Type as b::Trait>::f` has `a` and `b`.
+pub(crate) fn crates_in(function: &str) -> impl Iterator<Item = &str> {
+    let paths = function.split(|letter: char| !letter.is_alphanumeric() && letter != '_' && letter != ':');
+    paths.filter_map(|path| Some(path.split_once("::")?.0)).filter(|name| !name.is_empty())
+}

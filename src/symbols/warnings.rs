@@ -4,6 +4,7 @@ use std::cell::{Cell, OnceCell};
 use std::path::Path;
 
 use super::elf::Elf;
+use super::names::crates_in;
 use super::search::{Files, is_vdso};
 use super::{Symbols, Usage};
 
@@ -39,9 +40,7 @@ pub(super) fn could_have_lines(function: &str) -> bool {
         "rustc_demangle",
         "std",
     ];
-    let paths = function.split(|letter: char| !letter.is_alphanumeric() && letter != '_' && letter != ':');
-    let mut crates = paths.filter_map(|path| Some(path.split_once("::")?.0));
-    crates.any(|name| !name.is_empty() && !NOT_THE_USERS.contains(&name))
+    crates_in(function).any(|name| !NOT_THE_USERS.contains(&name))
 }
 
 /// What the headers of a binary's files show to be missing.

@@ -120,9 +120,11 @@ pub struct Calls<'a> {
     omitted_functions: usize,
     #[serde(flatten)]
     pub tree: Tree,
-    /// What is idle, and so no part of the sum.
+    /// The weight of all stacks, whatever the cut, and that of the ones among them that are not left out as idle.
     #[serde(skip)]
-    left_out: f64,
+    pub all: f64,
+    #[serde(skip)]
+    pub counted: f64,
     /// JSON has every frame above, and here what the text shows.
     #[serde(skip_serializing_if = "Option::is_none")]
     own_code: Option<Box<Calls<'a>>>,
@@ -173,7 +175,8 @@ impl<'a> Calls<'a> {
             functions: functions.collect(),
             omitted_functions,
             tree: Tree::new(&tree, least_percent, amounts),
-            left_out: all.total() - weights.total(),
+            all: all.total(),
+            counted: weights.total(),
             own_code: None,
         }
     }
@@ -192,15 +195,15 @@ impl<'a> Calls<'a> {
             page.function_table_with_remarks(["self", "", "total", "", "function"], rows);
         }
         page.omitted(self.omitted_functions);
-        if self.left_out > 0.0 {
-            let idle = amount(self.left_out, self.sum.unit);
+        if self.all > self.counted {
+            let idle = amount(self.all - self.counted, self.sum.unit);
             page.line(format_args!("  This leaves out {idle} of idle time; --full has it."));
         }
     }
 
     /// Prints the functions and the tree. `quantity` is what they count.
     pub fn show(&self, quantity: &str, page: &mut Page) {
-        if !self.is_empty() || self.left_out > 0.0 {
+        if !self.is_empty() || self.all > self.counted {
             page.heading(format_args!("Functions by {quantity}"));
             self.show_functions(page);
         }

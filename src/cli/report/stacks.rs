@@ -30,15 +30,12 @@ pub struct Stacks<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     peak: Option<Peak>,
     losses: Vec<Notice<'a>>,
-    /// Of all stacks, as the text counts them.
-    #[serde(skip)]
-    whole: f64,
     #[serde(skip)]
     shows_callers: bool,
 }
 
 pub fn sum_up<'a>(subject: &Subject<'a>) -> Result<Stacks<'a>> {
-    let Subject { timeline, options, idle, .. } = subject;
+    let Subject { timeline, options, .. } = subject;
     let find = |wanted: &str| {
         let functions = family(&timeline.stacks, wanted);
         ensure!(!functions.is_empty(), "no function or span in the profile matches {wanted}");
@@ -56,9 +53,8 @@ pub fn sum_up<'a>(subject: &Subject<'a>) -> Result<Stacks<'a>> {
         quantity,
         through: cut.functions(),
         calls: Calls::new(subject, &weights, &cut),
-        peak: Peak::of(timeline).filter(|_| quantity == Quantity::Memory(Memory::Retained)),
+        peak: if quantity == Quantity::Memory(Memory::Retained) { Peak::of(timeline) } else { None },
         losses: notices(timeline),
-        whole: if options.style.is_full() { weights.total() } else { idle.leave_out_of(weights).total() },
         shows_callers: options.callers.is_some(),
     })
 }
@@ -75,7 +71,7 @@ impl Show for Stacks<'_> {
                 ..=MOST_NAMES => Vec::from_iter(names).join(", "),
                 count => format!("{count} functions and spans, which --json lists"),
             };
-            page.line(format_args!("{sum} of {quantity}, {} of all, in {names}", percent(total, self.whole)));
+            page.line(format_args!("{sum} of {quantity}, {} of all, in {names}", percent(total, self.calls.counted)));
         }
         if self.calls.is_empty() && !self.through.is_empty() {
             page.line(match self.quantity {

@@ -55,9 +55,6 @@ pub struct Summary<'a> {
     graphs: Graphs<'a>,
     /// The part of `total_ms` whose stacks lack their outer frames.
     cut_stacks_ms: f64,
-    /// What that is a part of, which has the idle time too.
-    #[serde(skip)]
-    all_stacks_ms: f64,
     losses: Vec<Notice<'a>>,
 }
 
@@ -99,7 +96,6 @@ pub fn summarize<'a>(
         markers: Markers::new(markers, None, limit),
         graphs: graphs::summarize(timeline, limit),
         cut_stacks_ms: in_cut_stacks(&timeline.stacks, &weights),
-        all_stacks_ms: weights.total(),
         losses: notices(timeline),
     })
 }
@@ -163,7 +159,7 @@ impl Show for Summary<'_> {
             page.heading("No events were lost.");
         }
         if self.cut_stacks_ms > 0.0 {
-            page.line(format_args!("{} of the time has cut stacks.", percent(self.cut_stacks_ms, self.all_stacks_ms)));
+            page.line(format_args!("{} of the time has cut stacks.", percent(self.cut_stacks_ms, self.calls.all)));
         }
     }
 }

@@ -35,9 +35,7 @@ pub(super) fn collect(
     }
 
     let mut warn = |text: String, meaning| facts.push(Fact::warning(text, meaning));
-    let restated = profile.stats().warnings();
-    for text in profile.warnings_about_records() {
-        let meaning = if restated.contains(&text) { Meaning::RestatedLoss } else { Meaning::Warning };
+    for (text, meaning) in profile.warnings_about_records() {
         warn(text, meaning);
     }
     // How our own library was built is nothing that a user could change.

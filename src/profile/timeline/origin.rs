@@ -3,6 +3,7 @@
 use super::names::without_generic_arguments;
 use super::{Frame, FrameKind, Stacks};
 use crate::profile::MALLOC_SHIM;
+use crate::symbols::crates_in;
 
 const STANDARD_CRATES: [&str; 4] = ["std::", "core::", "alloc::", "__rust"];
 const STANDARD_FOLDERS: [&str; 2] = ["/rustc/", "/rust/deps/"];
@@ -54,9 +55,7 @@ impl<'a> Origin<'a> {
 /// The first crate that a function's path names, other than those of the standard library.
 fn crate_of(function: &str) -> Option<&str> {
     let plain = without_generic_arguments(function);
-    let paths = plain.split(|c: char| !c.is_alphanumeric() && !matches!(c, '_' | ':'));
-    let mut crates = paths.filter_map(|path| Some(path.split_once("::")?.0));
-    let name = crates.find(|name| !matches!(*name, "" | "std" | "core" | "alloc"))?;
+    let name = crates_in(&plain).find(|name| !matches!(*name, "std" | "core" | "alloc"))?;
     function.matches(name).next()
 }
 
