@@ -7,6 +7,8 @@ use super::functions::Function::{self, *};
 
 /// Words at each end of an area that no frame uses.
 const MARGIN: usize = 64;
+/// Eight `int3` instructions.
+const TRAPS: u64 = 0xcccc_cccc_cccc_cccc;
 
 #[derive(Clone, Copy)]
 pub struct Frame {
@@ -29,6 +31,11 @@ pub struct Stack<'a> {
 
 impl<'a> Stack<'a> {
     pub fn new(areas: [&'a [Cell<u64>]; 2], area: usize) -> Self {
+        // A word that points into an area may be taken for a return address, and the area read as code. Traps end that
+        // search before it gets to the memory beyond, which changes from one walk to the next.
+        for area in areas {
+            area[area.len() - 2..].iter().for_each(|word| word.set(TRAPS));
+        }
         let mut stack = Self { areas, frames: Vec::new(), damaged: None };
         let sp = stack.top(area);
         stack.frames.push(Frame { function: Root, pc: Root.call(false), sp, fp: 0, has_grown: false });
