@@ -42,8 +42,9 @@ pub use sinks::windows::endpoint::PprofService;
 
 /// The engine's part of `__private`.
 pub(crate) mod private {
-    pub use crate::event::{bare_marker, bare_span, bare_task, marker, point, span, task};
+    pub use crate::event::{bare_marker, bare_span, bare_task, marker, plain_marker, plain_span, point, span, task};
     pub use crate::os::cpu::{Registers, here};
+    pub use crate::recording::plain::Item;
     pub use crate::recording::{is_on, is_wanted};
 }
 

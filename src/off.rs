@@ -285,6 +285,14 @@ pub(crate) mod private {
 
     pub struct Registers;
 
+    pub struct Item;
+
+    impl Item {
+        pub fn of(_: &Value) -> Self {
+            Self
+        }
+    }
+
     constant_functions! {
         here -> Registers = Registers;
         is_on -> bool = false;
@@ -299,6 +307,8 @@ pub(crate) mod private {
 
     pub fn marker(_: &'static Site, _: &[Value]) {}
 
+    pub fn plain_marker(_: &'static Site, _: &[Item]) {}
+
     pub fn point(_: &'static Site, _: &[Value]) {}
 
     #[inline(always)]
@@ -311,6 +321,10 @@ pub(crate) mod private {
     }
 
     pub fn bare_span(_: &'static Site) -> Span {
+        Span::NONE
+    }
+
+    pub fn plain_span(_: &'static Site, _: &[Item]) -> Span {
         Span::NONE
     }
 

@@ -32,8 +32,8 @@ impl Key {
 }
 
 pub struct Site {
-    /// High half: the id of the last recording that the site was published in. Low half: its index there. See
-    /// `recording::catalog`.
+    /// Low half: the id of the last recording that the site was published in. High half: its index there, and a kind.
+    /// See `recording::catalog`.
     #[cfg(engine)]
     pub(crate) state: crate::sync::atomic::AtomicU64,
     pub(crate) kind: SiteKind,

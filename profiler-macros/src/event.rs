@@ -115,12 +115,16 @@ impl Call {
         let site = self.site(&private);
         let Values { evaluated, bindings, mut values } = self.values(&private);
         values.sort_by_key(|(place, _)| *place);
-        let values = values.iter().map(|(_, value)| value);
-        let (bare, full, otherwise) = match kind.to_string().as_str() {
-            "Span" => (quote!(bare_span), quote!(span), quote!(else { #root::Span::NONE })),
-            "Task" => (quote!(bare_task), quote!(task), quote!(else { #private::bare_task(&__PROFILER_SITE) })),
-            "Gauge" | "Counter" => (quote!(bare_marker), quote!(point), quote!()),
-            _ => (quote!(bare_marker), quote!(marker), quote!()),
+        let values: Vec<_> = values.into_iter().map(|(_, value)| value).collect();
+        let (bare, plain, full, otherwise) = match kind.to_string().as_str() {
+            "Span" => (quote!(bare_span), Some(quote!(plain_span)), quote!(span), quote!(else { #root::Span::NONE })),
+            "Task" => (quote!(bare_task), None, quote!(task), quote!(else { #private::bare_task(&__PROFILER_SITE) })),
+            "Gauge" | "Counter" => (quote!(bare_marker), None, quote!(point), quote!()),
+            _ => (quote!(bare_marker), Some(quote!(plain_marker)), quote!(marker), quote!()),
+        };
+        let call = match plain.filter(|_| self.may_be_plain()) {
+            Some(plain) => quote!(#private::#plain(&__PROFILER_SITE, &[#(#private::Item::of(&#values)),*])),
+            None => quote!(#private::#full(&__PROFILER_SITE, &[#(#values),*])),
         };
         if let Some(name) = self.probe_name() {
             let probe = probe::items(&private, &name, self.keys().count());
@@ -130,16 +134,14 @@ impl Call {
                 return quote!({ #site #probe #fire if #private::is_on() { #private::#bare(&__PROFILER_SITE) } #otherwise });
             }
             // The tracer and the recording share one evaluation.
-            let [all, is_wanted] = ["__all", "__is_wanted"].map(|name| Ident::new(name, Span::mixed_site()));
-            let fire = fire(quote!(#all));
+            let is_wanted = Ident::new("__is_wanted", Span::mixed_site());
+            let fire = fire(quote!(&[#(#values),*]));
             return quote!({
                 #site #probe
                 let #is_wanted = #private::is_wanted(&__PROFILER_SITE);
                 if #is_wanted || __PROFILER_SEMAPHORE.is_raised() {
                     match (#(#evaluated,)*) {
-                        (#(#bindings,)*) => match &[#(#values),*] {
-                            #all => { #fire if #is_wanted { #private::#full(&__PROFILER_SITE, #all) } #otherwise }
-                        },
+                        (#(#bindings,)*) => { #fire if #is_wanted { #call } #otherwise }
                     }
                 } #otherwise
             });
@@ -152,9 +154,17 @@ impl Call {
             #site
             if #private::is_wanted(&__PROFILER_SITE) {
                 match (#(#evaluated,)*) {
-                    (#(#bindings,)*) => #private::#full(&__PROFILER_SITE, &[#(#values),*]),
+                    (#(#bindings,)*) => #call,
                 }
             } #otherwise
+        })
+    }
+
+    /// Whether the engine's quick way for numbers and short texts is worth a try.
+    fn may_be_plain(&self) -> bool {
+        self.arguments.iter().all(|argument| match argument.role {
+            Role::Field(style) => matches!(style, Style::Plain),
+            Role::Option => !["stack", "thread", "data"].contains(&argument.key.as_str()),
         })
     }
 

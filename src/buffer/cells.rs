@@ -229,14 +229,7 @@ impl Cell {
         self.count_reuse();
     }
 
-    /// Whether the blob is empty, and nobody has tried to add to it.
-    #[inline(always)]
-    pub(crate) fn is_untouched(&self) -> bool {
-        self.len.load(Relaxed) | self.edits.load(Relaxed) == 0
-    }
-
-    /// Counts one reuse of the cell. For an [untouched](Self::is_untouched) cell, this does all that
-    /// [`clear`](Self::clear) would.
+    /// Counts one reuse of the cell. For an empty blob, this does all that [`clear`](Self::clear) would.
     #[inline(always)]
     pub(crate) fn count_reuse(&self) {
         self.home_and_reuses.store(self.home_and_reuses.load(Relaxed).wrapping_add(REUSE), Release);
@@ -289,7 +282,7 @@ impl Pool {
     #[inline]
     pub(crate) fn cell(&self, index: u32) -> Option<&Cell> {
         // One comparison rules out both 0 and what lies beyond the mapping.
-        let is_valid = index.wrapping_sub(1) < self.last_cell;
+        let is_valid = index.wrapping_sub(1) < self.last_cell();
         // SAFETY: the cell lies within the mapping and is aligned, and any bytes are a valid `Cell`.
         is_valid.then(|| unsafe { &*self.mapping().start().add(index as usize * CELL).cast() })
     }

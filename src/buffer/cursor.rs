@@ -13,8 +13,18 @@ use std::cell::Cell;
 use super::Pool;
 use super::layout::{Class, Commit};
 use super::wire::{self, Identity, Writer};
+use crate::sync::OwnWord;
 use crate::sync::atomic::Ordering::{Relaxed, Release};
 use crate::sync::atomic::{AtomicU64, AtomicUsize};
+
+/// The most that an event without items takes: its first word and a duration.
+const LONGEST_HEAD: usize = 8 + 4;
+
+/// The length of a record's first word, and of a span's duration.
+#[inline(always)]
+fn head_len(began: Option<u64>) -> usize {
+    if began.is_some() { LONGEST_HEAD } else { 8 }
+}
 
 /// Which of a chunk's counts a record adds to.
 #[derive(Clone, Copy)]
@@ -32,10 +42,12 @@ pub(crate) struct Cursor {
     chunk: Cell<*mut u8>,
     /// The writer's copy of the chunk's [`Commit`] word.
     commit: Cell<u64>,
-    /// The chunk's size. It is 0 without a chunk, so that nothing fits.
-    size: Cell<usize>,
     /// The time that the next record counts from.
     time: AtomicU64,
+    /// The chunk's size. It is 0 without a chunk, so that nothing fits.
+    size: Cell<usize>,
+    /// While the committed length is below this, there is room for [`LONGEST_HEAD`].
+    head_limit: Cell<usize>,
     /// The chunk's offset in the mapping, or 0 without a chunk.
     offset: AtomicUsize,
     /// The pool's ring position when the chunk was taken.
@@ -70,33 +82,89 @@ impl Cursor {
     /// The chunk must be the caller's, and `len` bytes of its spare room written.
     #[inline(always)]
     pub(crate) unsafe fn commit(&self, len: usize, time: u64, counts: Counts) {
-        let commit = self.commit.get() + len as u64 + counts as u64;
-        self.commit.set(commit);
         self.time.store(time, Relaxed);
-        // SAFETY: a chunk starts with its aligned commit word.
-        unsafe { AtomicU64::from_ptr(self.chunk.get().cast()) }.store(commit, Release);
+        // SAFETY: the caller vouches for it.
+        unsafe { self.publish(self.chunk.get(), len, counts) };
     }
 
-    /// Writes a record without items, if it fits and needs no `CLOCK` record.
+    /// # Safety
+    /// As for [`commit`](Self::commit), and `chunk` must be the cursor's.
+    #[inline(always)]
+    unsafe fn publish(&self, chunk: *mut u8, len: usize, counts: Counts) {
+        let commit = self.commit.get() + len as u64 + counts as u64;
+        self.commit.set(commit);
+        // SAFETY: a chunk starts with its aligned commit word.
+        unsafe { AtomicU64::from_ptr(chunk.cast()) }.store(commit, Release);
+    }
+
+    /// Writes an event without items, if it fits and needs no `CLOCK` record. `kind_and_site` is the low half of its
+    /// [head](wire::head). A span also has the time at which it `began`.
     ///
     /// # Safety
-    /// The cursor's chunk, if it has one, must be the caller's.
+    /// The cursor and its chunk, if it has one, must be the caller's.
     #[inline(always)]
-    pub(crate) unsafe fn push(&self, kind: u8, site: u32, time: u64, duration: Option<u32>) -> Option<()> {
-        let len = if duration.is_some() { 12 } else { 8 };
-        let (at, room) = self.spare();
-        if room < len {
+    pub(crate) unsafe fn push(&self, kind_and_site: u32, time: u64, began: Option<u64>) -> Option<()> {
+        let (chunk, used) = (self.chunk.get(), Commit(self.commit.get()).len());
+        if used >= self.head_limit.get() {
             return None;
         }
-        let head = wire::head(kind, site, self.delta(time)?);
-        // SAFETY: there is room for `len` bytes.
+        // SAFETY: the caller vouches for the chunk, which has room for any head.
         unsafe {
-            at.cast::<u64>().write_unaligned(head.to_le());
-            if let Some(duration) = duration {
-                at.add(8).cast::<u32>().write_unaligned(duration.to_le());
-            }
-            self.commit(len, time, Counts::Event);
+            self.write_head(chunk.add(used), kind_and_site, time, began)?;
+            self.publish(chunk, head_len(began), Counts::Event);
         }
+        Some(())
+    }
+
+    /// The same with items. `write_items` gets `room` bytes for them, and returns how many it has used. It comes last,
+    /// when nothing can fail any more and the fewest registers are in use.
+    ///
+    /// # Safety
+    /// As for [`push`](Self::push).
+    #[cfg_attr(not(unoptimized), inline(always))]
+    pub(crate) unsafe fn push_with_items(
+        &self,
+        kind_and_site: u32,
+        (time, began): (u64, Option<u64>),
+        room: usize,
+        write_items: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Option<()> {
+        let (used, head) = (Commit(self.commit.get()).len(), head_len(began) + 2);
+        if used + head + room > self.size.get() {
+            return None;
+        }
+        // SAFETY: the caller vouches for the chunk, which has room for the head and the items.
+        unsafe {
+            let start = self.chunk.get().add(used);
+            self.write_head(start, kind_and_site | u32::from(wire::kind::ITEMS), time, began)?;
+            let len = write_items(std::slice::from_raw_parts_mut(start.add(head), room));
+            start.add(head - 2).cast::<u16>().write_unaligned((len as u16).to_le());
+            self.publish(self.chunk.get(), head + len, Counts::Event);
+        }
+        Some(())
+    }
+
+    /// Writes an event's head, unless its times do not fit there. The caller must then publish the event.
+    ///
+    /// # Safety
+    /// The cursor must be the caller's, and `start` writable for [`head_len`] bytes.
+    #[inline(always)]
+    unsafe fn write_head(&self, start: *mut u8, kind_and_site: u32, time: u64, began: Option<u64>) -> Option<()> {
+        // SAFETY: only the cursor's holder writes its time.
+        let delta = time.wrapping_sub(unsafe { self.time.read_own() });
+        let duration = began.map(|began| time.wrapping_sub(began));
+        // SAFETY: the caller vouches for the room.
+        unsafe {
+            start.cast::<[u32; 2]>().write_unaligned([kind_and_site.to_le(), (delta as u32).to_le()]);
+            if let Some(duration) = duration {
+                start.add(8).cast::<u32>().write_unaligned((duration as u32).to_le());
+            }
+        }
+        // A comparison with 31 bits takes one instruction less than one with 32.
+        if delta | duration.unwrap_or(0) > i32::MAX as u64 {
+            return None;
+        }
+        self.time.store(self.time.load(Relaxed).wrapping_add(delta), Relaxed);
         Some(())
     }
 
@@ -150,6 +218,7 @@ impl Cursor {
         self.release(pool);
         self.chunk.set(chunk);
         self.size.set(pool.geometry().piece_size(class));
+        self.head_limit.set(self.size.get() - LONGEST_HEAD + 1);
         self.class.set(class.0);
         self.taken_at_position.store(pool.ring_position(), Relaxed);
         self.offset.store(offset, Relaxed);
@@ -198,6 +267,7 @@ impl Cursor {
         self.offset.store(0, Relaxed);
         self.commit.set(0);
         self.size.set(0);
+        self.head_limit.set(0);
         self.class.set(0);
         self.shared_frames.set(0);
         self.labels.set(0);

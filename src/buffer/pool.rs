@@ -39,8 +39,7 @@ use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
 pub(crate) struct Pool {
     mapping: Mapping,
     geometry: Geometry,
-    /// The highest index of a cell that lies in the mapping.
-    pub(super) last_cell: u32,
+    last_cell: u32,
     /// For each class, the offset of the next piece to allocate, or 0 if a new block is needed.
     next_piece: [CachePadded<AtomicUsize>; Class::CELLS.0 as usize],
     /// How many cells have been allocated from blocks.
@@ -116,6 +115,12 @@ impl Pool {
 
     pub(crate) fn geometry(&self) -> Geometry {
         self.geometry
+    }
+
+    /// The highest index of a cell that lies in the mapping.
+    #[inline]
+    pub(crate) fn last_cell(&self) -> u32 {
+        self.last_cell
     }
 
     pub(crate) fn header(&self, word: Word) -> &AtomicU64 {

@@ -24,7 +24,7 @@ fn cursor() -> Cursor {
 fn write(pool: &Pool, cursor: &Cursor, time: u64) {
     // SAFETY: the cursor is this thread's, and its chunks are from this pool.
     unsafe {
-        let push = || cursor.push(kind::MARKER, time as u32 & 0xff_ffff, time, None);
+        let push = || cursor.push((time as u32) << 8 | u32::from(kind::MARKER), time, None);
         while push().is_none() {
             cursor.advance(pool, &Identity::new(1, 1, 0, b"writer"), time, 8, 0);
         }

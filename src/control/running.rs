@@ -171,6 +171,7 @@ fn new_session(config: &Config, pool: Pool) -> Session {
     let threads = Filter::new(config.threads.as_deref(), &config.exclude_threads);
     let categories = Filter::new(config.categories.as_deref(), &config.exclude_categories);
     let mut session = Session::new(pool, config.stack_depth, threads, categories);
+    session.drop_fences();
     if config.awaits {
         session.record_awaits();
     }

@@ -7,8 +7,8 @@ mod span;
 pub(crate) mod task;
 mod trigger;
 
-pub use marker::{bare_marker, marker};
+pub use marker::{bare_marker, marker, plain_marker};
 pub use point::point;
-pub use span::{Span, bare_span, span};
+pub use span::{Span, bare_span, plain_span, span};
 pub use task::{Profiled, Task, bare_task, task};
 pub use trigger::trigger;

@@ -1,6 +1,6 @@
 //! The points of gauges and counters.
 
-use crate::recording::points::{SHORT_NAME, write_event, write_quickly};
+use crate::recording::points::{write_event, write_quickly};
 use crate::site::Site;
 use crate::value::Value;
 
@@ -9,7 +9,7 @@ use crate::value::Value;
 pub fn point(site: &'static Site, values: &[Value]) {
     let written = match values {
         [number] => write_quickly(site, None, number),
-        [Value::Name(name), number] if name.len() <= SHORT_NAME => write_quickly(site, Some(name), number),
+        [Value::Name(name), number] => write_quickly(site, Some(name), number),
         _ => None,
     };
     if written.is_none() {

@@ -6,34 +6,44 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
+use std::panic::RefUnwindSafe;
 
-use crate::buffer::Counts;
-use crate::buffer::cells::{Cell, blob};
+use crate::buffer::cells::{Cell, DATA, blob};
 use crate::buffer::layout::Word;
 use crate::buffer::wire::{kind, tag};
+use crate::buffer::{Counts, Cursor};
 use crate::os::{clock, cpu};
 use crate::recording::entry::record_event;
 use crate::recording::entry::{Entry, Purpose, in_main_lane};
-use crate::recording::open_spans::{self, main_spans};
+use crate::recording::open_spans::{self, OpenSpans, main_spans};
+use crate::recording::plain::{Item, Plain};
 use crate::recording::record::{Record, SPAN_HEAD};
-use crate::recording::span_items::{encode_plain, revise};
+use crate::recording::shapes::{self, for_each_shape};
+use crate::recording::span_items::revise;
 use crate::site::Site;
-use crate::sync::MAIN_LANE;
 use crate::sync::atomic::Ordering::Relaxed;
+use crate::sync::{MAIN_LANE, OwnWord};
+use crate::thread::lease;
 use crate::value::{Field, Value};
 
 /// What a span's record needs beyond its items: its head, and a `BEGAN` item.
 const OVERHEAD: usize = SPAN_HEAD + 9;
 
+/// No lease has this bit. So the one comparison that a span's end makes with the lease also tells that it is bare.
+const HAS_ITEMS: u32 = lease::NEVER_SET;
+
 /// An open span, from [`span!`](crate::span!). It ends when this is dropped.
 #[must_use = "a span ends when it is dropped: bind it with `let _span = ...`, or use `scope!`"]
 pub struct Span {
-    /// The recording's id.
-    id: u32,
+    /// The recording's id, with [`HAS_ITEMS`] if the span may have any.
+    id: std::cell::Cell<u32>,
     /// `None` if the span is not being recorded.
     cell: Option<NonZeroU32>,
     _stays_on_its_thread: PhantomData<*const ()>,
 }
+
+/// A panic cannot leave its flag half set.
+impl RefUnwindSafe for Span {}
 
 /// Opens a span that has nothing but its name.
 #[inline(always)]
@@ -42,53 +52,81 @@ pub fn bare_span(site: &'static Site) -> Span {
     open_bare(site, sp, pc)
 }
 
-/// Opens a span.
+/// Opens a span whose items are likely to be [plain](crate::recording::plain).
+#[inline(always)]
+pub fn plain_span(site: &'static Site, items: &[Item]) -> Span {
+    static OPENERS: [unsafe fn(&'static Site, u64, u64, &[Item]) -> Span; shapes::COUNT] = for_each_shape!(open_plain);
+    let (sp, pc) = cpu::position();
+    // SAFETY: this is the copy for their shape.
+    unsafe { OPENERS[shapes::of(items)](site, sp, pc, items) }
+}
+
+/// Opens any span.
 #[inline(always)]
 pub fn span(site: &'static Site, values: &[Value]) -> Span {
     let (sp, pc) = cpu::position();
-    open_plain(site, values, sp, pc)
+    open_with_values(site, sp, pc, values)
 }
 
 #[inline(never)]
 fn open_bare(site: &'static Site, sp: u64, pc: u64) -> Span {
-    let span = in_main_lane(|slot, id| {
-        let site = site.index_in(id)?;
-        // SAFETY: the lane is held, and its lease is current.
-        let spans = unsafe { main_spans(slot) };
-        let cell = spans.ready_cell()?;
-        spans.take(cell.1);
-        spans.open_as(blob::SPAN, cell, site, (sp, pc), clock::tsc);
-        Some((id, cell.0))
-    });
-    span.map_or_else(|| open(site, &[], sp, pc), Span::new)
+    open_quickly(site, (sp, pc), 0, |_| ()).unwrap_or_else(|| open_with_items(site, sp, pc, &[]))
 }
 
-/// Opens a span whose fields are a few numbers and short texts, by encoding them straight into its cell.
-#[inline(never)]
-fn open_plain(site: &'static Site, values: &[Value], sp: u64, pc: u64) -> Span {
-    let span = in_main_lane(|slot, id| {
-        let site = site.index_in(id)?;
+/// Encodes the items straight into the span's cell.
+///
+/// # Safety
+/// `SHAPE` must be that of the items.
+unsafe fn open_plain<const SHAPE: usize>(site: &'static Site, sp: u64, pc: u64, items: &[Item]) -> Span {
+    // SAFETY: the caller vouches for the shape.
+    let (items, plain) = unsafe {
+        let items = shapes::all::<SHAPE>(items);
+        (items, Plain::<SHAPE>::with_shape(items))
+    };
+    let span = plain.filter(|plain| plain.max_len() <= DATA).and_then(|plain| {
+        open_quickly(site, (sp, pc), HAS_ITEMS, |cell| _ = cell.encode_with(|data| Some(plain.encode(data))))
+    });
+    span.unwrap_or_else(|| open_with_items(site, sp, pc, items))
+}
+
+#[cfg_attr(not(unoptimized), inline(always))]
+fn open_quickly(site: &Site, position: (u64, u64), flag: u32, fill: impl FnOnce(&Cell)) -> Option<Span> {
+    in_main_lane(|slot, id| {
+        let head = site.head_in(id)?;
         // SAFETY: the lane is held, and its lease is current.
         let spans = unsafe { main_spans(slot) };
-        let cell = spans.ready_cell()?;
-        cell.1.encode_with(|data| encode_plain(values, data))?;
-        spans.take(cell.1);
-        spans.open(cell, site, (sp, pc));
-        Some((id, cell.0))
-    });
-    span.map_or_else(|| open(site, values, sp, pc), Span::new)
+        let (index, cell) = spans.ready_cell()?;
+        spans.take(cell);
+        cell.kind_and_index.store(head, Relaxed);
+        // The items come last, when the fewest registers are in use.
+        spans.open_described((index, cell), position, || {
+            fill(cell);
+            clock::tsc()
+        });
+        Some(Span::new((id | flag, index)))
+    })
 }
 
 #[inline(never)]
-fn open(site: &'static Site, values: &[Value], sp: u64, pc: u64) -> Span {
+fn open_with_items(site: &'static Site, sp: u64, pc: u64, items: &[Item]) -> Span {
+    open_slowly(site, (sp, pc), items.iter().copied())
+}
+
+#[inline(never)]
+fn open_with_values(site: &'static Site, sp: u64, pc: u64, values: &[Value]) -> Span {
+    open_slowly(site, (sp, pc), values.iter().map(Item::of))
+}
+
+#[cfg_attr(not(unoptimized), inline(always))]
+fn open_slowly<'a>(site: &Site, position: (u64, u64), mut items: impl ExactSizeIterator<Item = Item<'a>>) -> Span {
     let span = record_event(site, |entry, site| {
-        let spans = entry.spans();
-        let cell = if values.is_empty() {
+        let (spans, flag) = (entry.spans(), if items.len() == 0 { 0 } else { HAS_ITEMS });
+        let cell = if flag == 0 {
             spans.take_cell()?
         } else {
             // The values come first, because their `Display` code may panic.
             let mut draft = Record::draft(entry, OVERHEAD);
-            draft.values(values)?;
+            items.try_for_each(|item| draft.put(item))?;
             let (index, cell) = spans.take_cell()?;
             if draft.store_in(cell).is_none() {
                 spans.free(index, cell);
@@ -96,19 +134,20 @@ fn open(site: &'static Site, values: &[Value], sp: u64, pc: u64) -> Span {
             }
             (index, cell)
         };
-        spans.open(cell, site, (sp, pc));
-        Some((entry.session().id, cell.0))
+        spans.open(cell, site, position);
+        Some((entry.session().id | flag, cell.0))
     });
     span.map_or(Span::NONE, Span::new)
 }
 
 impl Span {
     #[doc(hidden)]
+    #[allow(clippy::declare_interior_mutable_const, reason = "each use is meant to be a span of its own")]
     pub const NONE: Self = Self::new((0, 0));
 
     #[inline(always)]
     const fn new((id, cell): (u32, u32)) -> Self {
-        Self { id, cell: NonZeroU32::new(cell), _stays_on_its_thread: PhantomData }
+        Self { id: std::cell::Cell::new(id), cell: NonZeroU32::new(cell), _stays_on_its_thread: PhantomData }
     }
 
     /// Adds a field, or replaces the one with that key.
@@ -121,7 +160,8 @@ impl Span {
     #[inline]
     pub fn record(&self, key: &str, value: impl Field) {
         if let Some(cell) = self.cell {
-            add_values(self.id, cell.get(), &[Value::Key(key), value.value()]);
+            self.id.set(self.id.get() | HAS_ITEMS);
+            add_values(self.id.get() & !HAS_ITEMS, cell.get(), &[Value::Key(key), value.value()]);
         }
     }
 }
@@ -146,31 +186,68 @@ impl Drop for Span {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(cell) = self.cell {
-            close_bare(self.id, cell);
+            close_bare(self.id.get(), cell);
         }
     }
 }
 
 #[inline(never)]
-fn close_bare(id: u32, cell: NonZeroU32) {
-    let index = cell.get();
-    let closed = in_main_lane(|slot, lease| {
+fn close_bare(id: u32, index: NonZeroU32) {
+    let closed = close_quickly(id, index.get(), |spans, cursor, cell| {
+        // SAFETY: the cursor is the held lane's, and nobody else writes to the cell of an open span.
+        unsafe { cursor.push(record_head(cell), clock::tsc(), Some(cell.stamp.read_own())) }?;
+        spans.close_bare(index.get(), cell);
+        Some(())
+    });
+    if closed.is_none() {
+        close_with_items(id & !HAS_ITEMS, index);
+    }
+}
+
+/// Closes a span whose items lie in one cell. All of that is copied, as a fixed size needs no call and no loop.
+#[inline(never)]
+fn close_with_items(id: u32, index: NonZeroU32) {
+    let closed = close_quickly(id, index.get(), |spans, cursor, cell| {
+        let len = cell.len.load(Relaxed) as usize;
+        if !(1..=DATA).contains(&len) || !spans.can_add_spare(cell) {
+            return None;
+        }
+        let copy_items = |room: &mut [u8]| {
+            room.copy_from_slice(&cell.data());
+            len
+        };
+        let times = (clock::tsc(), Some(cell.stamp.load(Relaxed)));
+        // SAFETY: the cursor is the held lane's.
+        unsafe { cursor.push_with_items(record_head(cell), times, DATA, copy_items) }?;
+        spans.close_newest(index.get(), cell);
+        Some(())
+    });
+    if closed.is_none() {
+        close(id, index);
+    }
+}
+
+/// Runs `close` if the span is the newest of the main lane, and that has room for another spare cell.
+#[cfg_attr(not(unoptimized), inline(always))]
+fn close_quickly(id: u32, index: u32, close: impl FnOnce(OpenSpans, &Cursor, &Cell) -> Option<()>) -> Option<()> {
+    in_main_lane(|slot, lease| {
         if lease != id {
             return None;
         }
         // SAFETY: the lane is held, and its lease is current.
         let spans = unsafe { main_spans(slot) };
-        let cell = spans.pool.cell(index).filter(|cell| spans.is_bare(index, cell))?;
-        let now = clock::tsc();
-        let duration = u32::try_from(now.wrapping_sub(cell.stamp.load(Relaxed))).ok()?;
-        // SAFETY: as above.
-        unsafe { slot.lanes[MAIN_LANE].cursor.push(kind::SPAN, cell.index(), now, Some(duration)) }?;
-        spans.close_bare(index, cell);
-        Some(())
-    });
-    if closed.is_none() {
-        close(id, cell);
-    }
+        if !spans.is_newest(index) || !spans.has_spare_room() {
+            return None;
+        }
+        // SAFETY: the span has got its cell from this recording.
+        close(spans, &slot.lanes[MAIN_LANE].cursor, unsafe { spans.cell_unchecked(index) })
+    })
+}
+
+/// The kind and the site of the record that ends a span.
+#[inline(always)]
+fn record_head(cell: &Cell) -> u32 {
+    cell.kind_and_index.load(Relaxed).wrapping_sub(u32::from(blob::SPAN - kind::SPAN))
 }
 
 #[inline(never)]

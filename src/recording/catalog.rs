@@ -9,12 +9,13 @@ use super::entry::{Entry, Purpose, Refusal};
 use super::eviction::evict_for_cell;
 use super::session::{self, Session};
 use crate::buffer::cells::{Blob, blob};
-use crate::buffer::wire::MAX_SITE;
-use crate::site::Site;
+use crate::buffer::wire::{self, MAX_SITE, kind};
+use crate::site::{Site, SiteKind};
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::thread::lease;
 
 /// Added to the id in a site's state if that recording has the site's category switched off.
-const SWITCHED_OFF: u32 = 1;
+const SWITCHED_OFF: u32 = lease::NEVER_SET;
 
 /// Why a site has no index in a recording.
 pub(super) enum Unlisted {
@@ -26,8 +27,15 @@ impl Site {
     /// Returns the site's index in the recording `id`, if it has been published there.
     #[inline(always)]
     pub(crate) fn index_in(&self, id: u32) -> Option<u32> {
+        self.head_in(id).map(|head| head >> 8)
+    }
+
+    /// The same index above a byte for the kind, as the quick ways store them: in a span's cell, or in the record of any
+    /// other event.
+    #[inline(always)]
+    pub(crate) fn head_in(&self, id: u32) -> Option<u32> {
         let state = self.state.load(Acquire);
-        ((state >> 32) as u32 == id).then_some(state as u32)
+        (state as u32 == id).then_some((state >> 32) as u32)
     }
 }
 
@@ -69,7 +77,8 @@ impl Session {
 
     #[cold]
     fn publish_site(&self, site: &Site) -> Result<u32, Unlisted> {
-        let set = |id: u32, index: u32| site.state.store(u64::from(id) << 32 | u64::from(index), Release);
+        let kind = if matches!(site.kind, SiteKind::Span) { blob::SPAN } else { kind::MARKER };
+        let set = |id: u32, index: u32| site.state.store(wire::head(kind, index, id).rotate_left(32), Release);
         if site.index_in(self.id | SWITCHED_OFF).is_some() || !self.admits(site) {
             set(self.id | SWITCHED_OFF, 0);
             return Err(Unlisted::SwitchedOff);

@@ -8,7 +8,8 @@
 //! nothing. It joins its thread's other events, in order of time, when the recording is read.
 //!
 //! A lane is ready if its lease equals the active recording's id. Whoever wants it to look again sets a flag in the
-//! lease, and the lane's holder clears them all with one swap.
+//! lease, and the lane's holder clears them all with one swap. A main lane's lease always has a flag while its recording
+//! is not the active one (`session`), so the *quick ways* of [`in_main_lane`] need to look at nothing else.
 
 use super::catalog::Unlisted;
 use super::open_spans::OpenSpans;
@@ -18,6 +19,7 @@ use crate::os::clock;
 use crate::site::Site;
 use crate::stack::Walker;
 use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
+use crate::sync::atomic::fence;
 use crate::sync::{DEFERRED_LANES, Hold, MAIN_LANE};
 use crate::thread::{self, Lane, Slot, lease};
 
@@ -148,8 +150,15 @@ impl Entry {
             lane.recall.set(std::ptr::null_mut());
             self.spans().forget(self.index);
         }
-        let old =
-            lane.lease.swap(session.id | if session.is_fenced || !clock::is_tsc() { lease::SLOW } else { 0 }, SeqCst);
+        let is_slow = session.is_fenced() || !clock::is_tsc();
+        let old = lane.lease.swap(session.id | if is_slow { lease::SLOW } else { 0 }, SeqCst);
+        if !is_slow {
+            // Whoever switches the session off after this fence knows that its writers have no fences any more.
+            fence(SeqCst);
+            if session::active() != session.id {
+                lane.lease.fetch_or(lease::SLOW, Relaxed);
+            }
+        }
         if old & lease::TAKEN != 0 {
             lane.cursor.forget();
         }
@@ -195,19 +204,18 @@ pub(super) unsafe fn session_of(lane: &Lane) -> &Session {
 /// Runs `work` in the main lane without an [`Entry`], which is quicker. It is only for events that run no application
 /// code, and returns `None` if the slow way is needed.
 ///
-/// `work` gets the slot and the lease. That is the active recording's id, or 0 if there is none, so `work` must compare
-/// it with an id of its own before it writes. It may read `clock::tsc`, since with any other clock the lease never
-/// matches.
+/// `work` gets the slot and the lease. The lane is ready if that has no flag, so `work` must compare it with a
+/// recording's id before it writes. It may read `clock::tsc`, since with any other clock the lease always has a flag.
 #[inline(always)]
 pub(crate) fn in_main_lane<R>(work: impl FnOnce(&'static Slot, u32) -> Option<R>) -> Option<R> {
-    let slot = thread::current_if_cached()?;
-    slot.held.if_empty(
-        #[inline(always)]
-        || {
-            let lease = slot.lanes[MAIN_LANE].lease.load(Relaxed);
-            if lease == session::active() { work(slot, lease) } else { None }
-        },
-    )
+    // SAFETY: the switch has the offset of the thread word, or 0.
+    unsafe {
+        thread::with_idle_slot(
+            session::word_offset(),
+            #[inline(always)]
+            |slot| work(slot, slot.lanes[MAIN_LANE].lease.load(Relaxed)),
+        )
+    }
 }
 
 /// Enters a lane for a new event, has `write` write it, and counts what became of it.

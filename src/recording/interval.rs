@@ -13,8 +13,8 @@ use super::entry::{Entry, Purpose, Refusal, in_main_lane};
 use super::field_writer::FieldWriter;
 use super::links::Links;
 use super::open_spans::main_spans;
+use super::plain::{Item, Plain};
 use super::record::{Record, SPAN_HEAD};
-use super::span_items::encode_plain;
 use crate::buffer::Counts;
 use crate::buffer::cells::{Cell, blob};
 use crate::buffer::layout::Word;
@@ -81,20 +81,23 @@ impl Interval {
         interval.unwrap_or(Self::NONE)
     }
 
-    /// A quicker [`new`](Self::new) for an interval that does not begin yet, and whose fields are a few numbers and short
-    /// texts. It encodes them and the flow straight into the cell. `None` if the slow way is needed.
+    /// A quicker [`new`](Self::new) for an interval that does not begin yet, and whose values are [plain](super::plain). It encodes
+    /// them, and the flow if there is one, straight into the cell. `None` if the slow way is needed.
     #[inline]
-    pub(crate) fn plain(site: &Site, values: &[Value], flow: Flow) -> Option<Self> {
+    pub(crate) fn plain(site: &Site, values: &[Value], flow: Option<Flow>) -> Option<Self> {
         in_main_lane(|slot, id| {
             let site = site.index_in(id)?;
             // SAFETY: the lane is held, and its lease is current.
             let spans = unsafe { main_spans(slot) };
             let (index, cell) = spans.ready_cell()?;
             cell.encode_with(|data| {
-                let len = encode_plain(values, data)?;
-                let (first, rest) = data.get_mut(len..)?.split_first_mut()?;
-                (*first, *rest.first_chunk_mut()?) = (tag::FLOW, flow.id().to_le_bytes());
-                Some(len + 9)
+                let mut len = 0;
+                for value in values.iter().chain(&flow.as_ref().map(Value::Flow)) {
+                    let item = [Item::of(value)];
+                    let item = Plain::new(&item)?;
+                    len += item.encode(data.get_mut(len..len + item.max_len())?);
+                }
+                Some(len)
             })?;
             spans.take(cell);
             spans.mark_lent(cell, site);

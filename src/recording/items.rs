@@ -1,8 +1,10 @@
 //! Encodes [`Value`]s as the items of a record.
 
 use std::fmt::{self, Write};
+use std::time::Instant;
 
 use super::Timestamp;
+use super::plain::{Item, Plain, WORD_ITEM};
 use super::record::Record;
 use super::time::Moment;
 use crate::buffer::Pool;
@@ -14,54 +16,47 @@ use crate::value::{Marker, Value};
 const ROOM_AFTER_TEXT: usize = 1024;
 
 impl Record<'_> {
-    /// Adds the values. The commonest kinds are encoded inline, which lets the compiler keep the record in registers.
     #[cfg_attr(not(unoptimized), inline(always))]
     pub(crate) fn values(&mut self, values: &[Value]) -> Option<()> {
-        for value in values {
-            match *value {
-                Value::Unsigned(number) => self.integer(tag::UNSIGNED, number)?,
-                Value::Signed(number) if number >= 0 => self.integer(tag::UNSIGNED, number as u64)?,
-                Value::Text(text) if text.len() <= 64 && self.has_room(ROOM_AFTER_TEXT) => {
-                    self.whole_text(tag::TEXT, text.as_bytes(), 0)?;
-                }
-                _ => self.value(value)?,
-            }
-        }
-        Some(())
+        values.iter().try_for_each(|value| self.put(Item::of(value)))
     }
 
+    /// Adds any item. Plain ones are encoded inline, which lets the compiler keep the record in registers.
+    #[cfg_attr(not(unoptimized), inline(always))]
+    pub(crate) fn put(&mut self, item: Item) -> Option<()> {
+        match item {
+            Item::Text { tag, bytes } if bytes.len() <= 64 && self.has_room(ROOM_AFTER_TEXT) => {
+                self.whole_text(tag, bytes, 0)
+            }
+            Item::Text { tag, bytes } => self.text(tag, bytes),
+            Item::Other(value) => self.other(value),
+            Item::Number { .. } => {
+                let len = Plain::new(&[item])?.encode(self.reserve(WORD_ITEM)?);
+                self.add(len);
+                Some(())
+            }
+        }
+    }
+
+    /// Adds a value that is not plain.
     #[inline(never)]
-    fn value(&mut self, value: &Value) -> Option<()> {
+    fn other(&mut self, value: &Value) -> Option<()> {
         match *value {
-            Value::Unsigned(number) => self.integer(tag::UNSIGNED, number),
-            Value::Signed(number) if number >= 0 => self.integer(tag::UNSIGNED, number as u64),
-            Value::Signed(number) => self.integer(tag::NEGATIVE, !number as u64),
-            Value::None => self.item(tag::NONE, &[]),
-            Value::Bool(flag) => self.item(if flag { tag::TRUE } else { tag::FALSE }, &[]),
-            Value::F32(number) => self.item(tag::F32, &number.to_le_bytes()),
-            Value::F64(number) => self.word(tag::F64, number.to_bits()),
             Value::U128(number) => self.item(tag::U128, &number.to_le_bytes()),
             Value::I128(number) => self.item(tag::I128, &number.to_le_bytes()),
-            Value::Bytes(size) => self.word(tag::BYTES, size),
-            Value::Fraction(share) => self.word(tag::FRACTION, share.to_bits()),
-            Value::Duration(duration) => self.word(tag::DURATION, (duration.as_nanos() as f64 / 1e6).to_bits()),
-            Value::Text(text) => self.text(tag::TEXT, text.as_bytes()),
             Value::Char(letter) => self.text(tag::TEXT, letter.encode_utf8(&mut [0; 4]).as_bytes()),
-            Value::Path(path) => self.text(tag::PATH, path.as_os_str().as_encoded_bytes()),
-            Value::Url(url) => self.text(tag::URL, url.as_bytes()),
             Value::Display(value) => self.formatted(format_args!("{value}")),
             Value::Debug(value) => self.formatted(format_args!("{value:?}")),
-            Value::Name(name) => self.text(tag::NAME, name.as_bytes()),
             Value::Key(key) => self.text(tag::KEY, key.as_bytes()).filter(|()| self.text_limit() != 0),
-            Value::Since(time) => self.moment(time, tag::SINCE_TICKS, tag::SINCE_NS),
-            Value::At(time) => self.moment(time, tag::AT_TICKS, tag::AT_NS),
+            Value::Since(&Timestamp(Moment::Instant(time))) => self.instant(time, tag::SINCE_TICKS, tag::SINCE_NS),
+            Value::At(&Timestamp(Moment::Instant(time))) => self.instant(time, tag::AT_TICKS, tag::AT_NS),
             Value::Thread(thread) => self.thread(&thread.0),
-            Value::Flow(flow) => self.word(tag::FLOW, flow.id()),
-            Value::EndFlow(flow) => self.word(tag::END_FLOW, flow.id()),
             Value::Data(data) => self.data(data),
             Value::NoStack => Some(()),
             Value::Stack(here) => self.stack_here(here),
             Value::Captured(stack) => self.captured_stack(stack),
+            // `Item::of` has made all others plain.
+            _ => None,
         }
     }
 
@@ -78,28 +73,13 @@ impl Record<'_> {
         self.item(tag, &word.to_le_bytes())
     }
 
-    #[cfg_attr(not(unoptimized), inline(always))]
-    fn integer(&mut self, tag: u8, number: u64) -> Option<()> {
-        let len = 8 - number.leading_zeros() as usize / 8;
-        let (first, rest) = self.reserve(9)?.split_first_mut()?;
-        *first = tag + len as u8;
-        rest.copy_from_slice(&number.to_le_bytes());
-        self.add(1 + len);
-        Some(())
-    }
-
-    fn moment(&mut self, time: &Timestamp, in_ticks: u8, in_ns: u8) -> Option<()> {
-        match time.0 {
-            Moment::Ticks(ticks) => self.word(in_ticks, ticks),
-            Moment::Instant(instant) => {
-                let session = self.entry.session();
-                if let Some(ticks) = session.instants.ticks_at(instant, session.tick_length()) {
-                    return self.word(in_ticks, ticks);
-                }
-                let before_start = session.instants.start.duration_since(instant).as_nanos().min(1 << 62) as u64;
-                self.word(in_ns, before_start.wrapping_neg())
-            }
+    fn instant(&mut self, instant: Instant, in_ticks: u8, in_ns: u8) -> Option<()> {
+        let session = self.entry.session();
+        if let Some(ticks) = session.instants.ticks_at(instant, session.tick_length()) {
+            return self.word(in_ticks, ticks);
         }
+        let before_start = session.instants.start.duration_since(instant).as_nanos().min(1 << 62) as u64;
+        self.word(in_ns, before_start.wrapping_neg())
     }
 
     pub(super) fn thread(&mut self, thread: &Identity) -> Option<()> {
@@ -125,6 +105,7 @@ impl Record<'_> {
         self.budget().saturating_sub(ROOM_AFTER_TEXT).min(TEXT_LIMIT)
     }
 
+    #[inline(never)]
     fn text(&mut self, tag: u8, text: &[u8]) -> Option<()> {
         let start = cut_to(text, self.text_limit());
         let flag = self.cut_flag(start.len() < text.len());

@@ -7,6 +7,7 @@ use crate::buffer::cells::blob;
 use crate::os::{clock, cpu};
 use crate::site::Site;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::thread::lease;
 
 /// Runs `work` on this thread's open spans, with the recording's id and the index of `site`.
 #[inline(always)]
@@ -75,8 +76,8 @@ pub(crate) fn close_label(key: u32) -> Option<u64> {
             since
         })
     }
-    // SAFETY: the lane is held, and its lease is current if it is not 0.
-    in_main_lane(|slot, lease| (lease != 0).then(|| close(unsafe { main_spans(slot) }, key)))
+    // SAFETY: the lane is held, and its lease is current if it has no flag.
+    in_main_lane(|slot, lease| (lease & lease::FLAGS == 0).then(|| close(unsafe { main_spans(slot) }, key)))
         .unwrap_or_else(|| slowly(key))
 }
 

@@ -4,11 +4,13 @@
 //!
 //! Only the lane's holder changes the list. It links a cell after filling it and unlinks with one store, so a signal
 //! handler can follow the list at any moment. A span that ends out of order or in another lane is only *marked*, by
-//! clearing its stamp and its lane's `is_tidy`. That lane *sweeps* marked cells out of its list before it next opens a
-//! span. As it may never open another, it also sweeps when a quarter of the spans that the last sweep left have ended.
+//! clearing its stamp and calling its lane untidy. That lane *sweeps* marked cells out of its list before it next opens
+//! a span. As it may never open another, it also sweeps when a quarter of the spans that the last sweep left have ended.
 //!
 //! Cells come from the lane's `spare_cells`, and go back there. One that is lent to an `interval` is in no list, and
 //! goes to the lane in which the interval ends.
+
+use std::ptr::NonNull;
 
 use super::entry::session_of;
 use super::session::Session;
@@ -18,7 +20,7 @@ use crate::buffer::wire::{Identity, Writer};
 use crate::os::clock;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::atomic::fence;
-use crate::sync::{LANES, MAIN_LANE};
+use crate::sync::{LANES, MAIN_LANE, OwnWord};
 use crate::thread::{Lane, Slot, Spans, lease, registry};
 
 /// A lane's open spans and spare cells. Only the lane's holder may use this, and the lane must be attached to `pool`'s
@@ -44,7 +46,28 @@ impl<'a> OpenSpans<'a> {
     /// A spare cell, if one is at hand. It stays spare until it is [taken](Self::take).
     #[inline(always)]
     pub(crate) fn ready_cell(&self) -> Option<(u32, &'a Cell)> {
-        if self.lists().is_tidy.load(Relaxed) { self.first_spare() } else { None }
+        // A reader that sees any of the cell's next blob must also see that the last one has gone.
+        fence(Release);
+        let index = self.lists().spare.get();
+        // One comparison rules out 0, what lies beyond the mapping, and an untidy lane.
+        let is_ready = (index as usize).wrapping_sub(1) < self.lists().last_cell_if_tidy.load(Relaxed) as usize;
+        // SAFETY: so the index is valid.
+        is_ready.then(|| (index, unsafe { self.cell_unchecked(index) }))
+    }
+
+    /// Like [`Pool::cell`], without a look at the pool.
+    ///
+    /// # Safety
+    /// `index` must be that of one of the pool's cells.
+    #[inline(always)]
+    pub(crate) unsafe fn cell_unchecked(&self, index: u32) -> &'a Cell {
+        // SAFETY: the lane is attached, so the pointer is to its pool's mapping. Any bytes are a valid `Cell`.
+        unsafe { NonNull::new_unchecked(self.lists().first_cell.get()).add(index as usize - 1).as_ref() }
+    }
+
+    #[inline(always)]
+    fn is_tidy(&self) -> bool {
+        self.lists().last_cell_if_tidy.load(Relaxed) != 0
     }
 
     /// Takes a cell for the caller to open, lend or free. Fails only if the recording is out of cells.
@@ -59,7 +82,7 @@ impl<'a> OpenSpans<'a> {
     #[inline(always)]
     pub(super) fn introduce_thread(&self) {
         self.lists().is_name_blob_referenced.set(true);
-        if !self.lists().is_tidy.load(Relaxed) {
+        if !self.is_tidy() {
             self.tidy();
         }
     }
@@ -69,7 +92,7 @@ impl<'a> OpenSpans<'a> {
     fn tidy(self) -> Option<(u32, &'a Cell)> {
         let lists = self.lists();
         // The sweep comes first, as the name blob may need the cells that it frees.
-        if !lists.is_tidy.load(Relaxed) {
+        if !self.is_tidy() {
             self.sweep();
         }
         let has_name_blob = self
@@ -77,7 +100,7 @@ impl<'a> OpenSpans<'a> {
             .cell(lists.name_blob.get())
             .is_some_and(|name_blob| name_blob.thread.load(Relaxed) == self.slot.serial());
         if !has_name_blob && self.write_name_blob().is_none() {
-            lists.is_tidy.store(false, Relaxed);
+            lists.last_cell_if_tidy.store(0, Relaxed);
             return None;
         }
         self.first_spare().or_else(|| self.refill())
@@ -94,13 +117,24 @@ impl<'a> OpenSpans<'a> {
     pub(crate) fn open_as(
         &self,
         kind: u8,
-        (index, cell): (u32, &Cell),
+        cell: (u32, &Cell),
         site: u32,
+        position: (u64, u64),
+        clock: impl FnOnce() -> u64,
+    ) -> u64 {
+        cell.1.describe(kind, site);
+        self.open_described(cell, position, clock)
+    }
+
+    /// The same for a cell that has its kind and its site.
+    #[inline(always)]
+    pub(crate) fn open_described(
+        &self,
+        (index, cell): (u32, &Cell),
         (sp, pc): (u64, u64),
         clock: impl FnOnce() -> u64,
     ) -> u64 {
         let lists = self.lists();
-        cell.describe(kind, site);
         cell.span_sp().store(sp, Relaxed);
         cell.span_pc().store(pc, Relaxed);
         cell.next.store(lists.top.load(Relaxed), Relaxed);
@@ -151,25 +185,26 @@ impl<'a> OpenSpans<'a> {
     pub(crate) fn try_close_quickly(&self, index: u32, cell: &Cell) -> bool {
         let is_quick = self.is_newest(index) && self.can_add_spare(cell);
         if is_quick {
-            self.unlink_newest(cell);
-            cell.clear();
-            self.add_spare(index, cell);
+            self.close_newest(index, cell);
         }
         is_quick
     }
 
     #[inline(always)]
-    fn is_newest(&self, index: u32) -> bool {
-        self.lists().top.load(Relaxed) == index
+    pub(crate) fn is_newest(&self, index: u32) -> bool {
+        // SAFETY: only the lane's holder writes it.
+        unsafe { self.lists().top.read_own() == index }
     }
 
-    /// Whether a span is the newest, has no items, and its cell can become a spare one.
+    /// Closes the newest span, whose cell [can become a spare one](Self::can_add_spare).
     #[inline(always)]
-    pub(crate) fn is_bare(&self, index: u32, cell: &Cell) -> bool {
-        cell.is_untouched() && self.is_newest(index) && self.has_spare_room()
+    pub(crate) fn close_newest(&self, index: u32, cell: &Cell) {
+        self.unlink_newest(cell);
+        cell.clear();
+        self.add_spare(index, cell);
     }
 
-    /// Closes a span that [is bare](Self::is_bare).
+    /// The same for one that has no items.
     #[inline(always)]
     pub(crate) fn close_bare(&self, index: u32, cell: &Cell) {
         self.unlink_newest(cell);
@@ -195,7 +230,7 @@ impl<'a> OpenSpans<'a> {
             mark_closed(cell);
             lists.until_sweep.set(lists.until_sweep.get().saturating_sub(1));
         }
-        if lists.until_sweep.get() == 0 && !lists.is_tidy.load(Relaxed) {
+        if lists.until_sweep.get() == 0 && !self.is_tidy() {
             self.tidy();
         }
     }
@@ -203,8 +238,8 @@ impl<'a> OpenSpans<'a> {
     /// Takes the cells that are marked as closed out of the list, and frees them.
     fn sweep(&self) {
         let lists = self.lists();
-        // A mark that the sweep misses clears the flag again.
-        lists.is_tidy.swap(true, Acquire);
+        // A mark that the sweep misses makes the lane untidy again.
+        lists.last_cell_if_tidy.swap(self.pool.last_cell(), Acquire);
         let (mut link, mut still_open) = (&lists.top, 0);
         while let Some(cell) = self.pool.cell(link.load(Relaxed)) {
             if cell.stamp.load(Acquire) == 0 {
@@ -253,7 +288,7 @@ impl<'a> OpenSpans<'a> {
     pub(super) fn give_up_cells(&self) {
         self.sweep();
         self.give_all_spares();
-        self.lists().is_tidy.store(false, Relaxed);
+        self.lists().last_cell_if_tidy.store(0, Relaxed);
     }
 
     /// Hands the lane to a new thread. Spans that the previous one leaked stay open, so its name blob is left in place
@@ -275,6 +310,8 @@ impl<'a> OpenSpans<'a> {
     pub(super) fn forget(&self, index: usize) {
         let lists = self.lists();
         lists.top.store(0, Release);
+        lists.last_cell_if_tidy.store(0, Relaxed);
+        lists.first_cell.set(self.pool.mapping().start().cast::<Cell>().wrapping_add(1));
         lists.name_blob.set(0);
         lists.home.set(self.slot.index() * LANES as u32 + index as u32);
         self.forget_spares();
@@ -295,7 +332,7 @@ pub(crate) fn mark_closed(cell: &Cell) {
 pub(super) fn ask_for_sweep(cell: &Cell) {
     let (slot, lane) = (cell.home() as usize / LANES, home_lane(cell));
     if let Some(slot) = registry::slots().get(slot) {
-        slot.lanes[lane].spans.is_tidy.store(false, Release);
+        slot.lanes[lane].spans.last_cell_if_tidy.store(0, Release);
     }
 }
 

@@ -11,10 +11,11 @@ use rustc_hash::FxBuildHasher;
 use super::entry::record_event;
 use super::entry::{Entry, in_main_lane, session_of};
 use super::eviction::evict_for_cell;
+use super::plain::{self, Item, Plain};
 use super::record::{HEAD, Record};
 use crate::buffer::Counts;
 use crate::buffer::cells::{Cell, blob};
-use crate::buffer::wire::{self, Writer, kind, tag};
+use crate::buffer::wire::{kind, tag};
 use crate::os::clock;
 use crate::site::{Site, SiteKind};
 use crate::sync::MAIN_LANE;
@@ -24,8 +25,6 @@ use crate::value::Value;
 
 /// The most that a checkpoint takes: three items of one word each.
 const CHECKPOINT: usize = 3 * 9;
-/// The longest name that [`write_quickly`] takes.
-pub(crate) const SHORT_NAME: usize = 64;
 
 /// Where a graph's points come from.
 #[derive(Clone, Copy)]
@@ -54,7 +53,8 @@ impl Source {
 /// up for the time that keeping the level takes.
 #[inline(always)]
 pub(crate) fn write_quickly(site: &Site, name: Option<&str>, number: &Value) -> Option<()> {
-    let (tag, bits, len) = encode_number(number)?;
+    let items = [Item::Text { tag: tag::NAME, bytes: name.unwrap_or_default().as_bytes() }, Item::of(number)];
+    let items = Plain::new(if name.is_some() { &items } else { &items[1..] })?;
     in_main_lane(
         #[inline(always)]
         |slot, lease| {
@@ -63,48 +63,15 @@ pub(crate) fn write_quickly(site: &Site, name: Option<&str>, number: &Value) -> 
             let pool = &unsafe { session_of(lane) }.pool;
             let source = Source::of_site(site, index);
             let level = pool.level(source.key(lane, name)).filter(|level| !needs_checkpoint(lane, level))?;
-            let name_len = name.map_or(0, |name| 3 + name.len());
-            let (start, room) = lane.cursor.spare();
-            if room < HEAD + name_len + 9 {
-                return None;
+            let (head, now) = (index << 8 | u32::from(kind::MARKER), clock::tsc());
+            // SAFETY: the lane is held, and its lease is current.
+            unsafe {
+                lane.cursor.push_with_items(head, (now, None), items.max_len(), |room| items.encode(room))?;
             }
-            // SAFETY: that is the spare room of the lane's chunk, which is ours while we hold the lane.
-            let mut out = Writer::new(unsafe { std::slice::from_raw_parts_mut(start, HEAD + name_len + 9) });
-            let (now, items_len) = (clock::tsc(), name_len + 1 + len);
-            out.bytes(&wire::head(kind::MARKER | kind::ITEMS, index, lane.cursor.delta(now)?).to_le_bytes());
-            out.bytes(&(items_len as u16).to_le_bytes());
-            if let Some(name) = name {
-                out.bytes(&[tag::NAME, name.len() as u8, 0]);
-                out.bytes(name.as_bytes());
-            }
-            out.byte(tag);
-            out.bytes(&bits.to_le_bytes());
-            // SAFETY: the chunk is ours, and the record is whole.
-            unsafe { lane.cursor.commit(HEAD + items_len, now, Counts::Event) };
             change(level, now, as_f64(number), source.is_counter);
             Some(())
         },
     )
-}
-
-/// Encodes a number of the commonest kinds as `recording::items` does. Returns its tag, a word, and how many bytes of
-/// that word count.
-#[inline(always)]
-fn encode_number(number: &Value) -> Option<(u8, u64, usize)> {
-    let integer = |tag: u8, bits: u64| {
-        let len = 8 - bits.leading_zeros() as usize / 8;
-        (tag + len as u8, bits, len)
-    };
-    Some(match *number {
-        Value::Unsigned(number) => integer(tag::UNSIGNED, number),
-        Value::Signed(number) if number >= 0 => integer(tag::UNSIGNED, number as u64),
-        Value::Signed(number) => integer(tag::NEGATIVE, !number as u64),
-        Value::F64(number) => (tag::F64, number.to_bits(), 8),
-        Value::Fraction(share) => (tag::FRACTION, share.to_bits(), 8),
-        Value::Bytes(size) => (tag::BYTES, size, 8),
-        Value::Duration(_) => (tag::DURATION, as_f64(number).to_bits(), 8),
-        _ => return None,
-    })
 }
 
 #[inline(never)]
@@ -120,7 +87,7 @@ pub(crate) fn write_event(site: &Site, values: &[Value]) {
 impl Entry {
     /// Writes a note that is a point of one of the profiler's own graphs.
     pub(crate) fn write_point(&self, note: u32, number: u64) {
-        let is_counter = note == wire::note::THROTTLED;
+        let is_counter = note == crate::buffer::wire::note::THROTTLED;
         write(self, Source { index: note, is_note: true, is_counter }, &[Value::Unsigned(number)]);
     }
 }
@@ -211,7 +178,7 @@ fn as_f64(number: &Value) -> f64 {
         Value::F32(number) => number.into(),
         Value::U128(number) => *number as f64,
         Value::I128(number) => *number as f64,
-        Value::Duration(duration) => duration.as_nanos() as f64 / 1e6,
+        Value::Duration(duration) => plain::milliseconds(duration),
         _ => f64::NAN,
     }
 }

@@ -2,16 +2,19 @@
 //!
 //! # Protocol
 //!
-//! A writer takes a lane (`sync::Held`), and only then looks at the switch. To end a recording, the control thread
-//! clears the switch, makes every thread pass a barrier, and then looks at their lanes. So either the writer sees the
-//! switch off, or the control thread sees the writer. It waits for none: a [`Closed`] session is freed once each thread
-//! that was writing has been seen not to.
+//! A writer takes a lane (`sync::Held`), and only then looks at the switch, or at the lease of its main lane. To end a
+//! recording, the control thread clears the switch, flags those leases, makes every thread pass a barrier, and then
+//! looks at their lanes. So either the writer sees that it is off, or the control thread sees the writer. It waits for
+//! none: a [`Closed`] session is freed once each thread that was writing has been seen not to.
 //!
-//! Where the kernel refuses the barrier, every event pays for a fence of its own instead.
+//! A writer that clears the flags of its lease looks at the switch afterwards, and sets one again if that is off.
+//!
+//! Until the kernel is ready for the barrier, or if it refuses, every event pays for a fence of its own instead.
 
 use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::AtomicIsize;
 use std::time::SystemTime;
 
 use super::Filter;
@@ -28,6 +31,7 @@ use crate::os::clock::{self, Reading};
 use crate::os::identity::Identity;
 use crate::os::{self, barrier};
 use crate::stack::Walker;
+use crate::sync::MAIN_LANE;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, fence};
 use crate::thread::{Slot, lease, registry};
@@ -39,15 +43,19 @@ use crate::thread::{Slot, lease, registry};
 struct Switch {
     /// 0, or the id of the recording that takes events, perhaps with [`CALLBACKS_ONLY`].
     active: AtomicU32,
+    /// `os::thread::word_offset`, from the first start on. It lies here so that the quick ways are shut in any forked
+    /// child.
+    word_offset: AtomicIsize,
     /// Set from start to stop, paused or not.
     session: AtomicPtr<Session>,
 }
 
-static SWITCH: Switch = Switch { active: AtomicU32::new(0), session: AtomicPtr::new(null_mut()) };
+static SWITCH: Switch =
+    Switch { active: AtomicU32::new(0), word_offset: AtomicIsize::new(0), session: AtomicPtr::new(null_mut()) };
 
-/// A flag in `active` that lets only the holder of the control lock record. No lease has this bit, so every event goes
-/// the slow way, which checks for that.
-const CALLBACKS_ONLY: u32 = 1 << 31;
+/// A flag in `active` that lets only the holder of the control lock record. Every event then goes the slow way,
+/// which checks for that.
+const CALLBACKS_ONLY: u32 = lease::NEVER_SET;
 
 /// What stacks of ordinary depth touch of a walker: a page at the start of each of its halves.
 const RESIDENT_WALKER: usize = 8 << 10;
@@ -64,6 +72,11 @@ pub fn is_on() -> bool {
 #[inline(always)]
 pub(crate) fn active() -> u32 {
     SWITCH.active.load(Relaxed)
+}
+
+#[inline(always)]
+pub(super) fn word_offset() -> isize {
+    SWITCH.word_offset.load(Relaxed)
 }
 
 pub(crate) fn is_running() -> bool {
@@ -134,8 +147,8 @@ pub(crate) struct Session {
     pub(super) known_stacks: Option<KnownStacks>,
     pub(crate) threads: Filter,
     pub(crate) categories: Filter,
-    /// Whether writers fence for themselves.
-    pub(crate) is_fenced: bool,
+    /// Whether writers fence for themselves. It only ever turns false.
+    is_fenced: AtomicBool,
     pub(crate) trigger: Trigger,
     #[cfg(not(portable))]
     pub(crate) wakeup: super::Wakeup,
@@ -152,7 +165,6 @@ impl Session {
     pub(crate) fn new(pool: Pool, stack_depth: usize, threads: Filter, categories: Filter) -> Self {
         static STARTED: AtomicU32 = AtomicU32::new(0);
         const STEP: u32 = lease::FLAGS + 1;
-        let is_fenced = !barrier::prepare();
         pool.mapping().keep_from_children();
         record_identity(&pool);
         pool.header(Word::TickLength).store(rough_tick_length().to_bits(), Relaxed);
@@ -171,7 +183,7 @@ impl Session {
             known_stacks: None,
             threads,
             categories,
-            is_fenced,
+            is_fenced: true.into(),
             trigger: Trigger::default(),
             #[cfg(not(portable))]
             wakeup: Default::default(),
@@ -200,6 +212,7 @@ impl Session {
         let session = Arc::new(self);
         // SAFETY: the switch is a page, and zeros are off.
         unsafe { os::memory::wipe_on_fork((&raw const SWITCH).cast()) };
+        SWITCH.word_offset.store(os::thread::word_offset(), Relaxed);
         SWITCH.session.store(Arc::as_ptr(&session).cast_mut(), Release);
         Open(ManuallyDrop::new(session))
     }
@@ -214,10 +227,22 @@ impl Session {
         active == self.id || (active == self.id | CALLBACKS_ONLY && slot.held.has(crate::sync::Rank::Control))
     }
 
+    /// Has the kernel prepare the barrier, which may take long, so that writers need no fences from then on. Any thread
+    /// may call it, also while the session runs.
+    pub(crate) fn drop_fences(&self) {
+        if barrier::prepare() {
+            self.is_fenced.store(false, Release);
+        }
+    }
+
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.is_fenced.load(Acquire)
+    }
+
     /// Has every thread pass a fence. Returns false if the kernel has come to refuse that.
     pub(super) fn barrier(&self) -> bool {
         fence(SeqCst);
-        self.is_fenced || barrier::everywhere()
+        self.is_fenced() || barrier::everywhere()
     }
 
     /// Brings the header up to date, for a reader. Safe anywhere.
@@ -316,6 +341,13 @@ impl Open {
             Takes::Nothing => 0,
         };
         SWITCH.active.store(active, Release);
+        if takes != Takes::Everything {
+            // A slot that this misses is so new that its thread sees the switch.
+            fence(SeqCst);
+            for slot in registry::slots().iter() {
+                slot.lanes[MAIN_LANE].lease.fetch_or(lease::SLOW, Release);
+            }
+        }
     }
 
     pub(crate) fn close(self) -> Closed {

@@ -7,7 +7,6 @@ use crate::buffer::Cursor;
 use crate::buffer::cells::{Cell, DATA};
 use crate::buffer::wire::{Reader, tag};
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::value::Value;
 
 impl Record<'_> {
     /// Copies a draft to an empty cell.
@@ -39,32 +38,6 @@ impl Record<'_> {
         self.add(len);
         Some(())
     }
-}
-
-/// Encodes values as `recording::items` does, if all are of the commonest kinds and fit. Returns the length.
-#[inline(always)]
-pub(crate) fn encode_plain(values: &[Value], data: &mut [u8; DATA]) -> Option<usize> {
-    let mut len = 0;
-    for value in values {
-        let rest = data.get_mut(len..)?;
-        let number = match *value {
-            Value::Unsigned(number) => number,
-            Value::Signed(number) => u64::try_from(number).ok()?,
-            Value::Text(text) => {
-                let (head, rest) = rest.split_first_chunk_mut()?;
-                rest.get_mut(..text.len())?.copy_from_slice(text.as_bytes());
-                *head = [tag::TEXT, text.len() as u8, 0];
-                len += 3 + text.len();
-                continue;
-            }
-            _ => return None,
-        };
-        let (bytes, (first, rest)) = (8 - number.leading_zeros() as usize / 8, rest.split_first_mut()?);
-        *first = tag::UNSIGNED + bytes as u8;
-        *rest.first_chunk_mut()? = number.to_le_bytes();
-        len += 1 + bytes;
-    }
-    Some(len)
 }
 
 /// Reads a `KEY` item and the value after it. Returns the key, and the length of both items.

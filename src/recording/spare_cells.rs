@@ -86,13 +86,13 @@ impl<'a> OpenSpans<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn has_spare_room(&self) -> bool {
+    pub(crate) fn has_spare_room(&self) -> bool {
         self.lists().spare_room.get() != 0
     }
 
     /// Whether the list can take a cell as it is.
     #[inline(always)]
-    pub(super) fn can_add_spare(&self, cell: &Cell) -> bool {
+    pub(crate) fn can_add_spare(&self, cell: &Cell) -> bool {
         self.has_spare_room() && cell.more.load(Relaxed) == 0
     }
 

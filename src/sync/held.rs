@@ -13,7 +13,8 @@
 use std::ops::Range;
 
 use super::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use super::atomic::{AtomicU32, compiler_fence};
+use super::atomic::{AtomicUsize, compiler_fence};
+use crate::sync::OwnWord;
 
 /// How many lanes (`thread::Lane`) each thread has.
 pub(crate) const LANES: usize = 6;
@@ -25,7 +26,7 @@ pub(crate) const DEFERRED_LANES: Range<usize> = 1..5;
 #[cfg(not(portable))]
 pub(crate) const SAMPLE_LANE: usize = 5;
 
-const ANY_LANE: u32 = (1 << LANES) - 1;
+const ANY_LANE: usize = (1 << LANES) - 1;
 
 /// The locks that run application code, in the only order in which they may be taken.
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +38,7 @@ pub(crate) enum Rank {
 
 /// One thread's word. The low bits stand for its lanes, and those above for the locks, by [`Rank`].
 #[repr(transparent)]
-pub(crate) struct Held(AtomicU32);
+pub(crate) struct Held(AtomicUsize);
 
 impl Held {
     #[inline(always)]
@@ -74,9 +75,13 @@ impl Held {
 
     /// Runs `work` with the main lane taken, if the thread holds nothing. Saves the loads that a [`Hold`] needs, so
     /// `work` must neither unwind nor run application code.
+    ///
+    /// # Safety
+    /// `self` must be the calling thread's word, or any that is never 0 and never changes.
     #[inline(always)]
-    pub(crate) fn if_empty<R>(&self, work: impl FnOnce() -> Option<R>) -> Option<R> {
-        if !self.is_empty() {
+    pub(crate) unsafe fn if_empty<R>(&self, work: impl FnOnce() -> Option<R>) -> Option<R> {
+        // SAFETY: only this thread changes its word.
+        if unsafe { self.0.read_own() } != 0 {
             return None;
         }
         self.0.store(1 << MAIN_LANE, Relaxed);
@@ -87,10 +92,10 @@ impl Held {
     }
 
     #[inline(always)]
-    fn set(&self, bit: u32) -> Hold<'_> {
+    fn set(&self, bit: usize) -> Hold<'_> {
         self.0.store(self.0.load(Relaxed) | bit, Relaxed);
         compiler_fence(SeqCst);
-        Hold { held: self, bit: bit.into() }
+        Hold { held: self, bit }
     }
 
     /// Clears the bits that a dead thread left, and acquires what it wrote to its lanes. The kernel has already ordered
@@ -103,14 +108,13 @@ impl Held {
 /// A set bit, cleared on drop.
 pub(crate) struct Hold<'a> {
     held: &'a Held,
-    /// It fills a word, because with padding after it a hold would be copied in odd pieces, which stalls the CPU.
-    bit: u64,
+    bit: usize,
 }
 
 impl Drop for Hold<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        let (held, bit) = (self.held.0.load(Relaxed), self.bit as u32);
+        let (held, bit) = (self.held.0.load(Relaxed), self.bit);
         debug_assert!(
             bit & ANY_LANE != 0 || held & (bit - 1) & !ANY_LANE == 0,
             "a lock released before one of a later rank"
@@ -128,7 +132,7 @@ mod tests {
         let ranks = [Rank::Control, Rank::Registry, Rank::Thread];
         for (i, first) in ranks.into_iter().enumerate() {
             for (j, second) in ranks.into_iter().enumerate() {
-                let held = Held(AtomicU32::new(0));
+                let held = Held(AtomicUsize::new(0));
                 let outer = held.hold(first).unwrap();
                 assert_eq!(held.hold(second).is_some(), j > i, "{first:?} then {second:?}");
                 drop(outer);
@@ -139,7 +143,7 @@ mod tests {
 
     #[test]
     fn no_lock_is_taken_inside_an_event() {
-        let held = Held(AtomicU32::new(0));
+        let held = Held(AtomicUsize::new(0));
         let _lane = held.hold_lane(DEFERRED_LANES.start);
         assert!(held.is_writing());
         assert!(held.hold(Rank::Thread).is_none() && held.hold(Rank::Control).is_none());

@@ -23,6 +23,7 @@ use std::ptr::null_mut;
 use super::slot::{Slot, lease, state};
 use crate::os::memory::Mapping;
 use crate::os::{clock, thread};
+use crate::sync::Held;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicPtr, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 
@@ -55,6 +56,25 @@ static SERIAL: AtomicU32 = AtomicU32::new(0);
 pub(crate) fn current_if_cached() -> Option<&'static Slot> {
     // SAFETY: the word is null or this thread's slot, and slots are never freed.
     unsafe { (thread::word() as *const Slot).as_ref() }
+}
+
+/// Runs `work` with this thread's slot and its main lane taken, if the slot is cached and the thread holds nothing.
+/// `work` must neither unwind nor run application code.
+///
+/// # Safety
+/// `word_offset` must be `os::thread::word_offset`, or 0 to have `work` skipped.
+#[inline(always)]
+pub(crate) unsafe fn with_idle_slot<R>(word_offset: isize, work: impl FnOnce(&'static Slot) -> Option<R>) -> Option<R> {
+    const { assert!(std::mem::offset_of!(Slot, held) == 0) };
+    // SAFETY: the address is that of this thread's slot, which begins with its held word and is never freed, or that of
+    // a decoy. A decoy is never 0, so it is not taken for a slot.
+    unsafe {
+        let address = thread::word_or_decoy(word_offset);
+        (*(address as *const Held)).if_empty(
+            #[inline(always)]
+            || work(&*(address as *const Slot)),
+        )
+    }
 }
 
 /// This thread's slot, which it gets now if it has none. `None` if memory or slots have run out.

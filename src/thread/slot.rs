@@ -9,8 +9,8 @@
 use std::cell::Cell;
 
 use super::name::GivenName;
-use crate::buffer::Cursor;
 use crate::buffer::wire::Identity;
+use crate::buffer::{Cursor, cells};
 use crate::os;
 use crate::stack::Walker;
 #[cfg(not(portable))]
@@ -21,16 +21,18 @@ use crate::sync::{Held, LANES};
 
 /// A *lane* is all that a thread needs to write an event: a chunk, open spans and a stack walker. A thread has several,
 /// so that an event can interrupt another without sharing any state with it.
+///
+/// What the quick ways use comes first, so that in the main lane it lies within two cache lines.
 #[repr(C)]
 pub(crate) struct Lane {
     /// The id of the recording that the other fields belong to, plus flags; see [`lease`].
     pub(crate) lease: AtomicU32,
     /// The serial number of the thread that they belong to.
     pub(crate) owner: Cell<u32>,
-    /// That recording's `Session`.
-    pub(crate) session: Cell<*const ()>,
     pub(crate) cursor: Cursor,
     pub(crate) spans: Spans,
+    /// That recording's `Session`.
+    pub(crate) session: Cell<*const ()>,
     /// One of that recording's walkers, or null before the lane's first walk in it.
     pub(crate) walker: Cell<*mut Walker>,
     #[cfg(not(portable))]
@@ -43,8 +45,7 @@ pub(crate) struct Lane {
 }
 
 /// A *lease* is the word that says which recording a lane may write to: that recording's id, which is a multiple of 16,
-/// plus these flags. If it equals the active recording's id, an event takes the fast path. So any flag forces the slow
-/// path (`recording::entry`).
+/// plus these flags. Any flag sends the lane's next event the slow way (`recording::entry`).
 pub(crate) mod lease {
     /// Another thread wants to evict the lane's chunk.
     pub(crate) const ASKED: u32 = 1;
@@ -55,6 +56,8 @@ pub(crate) mod lease {
     /// The thread has a new name, which the lane has yet to record.
     pub(crate) const RENAMED: u32 = 8;
     pub(crate) const FLAGS: u32 = 15;
+    /// No lease and no id has this bit. A word that is compared with a lease can use it to say that they must differ.
+    pub(crate) const NEVER_SET: u32 = 1 << 31;
 }
 
 /// A lane's open spans and spare cells, by cell index; see `recording::open_spans` and `recording::spare_cells`.
@@ -66,6 +69,12 @@ pub(crate) struct Spans {
     pub(crate) spare: Cell<u32>,
     /// How many more spare cells the lane may keep.
     pub(crate) spare_room: Cell<u32>,
+    /// The highest index of a cell while the lane is *tidy*, so that the next span may skip the sweep and the check of
+    /// the name blob. Otherwise it is 0, and the test of the spare cell's index fails. Other threads clear it to ask
+    /// for a sweep.
+    pub(crate) last_cell_if_tidy: AtomicU32,
+    /// The recording's cell with the index 1.
+    pub(crate) first_cell: Cell<*mut cells::Cell>,
     /// How many cells it asks for when it next runs out.
     pub(crate) refill: Cell<u32>,
     /// How many more spans may end before it sweeps out the cells of those that ended out of order.
@@ -75,9 +84,6 @@ pub(crate) struct Spans {
     /// The first cell of the blob that holds the thread's identity, or 0. It names the thread for spans that are still
     /// open when the thread's chunks have been overwritten.
     pub(crate) name_blob: Cell<u32>,
-    /// Whether the next span may skip the sweep and the check of the name blob. Other threads clear it to ask for a
-    /// sweep.
-    pub(crate) is_tidy: AtomicBool,
     /// Whether something that may outlive the thread refers to its name blob.
     pub(crate) is_name_blob_referenced: Cell<bool>,
 }
@@ -183,9 +189,9 @@ pub(super) mod state {
 #[repr(C, align(128))]
 pub(crate) struct Slot {
     pub(crate) held: Held,
+    pub(crate) lanes: [Lane; LANES],
     /// A number for the thread that, unlike its tid, is not reused.
     pub(super) serial: AtomicU32,
-    pub(crate) lanes: [Lane; LANES],
     pub(super) state: AtomicU32,
     pub(super) tid: AtomicU32,
     pub(super) index: AtomicU32,

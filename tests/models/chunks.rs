@@ -32,7 +32,7 @@ fn write_chunks(pool: &Pool, numbers: impl IntoIterator<Item = u32>) -> u64 {
         unsafe {
             let cursor: Cursor = std::mem::zeroed();
             if cursor.advance(pool, &Identity::new(0, number, 0, &[]), 1, 8, 0).is_some() {
-                cursor.push(kind::MARKER, number, 1, None).unwrap();
+                cursor.push(number << 8 | u32::from(kind::MARKER), 1, None).unwrap();
                 written += 1;
             }
             cursor.release(pool);

@@ -10,6 +10,7 @@ use crate::machine::explore;
 use crate::machine::threads::spawn;
 use crate::os::{clock, thread};
 use crate::recording::Interval;
+use crate::recording::plain::Item;
 use crate::sync::atomic::Ordering::{Relaxed, Release};
 use crate::tools::*;
 use crate::value::Value;
@@ -50,11 +51,11 @@ fn reuse_a_cell(is_clock_coarse: bool) {
     let open = start(pool(512, 4));
     recording::is_wanted(&OTHER_SPAN);
     clock::IS_STANDING.set(is_clock_coarse);
-    let first = event::span(&SPAN, &[Value::Unsigned(1)]);
+    let first = event::plain_span(&SPAN, &[Item::of(&Value::Unsigned(1))]);
     let session = open.session().clone();
     let reader = spawn(move || events(&snapshot(&session)));
     drop(first);
-    let _second = event::span(&OTHER_SPAN, &[Value::Unsigned(2)]);
+    let _second = event::plain_span(&OTHER_SPAN, &[Item::of(&Value::Unsigned(2))]);
     let seen: Vec<_> = reader.join().into_iter().map(|event| (event.name, event.numbers[0])).collect();
     let [first, second] = [("s".to_owned(), 1), ("o".to_owned(), 2)];
     assert!(seen == [first.clone()] || seen == [second, first], "{seen:?}");
@@ -65,7 +66,7 @@ fn a_replaced_field_is_old_new_or_absent() {
     const NEW: u64 = 0x0202_0202_0202_0202;
     explore(1, || {
         let open = start(pool(2048, 4));
-        let span = event::span(&SPAN, &[Value::Unsigned(1)]);
+        let span = event::plain_span(&SPAN, &[Item::of(&Value::Unsigned(1))]);
         span.record("k", OLD);
         let session = open.session().clone();
         let reader = spawn(move || events(&snapshot(&session)));

@@ -11,6 +11,7 @@ use crate::os::memory::Mapping;
 use crate::profile::Profile;
 use crate::profile::records::{Chunk, Items};
 use crate::recording::Filter;
+use crate::recording::plain::Item;
 use crate::recording::session::{Closed, Open, Session, Takes};
 use crate::site::{Key, Site, SiteKind};
 use crate::value::Value;
@@ -29,6 +30,7 @@ pub fn pool(block_size: usize, blocks: usize) -> Pool {
 pub fn start(pool: Pool) -> Open {
     let all = Filter::default;
     let open = Session::new(pool, 1, all(), all()).open();
+    open.session().drop_fences();
     open.set(Takes::Everything);
     open
 }
@@ -51,7 +53,7 @@ fn checked(profile: Profile) -> Profile {
 }
 
 pub fn numbered(number: u64) {
-    crate::event::marker(&NUMBERED, &[Value::Unsigned(number)]);
+    crate::event::plain_marker(&NUMBERED, &[Item::of(&Value::Unsigned(number))]);
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]

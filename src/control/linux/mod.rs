@@ -34,7 +34,7 @@ pub(super) fn prepare_back_end(config: Config) -> (Config, Vec<&'static str>) {
 }
 
 pub(super) fn warn_of_fences(source: &Source) {
-    if source.session.is_fenced && !sandbox::is_guessed_forbidden(libc::SYS_membarrier) {
+    if source.session.is_fenced() && !sandbox::is_guessed_forbidden(libc::SYS_membarrier) {
         source.warn("the kernel refuses membarrier, so each event costs a few nanoseconds more");
     }
 }

@@ -88,7 +88,7 @@ impl Task {
         self.described_in = session::active();
         self.id = crate::thread::current().map_or(0, links::new_id);
         let flow = *self.flow.insert(given.unwrap_or_else(|| links::flow_of(self.id)));
-        self.interval = Interval::plain(self.site, values, flow).unwrap_or_else(|| {
+        self.interval = Interval::plain(self.site, values, given.is_none().then_some(flow)).unwrap_or_else(|| {
             Interval::new(self.site, false, |fields| {
                 for value in values {
                     if matches!(value, Value::Stack(_)) {

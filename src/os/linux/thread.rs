@@ -11,8 +11,11 @@ use super::process::{auxiliary, keeping_errno};
 use super::{loader, procfs, timers};
 
 thread_local! {
-    static WORD: Cell<usize> = const { Cell::new(0) };
+    static WORD: Cell<*const usize> = const { Cell::new(&raw const NOT_SET) };
 }
+
+/// What `WORD` points to while it is not set.
+static NOT_SET: usize = 1;
 
 /// Where `WORD` lies from the thread pointer. Zero in a shared library, whose TLS the loader may have to allocate.
 static WORD_OFFSET: AtomicIsize = AtomicIsize::new(0);
@@ -49,15 +52,37 @@ pub(crate) fn unload() {
 /// What this thread last gave to [`set_word`]; always 0 in a shared library.
 #[inline(always)]
 pub(crate) fn word() -> usize {
-    match WORD_OFFSET.load(Relaxed) {
-        0 => 0,
+    let word = match word_offset() {
+        0 => return 0,
         // SAFETY: the main program's TLS has one offset on all threads.
         offset => unsafe { cpu::thread_word(offset) },
+    };
+    if word == &raw const NOT_SET as usize { 0 } else { word }
+}
+
+/// What [`word_or_decoy`] takes.
+#[inline(always)]
+pub(crate) fn word_offset() -> isize {
+    WORD_OFFSET.load(Relaxed)
+}
+
+/// Like [`word`], but instead of 0 it gives the address of a *decoy*: a word that is never 0 and never changes. A
+/// caller that goes on only if it finds 0 at the address then needs no other test.
+///
+/// # Safety
+/// `offset` must be [`word_offset`], or 0 to get a decoy.
+#[inline(always)]
+pub(crate) unsafe fn word_or_decoy(offset: isize) -> usize {
+    // On x86-64, the word at the thread pointer holds its own address, and so is a decoy.
+    if offset == 0 && !cfg!(target_arch = "x86_64") {
+        return &raw const NOT_SET as usize;
     }
+    // SAFETY: the offset is that of `WORD`, or of the thread's control block.
+    unsafe { cpu::thread_word(offset) }
 }
 
 pub(crate) fn set_word(word: usize) {
-    let offset = WORD_OFFSET.load(Relaxed);
+    let (offset, word) = (word_offset(), if word == 0 { &raw const NOT_SET as usize } else { word });
     if offset != 0 {
         // SAFETY: that is this thread's `WORD`. Naming it would let the compiler look its address up too early.
         unsafe { (pointer().wrapping_add_signed(offset) as *mut usize).write_volatile(word) };

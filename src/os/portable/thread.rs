@@ -42,6 +42,23 @@ pub(crate) fn word() -> usize {
     local() & !FLAGS
 }
 
+pub(crate) fn word_offset() -> isize {
+    0
+}
+
+/// Like [`word`], but instead of 0 it gives the address of a word that is never 0 and never changes.
+///
+/// # Safety
+/// None is needed here. The Linux back end has a condition.
+#[inline]
+pub(crate) unsafe fn word_or_decoy(_offset: isize) -> usize {
+    static DECOY: usize = 1;
+    match word() {
+        0 => &raw const DECOY as usize,
+        word => word,
+    }
+}
+
 pub(crate) fn set_word(word: usize) {
     set_local(word | local() & FLAGS);
 }

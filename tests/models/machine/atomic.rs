@@ -144,6 +144,19 @@ impl<T: Bits> Atomic<T> {
     }
 }
 
+pub trait OwnWord {
+    type Value;
+    unsafe fn read_own(&self) -> Self::Value;
+}
+
+impl<T: Bits> OwnWord for Atomic<T> {
+    type Value = T;
+
+    unsafe fn read_own(&self) -> T {
+        self.load(Ordering::Relaxed)
+    }
+}
+
 macro_rules! arithmetic {
     ($($method:ident => $result:expr),*) => {
         impl<T: Bits> Atomic<T> {$(

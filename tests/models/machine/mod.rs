@@ -12,7 +12,7 @@ pub mod threads;
 mod held;
 
 pub mod sync {
-    pub(crate) use super::atomic;
+    pub(crate) use super::atomic::{self, OwnWord};
     pub(crate) use super::held::*;
 }
 

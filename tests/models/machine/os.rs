@@ -192,6 +192,11 @@ pub(crate) mod thread {
         current().word.get()
     }
 
+    pub(crate) unsafe fn word_or_decoy(_: isize) -> usize {
+        static DECOY: usize = 1;
+        if word() == 0 { &raw const DECOY as usize } else { word() }
+    }
+
     pub(crate) fn set_word(word: usize) {
         current().word.set(word);
     }
