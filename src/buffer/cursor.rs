@@ -242,6 +242,10 @@ impl Cursor {
             .find(|&class| pool.geometry().piece_size(class) >= wire::CHUNK_HEADER + room)
     }
 
+    pub(crate) fn has_largest_chunk(&self) -> bool {
+        self.class.get() == Class::LARGEST.0
+    }
+
     /// How many blocks the ring has advanced since the chunk was taken.
     pub(crate) fn age(&self, pool: &Pool) -> u64 {
         pool.ring_position().saturating_sub(self.taken_at_position.load(Relaxed))

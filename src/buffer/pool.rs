@@ -55,6 +55,8 @@ pub(crate) struct Pool {
     freeze_count: AtomicUsize,
     /// If the mapping is of a sparse file: how many blocks at its end the disk has had no room for.
     blocks_without_room: Option<AtomicUsize>,
+    /// The blocks before this one need no populating by the writer that claims them.
+    populated_until: AtomicUsize,
     pub(super) levels: Levels,
     pub(super) exited_thread_names: ExitedThreadNames,
     #[cfg_attr(all(portable, not(feature = "allocator")), allow(dead_code))]
@@ -87,6 +89,7 @@ impl Pool {
             still_pinned: 0.into(),
             freeze_count: 0.into(),
             blocks_without_room: None,
+            populated_until: 0.into(),
             levels: Levels::new(geometry.blocks),
             exited_thread_names: ExitedThreadNames::new(geometry.blocks),
             heap: Default::default(),
@@ -263,10 +266,25 @@ impl Pool {
                 break offset;
             }
         };
-        if is_fresh && self.blocks_without_room.is_none() {
+        if is_fresh && self.blocks_without_room.is_none() && block >= self.populated_until.load(Relaxed) {
             self.populate(block);
         }
         Some(offset)
+    }
+
+    /// Populates the next `count` blocks that have never been used. Only one thread may call it. A sparse file is left
+    /// alone, as its blocks should take room on the disk only when they are needed.
+    #[cfg(not(portable))]
+    pub(crate) fn populate_ahead(&self, count: usize) {
+        if self.blocks_without_room.is_some() {
+            return;
+        }
+        let next = self.ring_position().min(self.geometry.blocks as u64) as usize;
+        // A call for each block, because the program cannot map or unmap memory during one.
+        for block in next.max(self.populated_until.load(Relaxed))..(next + count).min(self.geometry.blocks) {
+            self.populate(block);
+            self.populated_until.store(block + 1, Relaxed);
+        }
     }
 
     fn populate(&self, block: usize) -> bool {

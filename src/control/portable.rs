@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{io, mem};
 
+use super::running::Owner;
 use crate::os::memory::Mapping;
 use crate::os::process;
 use crate::sampler::Sampler;
@@ -34,10 +35,15 @@ pub(super) fn create_recording_file(path: &Path, _len: usize) -> Result<(Mapping
 /// There are no recording files or raw recordings to remove.
 pub(super) fn remove_old_runs(_: &Config) {}
 
-/// Each event has a fence here, so that is nothing to warn of.
-pub(super) fn warn_of_fences(_: &Source) {}
+pub(super) enum SlowCall {}
 
-pub(super) fn start_sampler(_: &Source, _: &Config) -> Option<Sampler> {
+/// Each event keeps its fence here, so that is nothing to warn of.
+pub(super) fn drop_fences(source: &Source, _: &Config) -> Option<SlowCall> {
+    source.session.drop_fences();
+    None
+}
+
+pub(super) fn start_sampler(_: &Source, _: &Config, _: Owner) -> Option<Sampler> {
     None
 }
 

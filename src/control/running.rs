@@ -12,7 +12,7 @@ use crate::buffer::layout::{Geometry, Word};
 use crate::os::clock;
 use crate::os::memory::Mapping;
 use crate::recording::Filter;
-use crate::recording::session::{Closed, Open, Session, Takes};
+use crate::recording::session::{self, Closed, Open, Session, Takes};
 use crate::sampler::Sampler;
 use crate::sinks::endings::{Control, Hooks};
 use crate::sinks::{Prepared, Sinks, Source, paths, source};
@@ -32,6 +32,7 @@ pub(super) struct Running {
     pub(super) sampler: Option<Sampler>,
     pub(super) sinks: Sinks,
     hooks: Hooks,
+    dropping_fences: Option<back_end::SlowCall>,
     /// Whether the callbacks have been told that it is stopping.
     is_wound_down: bool,
     owner: Owner,
@@ -63,6 +64,7 @@ pub(super) fn reset_after_fork() {
 impl Running {
     /// The caller must hold the control lock. `config` has been checked.
     pub(super) fn start(config: Config, owner: Owner, make_room: fn(&Config), endings: Control) -> Result<Self, Error> {
+        session::begin_calibration();
         let (config, warnings) = back_end::prepare_back_end(config);
         let time = paths::now();
         let sinks = Prepared::new(&config, &time)?;
@@ -78,20 +80,20 @@ impl Running {
 
         let source = Arc::new(Source::new(open.session().clone(), recording_file));
         warnings.into_iter().for_each(|text| source.warn(text));
-        back_end::warn_of_fences(&source);
+        let dropping_fences = back_end::drop_fences(&source, &config);
         let sinks = sinks.start(&source, &config);
         if config.follow_forks && owner == Owner::Program {
             forks::follow(&config, &source);
         }
         let hooks = Hooks::install(&source, &config, endings);
-        let sampler = back_end::start_sampler(&source, &config);
+        let sampler = back_end::start_sampler(&source, &config, owner);
         source.set_sampler(sampler.as_ref().map(Sampler::monitor));
         collector::recording_has_begun(source.sampler());
         if owner == Owner::Program {
             status::begin(&source);
         }
         open.set(Takes::Everything);
-        Ok(Self { open, source, sampler, sinks, hooks, is_wound_down: false, owner, collectors_link })
+        Ok(Self { open, source, sampler, sinks, hooks, dropping_fences, is_wound_down: false, owner, collectors_link })
     }
 
     pub(super) fn paused_at(&self) -> Option<u64> {
@@ -119,6 +121,7 @@ impl Running {
         if let Some(sampler) = self.sampler.take() {
             sampler.stop();
         }
+        self.dropping_fences = None;
         // A pattern is known to be in vain only now, as its thread or event may come late.
         let session = self.open.session();
         for pattern in session.threads.unmatched() {
@@ -171,7 +174,6 @@ fn new_session(config: &Config, pool: Pool) -> Session {
     let threads = Filter::new(config.threads.as_deref(), &config.exclude_threads);
     let categories = Filter::new(config.categories.as_deref(), &config.exclude_categories);
     let mut session = Session::new(pool, config.stack_depth, threads, categories);
-    session.drop_fences();
     if config.awaits {
         session.record_awaits();
     }

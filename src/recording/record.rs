@@ -2,9 +2,10 @@
 
 use super::entry::Entry;
 use super::eviction::evict_idle_writers;
-use crate::buffer::wire::{self, kind};
+use crate::buffer::wire::{self, Identity, kind};
 use crate::buffer::{Counts, Cursor};
-use crate::os::clock;
+use crate::os::{self, clock};
+use crate::sync::MAIN_LANE;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::thread::lease;
 
@@ -140,7 +141,7 @@ fn change_chunk(entry: &Entry, time: u64, room: usize, carry: usize) -> Option<(
         return None;
     }
     session.calibrate_if_due(time);
-    let who = entry.slot.own_identity();
+    let who = identity_for_chunk(entry, time);
     if !session.threads.is_open() && !session.threads.admits_thread(&who) {
         entry.lane.lease.fetch_or(lease::RENAMED, Relaxed);
     }
@@ -153,4 +154,20 @@ fn change_chunk(entry: &Entry, time: u64, room: usize, carry: usize) -> Option<(
     advanced.or_else(advance)?;
     cursor.moved_at.set(clock::now());
     Some(cursor.spare())
+}
+
+/// The identity that a new chunk begins with. To ask the kernel for the name is most of what a change of chunk costs, so
+/// a thread that fills the largest chunks within a moment asks only now and then.
+fn identity_for_chunk(entry: &Entry, time: u64) -> Identity {
+    const MOMENT_NS: f64 = 2e6;
+    if entry.index != MAIN_LANE {
+        return entry.slot.own_identity();
+    }
+    let (mut name, read_at) = entry.slot.recent_name.get();
+    let is_recent = time.wrapping_sub(read_at) as f64 * entry.session().tick_length() < MOMENT_NS;
+    if !is_recent || !entry.lane.cursor.has_largest_chunk() {
+        name = os::thread::name();
+        entry.slot.recent_name.set((name, time));
+    }
+    entry.slot.identity_or_named(&name)
 }

@@ -7,6 +7,7 @@
 //! - It also samples threads that end too soon for that ([`new_threads`]), checks the sum of their CPU time against the
 //!   process's ([`cpu_balance`]), and detects loops that run in step with the ticks ([`lockstep`]) and times when the
 //!   process was stopped ([`stops`]).
+//! - It keeps the next blocks of a new buffer ready for the writers ([`fresh_blocks`]).
 //! - A *frugal* sampler does all this only as often as its [`cpu_budget`] allows.
 //!
 //! | Term | Meaning |
@@ -30,6 +31,7 @@
 
 mod cpu_balance;
 mod cpu_budget;
+mod fresh_blocks;
 mod handler;
 mod health;
 mod lockstep;
@@ -56,8 +58,9 @@ use std::time::Duration;
 
 use crate::buffer::layout::Word;
 use crate::os::altstack_mask::AltStackMask;
+use crate::os::slow_call::{Progress, SlowCall};
 use crate::os::thread::OurThread;
-use crate::os::timers::CpuTimer;
+use crate::os::timers::{CpuTimer, PerfClock};
 use crate::os::{cgroup, procfs, ticks};
 use crate::recording::session::Session;
 use health::{HANG_TIMEOUT, Outcome, STARVATION_TIMEOUT};
@@ -112,6 +115,8 @@ struct Shared {
     settings: Settings,
     /// The least time between two signals of a CPU timer, or `None` if timers cannot be used.
     tick: Option<u64>,
+    /// How far the kernel is with getting ready for perf clocks, if it has been asked to.
+    perf_warm_up: Option<Arc<Progress>>,
     /// The paths of `cpu.stat` in the cgroups that limit the process's CPU time.
     quotas: Vec<CString>,
     requests: Requests,
@@ -124,6 +129,11 @@ struct Shared {
 unsafe impl Sync for Shared {}
 
 impl Shared {
+    /// Whether to start a perf clock now would hold up the sampler's thread.
+    fn is_perf_warming_up(&self) -> bool {
+        self.perf_warm_up.as_ref().is_some_and(|progress| !progress.is_over())
+    }
+
     fn warn(&self, warning: Warning) {
         self.report.warn(&self.session, warning);
     }
@@ -138,11 +148,13 @@ impl Shared {
 pub(crate) struct Sampler {
     shared: Arc<Shared>,
     thread: OurThread,
+    _perf_warm_up: Option<SlowCall>,
 }
 
 impl Sampler {
-    /// Returns once the threads that exist are being sampled, or says why there will be no samples.
-    pub(crate) fn start(session: Arc<Session>, settings: Settings) -> Result<Self, String> {
+    /// Returns once the threads that exist are being sampled, or says why there will be no samples. If the caller
+    /// `is_in_a_hurry` and the kernel is not ready for perf clocks, the threads begin with only their CPU timers.
+    pub(crate) fn start(session: Arc<Session>, settings: Settings, is_in_a_hurry: bool) -> Result<Self, String> {
         procfs::check().map_err(|error| format!("cannot use /proc: {error}"))?;
         session.pool.header(Word::IntervalNs).store(settings.interval, Relaxed);
         session.pool.header(Word::IsWallClock).store(settings.is_wall.into(), Relaxed);
@@ -151,10 +163,13 @@ impl Sampler {
         health::reset();
         let is_kernel_old = CpuTimer::may_interrupt_calls();
         let tick = (CpuTimer::is_allowed() && !is_kernel_old).then(ticks::period);
+        let has_both_sources = tick.is_some_and(|tick| settings.interval < tick);
+        let perf_warm_up = if is_in_a_hurry && has_both_sources { PerfClock::warm_up() } else { None };
         let shared = Arc::new(Shared {
             session,
             settings,
             tick,
+            perf_warm_up: perf_warm_up.as_ref().map(|call| call.progress.clone()),
             quotas: cgroup::find_quotas(),
             requests: Requests::default(),
             report: Report::new(tick),
@@ -171,7 +186,7 @@ impl Sampler {
             format!("cannot start a thread: {error}")
         })?;
         health::watch(thread.tid());
-        let sampler = Self { shared, thread };
+        let sampler = Self { shared, thread, _perf_warm_up: perf_warm_up };
         // The first round is requested only now. This thread blocks all signals while it spawns another, and an earlier
         // round would take it for a thread that always blocks them.
         sampler.notice();
@@ -188,7 +203,7 @@ impl Sampler {
     }
 
     pub(crate) fn stop(self) {
-        let Self { shared, thread } = self;
+        let Self { shared, thread, .. } = self;
         match health::await_answer(&shared, shared.requests.ask_to_end(&shared.session.wakeup), STARVATION_TIMEOUT) {
             Outcome::Answered => thread.join(),
             // The C library may not know that it has ended, and would wait for it.

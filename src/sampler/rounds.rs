@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
+use super::fresh_blocks::FreshBlocks;
 use super::process::Gauges;
 use super::report::Warning;
 use super::requests::Request;
@@ -28,6 +29,7 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
     let mut threads = ThreadList::new(&sources);
     let mut process = Gauges::new(shared, has_own_table);
     let mut schedule = Schedule::new(shared.tick, clock::monotonic_ns());
+    let mut fresh_blocks = FreshBlocks::default();
     let period = settings.period();
     let (mut answered, mut wanted, mut someone_woke) = (Request::default(), period, false);
     while requests.newest() == answered {
@@ -63,6 +65,9 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
                 (true, false) => Flush::Thorough,
             };
             let needed = threads.look(Round { now, slack: wanted / 2, someone_woke, flush });
+            if !is_flush {
+                fresh_blocks.stay_ahead(&session.pool);
+            }
             process.tick(now);
             if session.pool.is_short_of_disk() {
                 shared.warn(Warning::OutOfDisk);

@@ -52,6 +52,8 @@ impl<T> Drop for Allotted<'_, T> {
 /// The sources that signal one thread. Dropping this stops them.
 pub(super) struct Armed<'a> {
     pub(super) perf: Option<Allotted<'a, PerfClock>>,
+    /// Whether the thread is to get a perf clock as soon as the kernel is ready for those.
+    pub(super) awaits_perf: bool,
     _timer: Option<Allotted<'a, SlotTimer>>,
 }
 
@@ -188,16 +190,17 @@ impl<'a> Sources<'a> {
     pub(super) fn arm(&self, slot: &'static Slot, wants_perf: bool) -> Option<Armed<'_>> {
         let (tid, signal, interval) = (slot.tid(), self.signal.get()?, self.settings.interval);
         self.survey_sandbox();
-        let perf = if wants_perf { self.start_perf_clock(tid, signal) } else { None };
+        let awaits_perf = wants_perf && self.shared.is_perf_warming_up();
+        let perf = if wants_perf && !awaits_perf { self.start_perf_clock(tid, signal) } else { None };
         let Some(tick) = self.shared.tick.filter(|_| CpuTimer::is_allowed()) else {
             prepare(slot, perf.is_some(), 0)?;
-            return perf.map(|perf| Armed { perf: Some(perf), _timer: None });
+            return perf.map(|perf| Armed { perf: Some(perf), awaits_perf, _timer: None });
         };
         // Each tick that finds the thread running has the same chance of a sample, however little it runs.
         let first = 1 + self.random_below(interval.div_ceil(tick)) * tick;
         prepare(slot, perf.is_some(), interval.max(tick))?;
         let timer = self.start_timer(slot, signal, first, if interval > tick { interval } else { EACH_TICK })?;
-        Some(Armed { perf, _timer: Some(timer) })
+        Some(Armed { perf, awaits_perf, _timer: Some(timer) })
     }
 
     /// Starts a timer that samples the thread once, at the next tick that finds it running, with that `short_weight`.

@@ -214,7 +214,7 @@ impl<'a> ThreadList<'a> {
                 probes.record_result(watch, sources);
             }
             if is_gone {
-                if watch.is_short() {
+                if watch.is_short() && !watch.is_ours {
                     new_threads.note_short_thread_exit(round.now);
                 }
                 retired.retire(watch, sources);

@@ -12,6 +12,7 @@ use super::name::GivenName;
 use crate::buffer::wire::Identity;
 use crate::buffer::{Cursor, cells};
 use crate::os;
+use crate::os::thread::KernelName;
 use crate::stack::Walker;
 #[cfg(not(portable))]
 use crate::stack::{Bounds, Extent, Recall};
@@ -202,6 +203,8 @@ pub(crate) struct Slot {
     /// The thread's `os::thread::pointer`, or 0 until it has registered itself.
     pub(super) pointer: AtomicUsize,
     pub(crate) name: GivenName,
+    /// The kernel's name for the thread, and when that was read. It belongs to the main lane.
+    pub(crate) recent_name: Cell<(KernelName, u64)>,
     pub(crate) sampling: Sampling,
     pub(crate) integrations: IntegrationState,
     pub(crate) tasks: Tasks,

@@ -9,8 +9,10 @@ use std::time::Duration;
 pub(super) use recording_file::create as create_recording_file;
 pub(super) use retention::remove_old_runs;
 
-use crate::os::sandbox;
+use super::running::Owner;
+pub(super) use crate::os::slow_call::SlowCall;
 use crate::os::timers::CpuTimer;
+use crate::os::{barrier, sandbox};
 use crate::sampler::{SHORTEST_INTERVAL, Sampler, Settings};
 use crate::sinks::Source;
 use crate::{Config, Sampling};
@@ -33,13 +35,30 @@ pub(super) fn prepare_back_end(config: Config) -> (Config, Vec<&'static str>) {
     (config, warnings)
 }
 
-pub(super) fn warn_of_fences(source: &Source) {
+/// Lets events do without fences. Where the kernel is slow to allow that, they keep them until the returned call is
+/// over. Call it before any of our threads is started.
+pub(super) fn drop_fences(source: &Source, config: &Config) -> Option<SlowCall> {
+    // A filter has been tried with new threads only if the settings need some.
+    let may_start_thread =
+        (config.needs_threads() || !sandbox::has_probed_filter()) && !sandbox::may_kill_for_threads();
+    if may_start_thread && barrier::is_slow_to_prepare() {
+        let session = source.session.clone();
+        let call = SlowCall::start(Duration::ZERO, move |progress| {
+            progress.announce_call();
+            session.drop_fences();
+        });
+        if call.is_ok() {
+            return call.ok();
+        }
+    }
+    source.session.drop_fences();
     if source.session.is_fenced() && !sandbox::is_guessed_forbidden(libc::SYS_membarrier) {
         source.warn("the kernel refuses membarrier, so each event costs a few nanoseconds more");
     }
+    None
 }
 
-pub(super) fn start_sampler(source: &Source, config: &Config) -> Option<Sampler> {
+pub(super) fn start_sampler(source: &Source, config: &Config, owner: Owner) -> Option<Sampler> {
     if config.sampling == Sampling::Off {
         return None;
     }
@@ -50,6 +69,6 @@ pub(super) fn start_sampler(source: &Source, config: &Config) -> Option<Sampler>
     super::status::set_interval(interval);
     let is_wall = config.sampling == Sampling::Wall;
     let settings = Settings { interval: interval.as_nanos() as u64, is_wall, is_frugal: config.frugal };
-    let sampler = Sampler::start(source.session.clone(), settings);
+    let sampler = Sampler::start(source.session.clone(), settings, owner == Owner::Program);
     sampler.inspect_err(|why| source.warn(&format!("no samples: {why}"))).ok()
 }

@@ -1,20 +1,31 @@
 //! A memory barrier on every thread of the process, so that writers need none of their own.
 
-use super::cpu::syscall;
+use std::io;
 
-fn membarrier(command: libc::c_int) -> bool {
+use super::cpu::syscall;
+use super::procfs::Tasks;
+use super::sandbox;
+
+fn membarrier(command: libc::c_int) -> io::Result<usize> {
     // SAFETY: the call takes no pointers.
-    unsafe { syscall(libc::SYS_membarrier, [command as usize]) }.is_ok()
+    unsafe { syscall(libc::SYS_membarrier, [command as usize]) }
 }
 
-/// Registers the process for barriers, and returns whether [`everywhere`] works. The first call may take some
-/// milliseconds.
+/// Registers the process for barriers, and returns whether [`everywhere`] works.
 pub(crate) fn prepare() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) && everywhere()
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED).is_ok() && everywhere()
+}
+
+/// Whether [`prepare`] would wait for all CPUs, as it does the first time in a process that has several threads.
+pub(crate) fn is_slow_to_prepare() -> bool {
+    let is_unregistered = |error: io::Error| error.raw_os_error() == Some(libc::EPERM);
+    sandbox::allows(libc::SYS_membarrier)
+        && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED).is_err_and(is_unregistered)
+        && Tasks::new(false).count() != Some(1)
 }
 
 /// Acts as a sequentially consistent fence at some point of every thread's execution. False if refused.
 #[must_use]
 pub(crate) fn everywhere() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+    membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED).is_ok()
 }

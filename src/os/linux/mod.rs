@@ -29,6 +29,7 @@ pub(crate) mod sandbox;
 #[cfg_attr(not(feature = "cli"), allow(dead_code))]
 pub(crate) mod shared_signals;
 pub(crate) mod signal;
+pub(crate) mod slow_call;
 mod startup_libraries;
 pub(crate) mod stderr;
 pub(crate) mod thread;

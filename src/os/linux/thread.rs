@@ -141,8 +141,11 @@ pub(crate) fn is_gone(pid: u32, tid: u32) -> bool {
     timers::has_no_clock(tid) && pid == self::pid()
 }
 
-/// The kernel's name for this thread, padded with zeros.
-pub(crate) fn name() -> [u8; 16] {
+/// A thread's name, padded with zeros.
+pub(crate) type KernelName = [u8; 16];
+
+/// The kernel's name for this thread.
+pub(crate) fn name() -> KernelName {
     let mut name = [0; 16];
     // SAFETY: the kernel writes 16 bytes.
     let asked = unsafe { syscall(libc::SYS_prctl, [libc::PR_GET_NAME as usize, name.as_mut_ptr() as usize]) };

@@ -6,9 +6,10 @@ use std::io;
 use std::time::Duration;
 
 use super::cpu::syscall;
-use super::descriptor::Descriptor;
+use super::descriptor::{self, Descriptor};
 use super::process::timespec;
-use super::{procfs, sandbox};
+use super::slow_call::{Progress, SlowCall};
+use super::{procfs, sandbox, thread};
 
 /// Tells our timers' signals from others.
 pub(super) const TIMER_TAG: usize = 0x6d72_6b72;
@@ -129,6 +130,22 @@ impl Drop for CpuTimer {
 pub(crate) struct PerfClock(Descriptor);
 
 impl PerfClock {
+    /// Has the kernel get ready for perf clocks. Unless the machine has had one within the last second, the first makes
+    /// it change its scheduler's code and wait for all CPUs. Any other takes microseconds.
+    pub(crate) fn warm_up() -> Option<SlowCall> {
+        const PATIENCE: Duration = Duration::from_micros(500);
+        if !sandbox::allows(libc::SYS_perf_event_open) {
+            return None;
+        }
+        let open_and_close = |progress: &Progress| {
+            if descriptor::take_own_table() {
+                progress.announce_call();
+                drop(open_task_clock(thread::tid(), 0).map(Descriptor::adopt));
+            }
+        };
+        SlowCall::start(PATIENCE, open_and_close).ok()
+    }
+
     pub(crate) fn start(tid: u32, signal: libc::c_int, interval: u64) -> io::Result<Self> {
         const F_SETSIG: libc::c_int = 10;
         const F_SETOWN_EX: libc::c_int = 15;

@@ -111,8 +111,11 @@ pub(crate) fn is_gone(_pid: u32, tid: u32) -> bool {
     keeping_error(|| system::is_gone(swap_main_id(tid)))
 }
 
-/// The system's name for this thread, padded with zeros.
-pub(crate) fn name() -> [u8; 64] {
+/// A thread's name, padded with zeros.
+pub(crate) type KernelName = [u8; 64];
+
+/// The system's name for this thread.
+pub(crate) fn name() -> KernelName {
     name_or_main(tid())
 }
 

@@ -274,6 +274,7 @@ impl<'a> Watch<'a> {
             self.review(sources)?;
         }
         self.check_pace(is_flush, sources);
+        self.add_perf_if_awaited(sources);
 
         let is_blocked = self.seen.is_blocked();
         let is_idle = is_blocked || self.seen == ThreadState::NotRead || self.slicer.is_none();

@@ -98,6 +98,12 @@ impl<'a> Watch<'a> {
         Ok(())
     }
 
+    pub(super) fn add_perf_if_awaited(&mut self, sources: &'a Sources) {
+        if self.armed.as_ref().is_some_and(|armed| armed.awaits_perf) && !sources.shared.is_perf_warming_up() {
+            self.rearm(sources, !self.is_switching);
+        }
+    }
+
     /// Stops the thread's perf clock if it switches context so often that the clock would slow it down.
     pub(super) fn shed_perf_if_switching(&mut self, before: Totals, now: Totals, sources: &'a Sources) {
         let switches = now.scheduling.switches.saturating_sub(before.scheduling.switches);

@@ -1,6 +1,6 @@
 //! A suspension on tokio: bare, as a task of ours, and with dial9's events for polls and wakes, which have no stacks.
 //!
-//! `RUSTFLAGS="--cfg tokio_unstable" cargo run --release --features awaits --bin awaits`
+//! `RUSTFLAGS="--cfg tokio_unstable" cargo run --release --features dial9 --bin awaits`
 
 #[path = "../../../awaits/rounds.rs"]
 mod rounds;

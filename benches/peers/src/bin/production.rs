@@ -1,4 +1,4 @@
-//! What we, pprof-rs and the `pyroscope` crate cost when left on, at 100 samples a second and a profile each 10 s.
+//! What we, pprof-rs, rpprof and `pyroscope` cost when left on, at 100 samples a second and a profile each 10 s.
 
 #[path = "../../../production/measure.rs"]
 mod measure;
@@ -19,12 +19,17 @@ fn start_pprof(_store: &str) {
     });
 }
 
-/// It has a copy of pprof-rs with the same symbols, and so needs a program of its own.
-fn become_pyroscope(_store: &str) {
-    let program = env::current_exe().unwrap().with_file_name("production-pyroscope");
+/// The other two are copies of pprof-rs with the same symbols, and so each needs a program of its own.
+fn hand_over_to(name: &str) {
+    let program = env::current_exe().unwrap().with_file_name(name);
     panic!("cannot run {}: {}", program.display(), Command::new(&program).args(env::args().skip(1)).exec());
 }
 
 fn main() {
-    measure::main(&[measure::OURS, ("pprof-rs", start_pprof), ("pyroscope", become_pyroscope)]);
+    measure::main(&[
+        measure::OURS,
+        ("pprof-rs", start_pprof),
+        ("rpprof", |_| hand_over_to("production-rpprof")),
+        ("pyroscope", |_| hand_over_to("production-pyroscope")),
+    ]);
 }

@@ -1,6 +1,8 @@
 //! Sizes, the slowest events, and the control calls.
 
 use std::hint::black_box;
+use std::process::Command;
+use std::time::Duration;
 
 use profiler::{Config, marker, span};
 
@@ -44,12 +46,15 @@ pub fn size() {
     row!("`marker!`, two integers and 16 bytes", "site_fields", |rows: u64, id: u64, text: &str| marker!(
         "fields", rows, id, text
     ));
+    row!("`span!`, two integers and 16 bytes", "site_span_fields", |rows: u64, id: u64, text: &str| drop(span!(
+        "fields", rows, id, text
+    )));
     row!("`marker!` with a repeated stack", "site_stack", |_, _, _: &str| marker!("stack", stack: true));
 }
 
 pub fn latency() {
     const EVENTS: usize = 20_000_000;
-    let (time, ticks) = milliseconds(|| (rdtsc(), std::thread::sleep(std::time::Duration::from_millis(100)), rdtsc()));
+    let (time, ticks) = milliseconds(|| (rdtsc(), std::thread::sleep(Duration::from_millis(100)), rdtsc()));
     let tick = time * 1e6 / (ticks.2 - ticks.0) as f64;
     let mut ticks = vec![1u32; EVENTS];
     println!("\n| Each of 20 million, from `start` on | median, ns | 99.99%, ns | worst, µs |\n|---|--:|--:|--:|");
@@ -71,6 +76,10 @@ pub fn latency() {
     };
     row("nothing: the timing and the machine's own noise", measure::config(), || ());
     row("`marker!`", measure::config(), || marker!("marker"));
+    row("`marker!`, with the sampler on", Config::default(), || marker!("marker"));
+    row("`marker!` with two integers and 16 bytes", measure::config(), || {
+        marker!("fields", rows = 42, id = 1_000_000, text = "sixteen bytes...");
+    });
     row("`marker!` with a stack", measure::config(), || marker!("stack", stack: true));
     row(
         "`marker!` into a recording file",
@@ -80,10 +89,28 @@ pub fn latency() {
     measure::scratch_file("latency.rec");
 }
 
+/// Each round is a new process. The kernel is slowest when the machine has had no perf clock for a second.
+pub fn first_start() {
+    const THREADS: &str = "OTHER_THREADS";
+    if let Ok(count) = std::env::var(THREADS) {
+        (0..count.parse().expect("no count")).for_each(|_: u32| drop(std::thread::spawn(std::thread::park)));
+        return println!("{}", milliseconds(|| profiler::start(Config::default()).expect("cannot start")).0);
+    }
+    let in_new_process = |threads: &str| {
+        std::thread::sleep(Duration::from_millis(1200));
+        let mut child = Command::new(std::env::current_exe().expect("no path to this program"));
+        let output = child.arg("first-start").env(THREADS, threads).output().expect("cannot run this program");
+        String::from_utf8_lossy(&output.stdout).trim().parse().expect("no figure")
+    };
+    let mut alone = || in_new_process("0");
+    let mut among_others = || in_new_process("4");
+    let figures = interleave(9, &mut [("with one thread", &mut alone), ("with five", &mut among_others)]);
+    print("The first `start` of a process", "ms", &figures);
+}
+
 pub fn calls() {
     let start = |config: Config| milliseconds(|| profiler::start(config).expect("cannot start")).0;
     let stop = || milliseconds(|| profiler::stop().expect("cannot stop")).0;
-    println!("\nThe first `start` of a process, with sampling: {:.1} ms", (start(Config::default()), stop()).0);
     let full = || _ = measure::start_wrapped(measure::config());
     print(
         "Control calls, at 64 MiB",

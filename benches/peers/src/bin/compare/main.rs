@@ -8,18 +8,21 @@ mod control;
 mod events;
 mod export;
 mod measure;
+mod mixed;
 mod stacks;
 mod threads;
 mod tracy;
 
 use std::process::{Command, ExitCode};
 
-const SECTIONS: [(&str, fn()); 7] = [
+const SECTIONS: [(&str, fn()); 9] = [
     ("events", events::run),
+    ("mixed", mixed::run),
     ("stacks", stacks::run),
     ("threads", threads::run),
     ("size", control::size),
     ("latency", control::latency),
+    ("first-start", control::first_start),
     ("control", control::calls),
     ("export", export::run),
 ];

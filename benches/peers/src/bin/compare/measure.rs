@@ -28,6 +28,13 @@ pub fn interleave(rounds: usize, contenders: &mut [Contender]) -> Vec<Figure> {
     all.into_iter().zip(contenders.iter()).map(figure).collect()
 }
 
+/// Leaves what each contender adds to `base`.
+pub fn subtract(figures: &mut [Figure], base: &Figure) {
+    for figure in figures {
+        (figure.best, figure.median) = (figure.best - base.best, figure.median - base.median);
+    }
+}
+
 /// Ratios are to the first row.
 pub fn print(title: &str, unit: &str, figures: &[Figure]) {
     println!("\n| {title} | best, {unit} | median, {unit} | best ratio | median ratio |\n|---|--:|--:|--:|--:|");

@@ -77,9 +77,7 @@ pub fn run() {
         ],
     );
     let base = figures.pop().expect("it is the last");
-    for figure in &mut figures {
-        (figure.best, figure.median) = (figure.best - base.best, figure.median - base.median);
-    }
+    measure::subtract(&mut figures, &base);
     print(
         &format!("Added to each of {allocations} allocations while syn parses {} KB", source.len() / 1000),
         "ns",
