@@ -388,8 +388,16 @@ impl<'a> Writer<'a> {
     }
 
     #[inline]
+    pub(crate) fn into_room(self) -> &'a mut [u8] {
+        &mut self.out[self.len..]
+    }
+
+    #[inline]
     pub(crate) fn byte(&mut self, byte: u8) {
-        self.bytes(&[byte]);
+        if let Some(room) = self.out.get_mut(self.len) {
+            *room = byte;
+            self.len += 1;
+        }
     }
 
     #[inline]
@@ -409,9 +417,17 @@ impl<'a> Writer<'a> {
         self.byte(value as u8);
     }
 
+    /// Their lengths vary too much for a branch to be predicted, so those of up to four bytes are encoded without one.
     #[inline]
     pub(crate) fn zigzag(&mut self, value: i64) {
-        self.varint((value << 1 ^ value >> 63) as u64);
+        let value = (value << 1 ^ value >> 63) as u64;
+        let room = self.out.get_mut(self.len..).and_then(|room| room.first_chunk_mut());
+        let Some(room) = room.filter(|_| value < 1 << 28) else { return self.varint(value) };
+        let halves = value as u32 & 0x3fff | (value as u32) << 2 & 0x3fff_0000;
+        let groups = halves + (halves & 0x3f80_3f80);
+        let last = (groups | 1).ilog2() / 8;
+        *room = (groups | 0x0080_8080 >> (24 - 8 * last)).to_le_bytes();
+        self.len += last as usize + 1;
     }
 }
 

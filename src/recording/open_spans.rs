@@ -336,15 +336,21 @@ pub(super) fn ask_for_sweep(cell: &Cell) {
     }
 }
 
+/// Whether any lane of the thread lists a span, which may be of an earlier recording.
+#[inline(always)]
+pub(super) fn has_any(slot: &Slot) -> bool {
+    slot.lanes.iter().fold(0, |tops, lane| tops | lane.spans.top.load(Relaxed)) != 0
+}
+
 /// Visits a thread's open spans in the recording `id`, newest first. If it is another thread, that must be blocked.
 #[inline]
 pub(super) fn of_thread<'a>(slot: &'a Slot, pool: &'a Pool, id: u32, mut visit: impl FnMut(&'a Cell)) {
     /// Bounds the work if the list does change.
     const MOST: usize = 8192;
     for lane in slot.lanes.iter().rev() {
-        let Some(top) = pool.cell(lane.spans.top.load(Acquire)) else { continue };
-        if lane.lease.load(Acquire) & !lease::FLAGS == id {
-            let all = std::iter::successors(Some(top), |cell| pool.cell(cell.next.load(Relaxed))).take(MOST);
+        let top = lane.spans.top.load(Acquire);
+        if top != 0 && lane.lease.load(Acquire) & !lease::FLAGS == id {
+            let all = std::iter::successors(pool.cell(top), |cell| pool.cell(cell.next.load(Relaxed))).take(MOST);
             all.filter(|cell| cell.stamp.load(Acquire) != 0 && cell.thread.load(Relaxed) == slot.serial())
                 .for_each(&mut visit);
         }

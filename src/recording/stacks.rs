@@ -53,6 +53,16 @@ impl<'a> Walked<'a> {
 
     #[inline]
     pub(super) fn with_names(session: &'a Session, thread: &'a Slot, walker: &'a Walker, has_names: bool) -> Self {
+        let (labels, labels_len) = match open_spans::has_any(thread) {
+            true => Self::hash_labels(session, thread, walker, has_names),
+            false => (0, 0),
+        };
+        Self { session, thread, walker, labels, labels_len, has_names }
+    }
+
+    /// Returns `labels` and `labels_len`.
+    #[inline(never)]
+    fn hash_labels(session: &Session, thread: &Slot, walker: &Walker, has_names: bool) -> (u64, usize) {
         let (mut labels, mut labels_len) = (0u64, 0);
         open_spans::of_thread(thread, &session.pool, session.id, |cell| {
             let Some((depth, opening)) = place_of_span(cell, thread, walker) else { return };
@@ -63,7 +73,7 @@ impl<'a> Walked<'a> {
             }
             labels_len += LABEL + if has_name { LABEL_NAME_LIMIT } else { 0 };
         });
-        Self { session, thread, walker, labels, labels_len, has_names }
+        (labels, labels_len)
     }
 
     /// The most that the stack takes if `shared` frames are left out.
@@ -89,7 +99,7 @@ impl<'a> Walked<'a> {
         labels
     }
 
-    #[inline]
+    #[cfg_attr(not(unoptimized), inline(always))]
     fn write_frames(&self, out: &mut Writer, flags: u8, cut: Option<Cut>, shared: usize, frames: &[Frame]) {
         if cut.is_some() {
             self.session.pool.count(Word::CutStacks);
@@ -175,7 +185,7 @@ impl Record<'_> {
     }
 
     /// Adds a stack, which must be the record's last item. `walked` must be the lane's last walk.
-    #[inline]
+    #[cfg_attr(not(unoptimized), inline(always))]
     pub(super) fn stack(&mut self, walked: &Walked, flags: u8) -> Option<()> {
         let (cursor, walker) = (&self.entry.lane.cursor, walked.walker);
         if !self.has_room(1 + walked.max_len(cursor.shared_frames.get())) || self.is_draft() {
@@ -191,14 +201,18 @@ impl Record<'_> {
         out.byte(tag::STACK);
         let flags = flags | if has_same_labels { stack::SAME_LABELS } else { 0 };
         walked.write_frames(&mut out, flags, walker.cut(), shared, walker.frames());
+        let mut len = out.len();
         if !has_same_labels {
+            // With a writer of its own for this call, the first one can stay in registers.
+            let mut out = Writer::new(out.into_room());
             walked.write_labels(&mut out, 0);
+            len += out.len();
         }
-        let len = out.len();
         self.add(len);
         Some(())
     }
 
+    #[inline(never)]
     pub(super) fn stack_alone(&mut self, walked: &Walked, flags: u8) -> Option<()> {
         let room = (1 + walked.max_len(0) + walked.labels_len * 2 + Writer::MAX_FRAME).min(self.budget());
         if room <= 1 + FIXED + Writer::MAX_FRAME {

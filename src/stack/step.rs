@@ -3,9 +3,10 @@
 use super::cfi::Function;
 use super::indirect::Indirect;
 use super::modules::Placed;
-use super::rule::{self, Kind, Rule};
+use super::rule::{self, Kind, LOWEST_CODE, Rule};
 use super::{Frame, Memory, UNKNOWN_FP, arch};
 use crate::buffer::wire::Cut;
+use crate::buffer::wire::stack::RELATIVE;
 use crate::os::cpu::{Registers, without_signature};
 use crate::os::loader;
 
@@ -98,6 +99,32 @@ pub(super) fn step(at: Registers, rule: Rule, memory: &mut impl Memory) -> Resul
         return Err(Cut::Unreadable);
     }
     caller_at(cfa, at, rule.saved_ra(), rule.saved_fp(), memory).map(Some).ok_or(Cut::Unreadable)
+}
+
+/// Like [`step`] for an *ordinary* frame, with its rule; `None` for any other. Such a frame is of code that stays loaded,
+/// has a cached rule of the two commonest kinds, and lies on the thread's own stack with all that it has saved.
+#[inline(always)]
+pub(super) fn ordinary_step(at: Registers, memory: &impl Memory) -> Option<(Rule, Registers)> {
+    if !(LOWEST_CODE..RELATIVE).contains(&at.pc) || !memory.is_on_own_stack(at.sp) {
+        return None;
+    }
+    let rule = rule::cached(at.pc).filter(|rule| rule.is(Kind::Sp) || rule.is(Kind::Fp))?;
+    let cfa = if rule.is(Kind::Sp) { at.sp } else { at.fp }.wrapping_add(rule.offset());
+    if !cfa.is_multiple_of(8) || !saves_within(rule, at.sp, cfa) || !memory.is_on_own_stack(cfa) {
+        return None;
+    }
+    // SAFETY: the words lie between two addresses on the thread's own stack. If `fp` is not saved, the word at the CFA
+    // is read in vain, which is cheaper than a branch.
+    let (address, fp) = unsafe { (memory.own_word(cfa - rule.saved_ra()), memory.own_word(cfa - rule.saved_fp())) };
+    let fp = std::hint::select_unpredictable(rule.saved_fp() == 0, at.fp, fp);
+    Some((rule, Registers::new(without_signature(address).wrapping_sub(1), cfa, fp)))
+}
+
+/// Whether the frame's return address and any saved `fp` lie between `sp` and `cfa`, and so on the stack that both are
+/// on.
+#[inline(always)]
+pub(super) fn saves_within(rule: Rule, sp: u64, cfa: u64) -> bool {
+    rule.saved_ra() != 0 && sp.wrapping_add(rule.saved_fp().max(rule.saved_ra())) <= cfa
 }
 
 /// The return address and `fp` are saved that far below the CFA or, for 0, still in their registers.

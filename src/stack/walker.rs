@@ -7,7 +7,7 @@
 
 use super::depth::{NEAR, depth_among};
 use super::rule::{self, Kind, LOWEST_CODE, Rule};
-use super::step::{Halt, lacks_register, look_up, step};
+use super::step::{Halt, lacks_register, look_up, ordinary_step, saves_within, step};
 use super::{Memory, arch};
 use crate::buffer::wire::Cut;
 use crate::buffer::wire::stack::RELATIVE;
@@ -23,11 +23,31 @@ pub(crate) struct Frame {
     rule: Rule,
     /// Whether this frame or an outer one is unwound through this frame's `fp`.
     needs_fp: bool,
-    /// How far below the return address the caller's `fp` is saved, if the caller needs it; else 0.
-    check_fp: u16,
+    /// How many words below the return address the caller's `fp` is saved, if the caller needs it; else 0.
+    check_fp: u8,
+    /// The index of the innermost frame with a `check_fp`, of this one and those outside it; 0 if there is none. Few
+    /// frames have one, so this saves looking at the others.
+    last_fp_check: u16,
 }
 
 impl Frame {
+    #[inline(always)]
+    fn new(code: u64, at: Registers, rule: Rule) -> Self {
+        Self { code, sp: at.sp, fp: at.fp, rule, needs_fp: false, check_fp: 0, last_fp_check: 0 }
+    }
+
+    /// Where this frame has saved its return address.
+    #[inline(always)]
+    fn return_address_at(&self, caller: &Self) -> u64 {
+        caller.sp - self.rule.saved_ra()
+    }
+
+    /// Where it has saved its caller's `fp`, if it has a `check_fp`.
+    #[inline(always)]
+    fn checked_fp_at(&self, caller: &Self) -> u64 {
+        self.return_address_at(caller) - 8 * u64::from(self.check_fp)
+    }
+
     pub(super) fn is_signal(&self) -> bool {
         self.rule.is(Kind::Signal)
     }
@@ -93,10 +113,9 @@ impl Walker {
         let mut at = leaf;
         let mut late = None;
         let (mut fresh, mut candidates, mut is_checked) = (0, self.reusable, false);
+        let mut are_all_ordinary = true;
         let (kept, cut) = loop {
-            while candidates > 0 && self.frames[candidates - 1].sp < at.sp {
-                candidates -= 1;
-            }
+            at = self.unwind_ordinary(at, (&mut fresh, limit), &mut candidates, memory);
             if let Some(old) = self.frames[..candidates].last()
                 && (old.sp, old.code) == (at.sp, at.pc)
                 && (!old.needs_fp || old.fp == at.fp)
@@ -107,6 +126,7 @@ impl Walker {
                     break (intact, None);
                 }
                 (candidates, is_checked) = (intact, true);
+                continue;
             }
             if fresh == limit {
                 break (0, Some(Cut::TooDeep));
@@ -118,7 +138,8 @@ impl Walker {
                 Some(rule) => (at.pc, rule),
                 None => look_up(at.pc, &mut late, memory),
             };
-            self.frames[half + fresh] = Frame { code, sp: at.sp, fp: at.fp, rule, needs_fp: false, check_fp: 0 };
+            self.frames[half + fresh] = Frame::new(code, at, rule);
+            are_all_ordinary = false;
             fresh += 1;
             let is_incomplete = !M::KNOWS_REGISTERS && lacks_register(at, rule);
             match if is_incomplete { memory.step_with_lost_registers(at, rule) } else { step(at, rule, memory) } {
@@ -131,7 +152,36 @@ impl Walker {
             }
         };
         self.cut = cut.map_or(0, |cut| cut as u8);
-        self.graft(kept, fresh, memory)
+        let same = self.graft(kept, fresh);
+        self.reusable = if are_all_ordinary && kept != 0 { self.len } else { self.count_reusable(kept, memory) };
+        same
+    }
+
+    /// Unwinds [ordinary](ordinary_step) frames up to one that is not, or that may be a remembered one. It leaves the
+    /// `candidates` that lie no further in than that. Nothing here makes a call, so all stays in registers.
+    #[inline(always)]
+    fn unwind_ordinary(
+        &mut self,
+        mut at: Registers,
+        (fresh, limit): (&mut usize, usize),
+        candidates: &mut usize,
+        memory: &impl Memory,
+    ) -> Registers {
+        let (last_walk, unwound) = self.frames.split_at_mut(self.frames.len() / 2);
+        let (mut remembered, mut free) = (last_walk[..*candidates].iter(), unwound[*fresh..limit].iter_mut());
+        loop {
+            while remembered.as_slice().last().is_some_and(|old| old.sp < at.sp) {
+                remembered.next_back();
+            }
+            if remembered.as_slice().last().is_some_and(|old| (old.sp, old.code) == (at.sp, at.pc)) {
+                break;
+            }
+            let Some((rule, caller)) = ordinary_step(at, memory) else { break };
+            let Some(frame) = free.next() else { break };
+            (*frame, at) = (Frame::new(at.pc, at, rule), caller);
+        }
+        (*candidates, *fresh) = (remembered.len(), limit - free.len());
+        at
     }
 
     /// Tries another way from the last of the `fresh` frames, whose rule has led to `cut`. It reads that frame's `sp`
@@ -161,9 +211,8 @@ impl Walker {
         let frames = self.frames();
         let words = frames.windows(2).rev().flat_map(|pair| {
             let (caller, callee) = (&pair[0], &pair[1]);
-            let saved_at = caller.sp - callee.rule.saved_ra();
-            let fp = (callee.check_fp != 0).then(|| (saved_at - u64::from(callee.check_fp), caller.fp));
-            [(saved_at, caller.code + 1)].into_iter().chain(fp)
+            let fp = (callee.check_fp != 0).then(|| (callee.checked_fp_at(caller), caller.fp));
+            [(callee.return_address_at(caller), caller.code + 1)].into_iter().chain(fp)
         });
         (self.reusable == self.len && !frames.is_empty()).then_some(words)
     }
@@ -176,51 +225,72 @@ impl Walker {
     /// How many of the first `count` remembered frames are still on the stack.
     #[inline]
     fn intact(&self, count: usize, memory: &impl Memory) -> usize {
-        for (index, pair) in self.frames[..count].windows(2).enumerate() {
-            let (caller, callee) = (&pair[0], &pair[1]);
-            let saved_at = caller.sp - callee.rule.saved_ra();
-            // SAFETY: `graft` found both words on the thread's own stack before it made the frames reusable.
-            let is_intact = unsafe {
-                without_signature(memory.own_word(saved_at)) == caller.code + 1
-                    && (callee.check_fp == 0 || memory.own_word(saved_at - u64::from(callee.check_fp)) == caller.fp)
-            };
-            if !is_intact {
-                return index + 1;
-            }
+        // SAFETY: the words were found on the thread's own stack before the frames were made reusable.
+        let word = |address| unsafe { memory.own_word(address) };
+        let returns_to = |caller: &Frame, callee: &Frame| {
+            without_signature(word(callee.return_address_at(caller))).wrapping_sub(1) == caller.code
+        };
+        // It looks at four frames at a time for as long as it can, which saves most of the loop's own instructions.
+        let mut rest = &self.frames[..count];
+        while let [a, b, c, d, e, ..] = rest
+            && (returns_to(a, b) && returns_to(b, c) && returns_to(c, d) && returns_to(d, e))
+        {
+            rest = &rest[4..];
         }
-        count
+        while let [a, b, ..] = rest
+            && returns_to(a, b)
+        {
+            rest = &rest[1..];
+        }
+        let mut intact = count + 1 - rest.len();
+        let mut index = usize::from(self.frames[intact - 1].last_fp_check);
+        while index != 0 {
+            let (caller, callee) = (&self.frames[index - 1], &self.frames[index]);
+            if word(callee.checked_fp_at(caller)) != caller.fp {
+                intact = index;
+            }
+            index = caller.last_fp_check.into();
+        }
+        intact
     }
 
-    /// Puts the fresh frames behind the `kept` ones.
-    #[inline]
-    fn graft(&mut self, kept: usize, fresh: usize, memory: &impl Memory) -> usize {
+    /// Puts the fresh frames behind the `kept` ones. Returns how many frames are the same as in the last walk.
+    #[cfg_attr(not(unoptimized), inline(always))]
+    fn graft(&mut self, kept: usize, fresh: usize) -> usize {
         let (frames, unwound) = self.frames.split_at_mut(self.frames.len() / 2);
         let (frames, fresh) = (&mut frames[..kept + fresh], unwound[..fresh].iter().rev());
         let (outer, inner) = frames.split_at_mut(kept);
         let remembered = inner.iter().take(self.len - kept);
         let same = kept + remembered.zip(fresh.clone()).take_while(|(old, new)| old.code == new.code).count();
-        let mut caller = outer.last().map(|frame| (frame.sp, frame.needs_fp));
-        let (mut reusable, mut is_reusable) = (kept, true);
-        for (frame, unwound) in inner.iter_mut().zip(fresh) {
-            *frame = *unwound;
-            let is_plain = match caller {
-                None => frame.rule.is(Kind::Root),
-                Some((caller_sp, caller_needs_fp)) => {
-                    let (saved_fp, saved_ra) = (frame.rule.saved_fp(), frame.rule.saved_ra());
-                    frame.needs_fp = frame.rule.is(Kind::Fp) || (saved_fp == 0 && caller_needs_fp);
-                    frame.check_fp = if caller_needs_fp { saved_fp.saturating_sub(saved_ra) as u16 } else { 0 };
-                    (frame.rule.is(Kind::Sp) || frame.rule.is(Kind::Fp))
-                        && saved_ra != 0
-                        // The saved words lie between the two frames, and so on the stack that both are on.
-                        && frame.sp.wrapping_add(saved_fp.max(saved_ra)) <= caller_sp
-                }
+        let (mut needs_fp, mut last_fp_check) = outer.last().map_or((false, 0), |it| (it.needs_fp, it.last_fp_check));
+        let mut index = kept as u16;
+        for (frame, &Frame { code, sp, fp, rule, .. }) in inner.iter_mut().zip(fresh) {
+            let mut check_fp = 0;
+            if needs_fp && rule.saved_fp() != 0 {
+                check_fp = (rule.saved_fp().saturating_sub(rule.saved_ra()) / 8) as u8;
+                needs_fp = false;
+                last_fp_check = if check_fp == 0 { last_fp_check } else { index };
+            }
+            needs_fp |= rule.is(Kind::Fp);
+            *frame = Frame { code, sp, fp, rule, needs_fp, check_fp, last_fp_check };
+            index += 1;
+        }
+        self.len = frames.len();
+        same
+    }
+
+    /// How many frames, from the root, a later walk may take over. It may the first `kept`.
+    fn count_reusable(&self, kept: usize, memory: &impl Memory) -> usize {
+        let frames = self.frames();
+        let is_reusable = |&index: &usize| {
+            let Frame { code, sp, rule, .. } = frames[index];
+            let is_plain = match index.checked_sub(1) {
+                None => rule.is(Kind::Root),
+                Some(caller) => (rule.is(Kind::Sp) || rule.is(Kind::Fp)) && saves_within(rule, sp, frames[caller].sp),
             };
             // The same address may be another library's by the next walk.
-            is_reusable = is_reusable && is_plain && frame.code < RELATIVE && memory.is_on_own_stack(frame.sp);
-            reusable += usize::from(is_reusable);
-            caller = Some((frame.sp, frame.needs_fp));
-        }
-        (self.len, self.reusable) = (frames.len(), reusable);
-        same
+            is_plain && code < RELATIVE && memory.is_on_own_stack(sp)
+        };
+        kept + (kept..frames.len()).take_while(is_reusable).count()
     }
 }
