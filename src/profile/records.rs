@@ -81,6 +81,7 @@ pub(crate) struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
+    #[inline(always)]
     pub(crate) fn to_str(self) -> Cow<'a, str> {
         let text = str::from_utf8(self.bytes).map_or_else(|_| String::from_utf8_lossy(self.bytes), Cow::Borrowed);
         if self.is_cut { Cow::Owned(text.into_owned() + "…[cut]") } else { text }

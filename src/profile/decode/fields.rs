@@ -36,7 +36,7 @@ impl<'a> Field<'a> {
     }
 
     /// The format is `wished`, if that suits the value. A number that a viewer would round or refuse becomes text.
-    #[inline]
+    #[inline(always)]
     pub(super) fn shown(self, wished: Option<Format>) -> (Value<'a>, Format) {
         let as_text = |text: String| (Value::Text(Cow::Owned(text)), Format::PublicText);
         let if_number = wished.filter(|format| format.is_number());

@@ -59,18 +59,9 @@ impl<'a> RecordedMarkers<'a> {
     fn for_each_event(&self, serial: u32, visit: &mut dyn FnMut(&Marker)) {
         let (profile, types) = (self.profile, &mut *self.types.borrow_mut());
         let (site_keys, track) = (types.site_keys.clone(), self.ids.of(profile, serial));
-        let (last_site, last_frames, fields, values, shape) = Default::default();
-        let mut decoder = Decoder {
-            source: self,
-            site_keys: &site_keys,
-            types,
-            track,
-            last_site,
-            last_frames,
-            fields,
-            values,
-            shape,
-        };
+        let (last_site, last_frames, values, shape) = Default::default();
+        let mut decoder =
+            Decoder { source: self, site_keys: &site_keys, types, track, last_site, last_frames, values, shape };
 
         let begin = |entry: &ChunkEntry| (*entry, self.stacks_by_chunk.get(&entry.number).map(Varints::iter));
         let chunks = profile.index().chunks_of(serial).iter();
@@ -153,14 +144,13 @@ struct Decoder<'s, 'a> {
     last_site: Option<KnownSite<'s, 'a>>,
     /// The time of the last `frame!` of each name.
     last_frames: FxHashMap<Cow<'a, str>, Ns>,
-    /// These three are scratch space for the current event.
-    fields: Vec<(FieldShape, Value<'a>)>,
+    /// Scratch space for the current event: a value for each field of the shape.
     values: Vec<Value<'a>>,
     shape: Shape,
 }
 
 impl<'s, 'a> Decoder<'s, 'a> {
-    #[inline]
+    #[inline(always)]
     fn site(&mut self, number: u32) -> KnownSite<'s, 'a> {
         if let Some(known) = self.last_site.filter(|known| known.number == number) {
             return known;
@@ -197,7 +187,8 @@ impl<'s, 'a> Decoder<'s, 'a> {
         // Where and when the stack was taken, if that was apart from the event.
         let (mut has_stack, mut stack_origin, mut stack_thread) = (false, None, event.writer);
 
-        self.fields.clear();
+        self.values.clear();
+        self.shape.fields.clear();
         (self.shape.site, self.shape.data_site, self.shape.is_task) = (record.site, None, false);
         self.shape.has_literal_name = site.name.is_some();
         let (mut position, mut given_key) = (0, None);
@@ -254,12 +245,7 @@ impl<'s, 'a> Decoder<'s, 'a> {
             let Some(last) = self.last_frame(name.clone(), now) else { return };
             when = When::Between(last.min(now), now);
         }
-        self.values.clear();
-        self.shape.fields.clear();
-        for (field, value) in self.fields.drain(..).filter(|(_, value)| !matches!(value, Value::Null)) {
-            self.shape.fields.push(field);
-            self.values.push(value);
-        }
+        while self.take_field(|_, value| matches!(value, Value::Null)).is_some() {}
         let Some(marker_type) = self.types.of_shape(&self.shape) else { return };
         let (thread, time) = stack_origin.unwrap_or((stack_thread, began));
         let cause = stack.map(|stack| Cause { stack, time: Some(profile.shown(time)), thread: Some(thread) });
@@ -277,18 +263,27 @@ impl<'s, 'a> Decoder<'s, 'a> {
     }
 
     /// A key that is taken gets an underscore, so that no value is lost.
-    #[inline]
+    #[inline(always)]
     fn add_field(&mut self, mut field: FieldShape, value: Value<'a>) {
-        while self.fields.iter().any(|(taken, _)| taken.key == field.key) {
-            let Some(another) = self.types.another_key(field.key) else { return };
+        self.values.push(value);
+        while self.shape.fields.iter().any(|taken| taken.key == field.key) {
+            let Some(another) = self.types.another_key(field.key) else { return drop(self.values.pop()) };
             field.key = another;
         }
-        self.fields.push((field, value));
+        self.shape.fields.push(field);
+    }
+
+    /// Removes the first field that `is_chosen`, and returns it.
+    #[inline(always)]
+    fn take_field(&mut self, is_chosen: impl Fn(KeyId, &Value) -> bool) -> Option<(FieldShape, Value<'a>)> {
+        let mut fields = self.shape.fields.iter().zip(&self.values);
+        let index = fields.position(|(field, value)| is_chosen(field.key, value))?;
+        Some((self.shape.fields.remove(index), self.values.remove(index)))
     }
 
     /// For a field that was given to a span after it began, which takes the place of an earlier one with that key.
     fn replace_field(&mut self, key: KeyId, field: Field<'a>) {
-        self.fields.retain(|(old, value)| old.key != key || matches!(value, Value::Flow(_) | Value::Id(_)));
+        self.take_field(|old, value| old == key && !matches!(value, Value::Flow(_) | Value::Id(_)));
         let (value, format) = field.shown(None);
         self.add_field(FieldShape { key, format, in_data: None }, value);
     }
@@ -296,8 +291,8 @@ impl<'s, 'a> Decoder<'s, 'a> {
     /// An option's key is fixed, so a field with that key gives way.
     fn add_option(&mut self, key: &str, format: Format, value: Value<'a>) {
         let key = self.types.key(key);
-        let displaced = self.fields.iter().position(|(taken, _)| taken.key == key).map(|at| self.fields.remove(at));
-        self.fields.push((FieldShape { key, format, in_data: None }, value));
+        let displaced = self.take_field(|taken, _| taken == key);
+        self.add_field(FieldShape { key, format, in_data: None }, value);
         if let Some((field, value)) = displaced {
             self.add_field(field, value);
         }
@@ -305,8 +300,8 @@ impl<'s, 'a> Decoder<'s, 'a> {
 
     fn set_link(&mut self, key: &str, id: u64) {
         let key = self.types.key(key);
-        self.fields.retain(|(old, _)| old.key != key);
-        self.fields.push((FieldShape { key, format: Format::Integer, in_data: None }, Value::Integer(id as i64)));
+        self.take_field(|old, _| old == key);
+        self.add_field(FieldShape { key, format: Format::Integer, in_data: None }, Value::Integer(id as i64));
     }
 
     fn add_activity(&mut self, activity: Activity, busy: Ns) {

@@ -11,15 +11,15 @@ impl Varints {
     /// Leaves the number out if the budget refuses the room.
     #[inline]
     pub fn push(&mut self, number: i64, budget: &Budget) {
-        let mut bytes = [0; 10];
-        if self.0.capacity() - self.0.len() < bytes.len() && budget.grow(&mut self.0, bytes.len()).is_err() {
+        const ROOM: [u8; 10] = [0; _];
+        let len = self.0.len();
+        if self.0.capacity() - len < ROOM.len() && budget.grow(&mut self.0, ROOM.len()).is_err() {
             return;
         }
-        let mut out = Writer::new(&mut bytes);
+        self.0.extend_from_slice(&ROOM);
+        let mut out = Writer::new(&mut self.0[len..]);
         out.zigzag(number);
-        // A copy of fixed length is faster than one of the right length.
-        let end = self.0.len() + out.len();
-        self.0.extend_from_slice(&bytes);
+        let end = len + out.len();
         self.0.truncate(end);
     }
 

@@ -1,29 +1,39 @@
 //! Compresses on a second thread, as that takes about as long as writing the JSON.
+//!
+//! Text comes slowly and compresses fast, and with columns of times it is the reverse. So the writing thread compresses
+//! too whenever it is ahead. That needs pieces that are deflated apart, which still make one gzip member: all that
+//! browsers read.
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, SyncSender, TrySendError};
 
-use flate2::Compression;
 use flate2::write::GzEncoder;
+use flate2::{Compress, Compression, Crc, FlushCompress};
 
 use super::Blocking;
 use crate::os::sandbox;
 use crate::os::thread::OurThread;
 
-/// Writes what `write` gives to `file` as one gzip member, which is all that browsers read.
+/// A piece cannot refer to those before it. At this size, that costs a few percent.
+const PIECE: usize = 256 << 10;
+const QUEUED_PIECES: usize = 4;
+/// A member that is deflated at the fastest level, and has no name or date.
+const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 4, 0xff];
+const LAST_BLOCK: [u8; 2] = [3, 0];
+
+/// Writes what `write` gives to `file` as one gzip member.
 pub(super) fn compress(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     if sandbox::may_kill_for_threads() {
         return compress_here(file, write);
     }
-    let ((pieces, inbox), (outbox, outcome)) = (mpsc::sync_channel::<Vec<u8>>(8), mpsc::channel());
+    let ((queue, inbox), (outbox, outcome)) = (mpsc::sync_channel(QUEUED_PIECES), mpsc::channel());
     let shared = file.try_clone()?;
-    let work = move || {
-        let _ =
-            outbox.send(compress_here(&shared, |gzip| inbox.into_iter().try_for_each(|piece| gzip.write_all(&piece))));
-    };
+    let work = move || _ = outbox.send(write_member(inbox.into_iter(), &mut Blocking(&shared)));
     let Ok(thread) = OurThread::spawn("gzip", work) else { return compress_here(file, write) };
-    let written = write(&mut Pieces(pieces));
+    let mut pieces = Pieces { queue, text: Vec::new() };
+    let written = write(&mut pieces).and_then(|()| pieces.flush());
+    drop(pieces);
     thread.join();
     // If the thread has failed, it knows why.
     outcome.recv().map_err(io::Error::other)?.and(written)
@@ -34,14 +44,68 @@ fn compress_here(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<(
     write(&mut gzip).and_then(|()| gzip.try_finish())
 }
 
-struct Pieces(mpsc::SyncSender<Vec<u8>>);
+enum Piece {
+    Text(Vec<u8>),
+    /// Blocks that end at a byte's boundary, and the checksum of their text.
+    Deflated(Vec<u8>, Crc),
+}
+
+impl Piece {
+    fn deflated(self) -> io::Result<(Vec<u8>, Crc)> {
+        match self {
+            Self::Deflated(blocks, checksum) => Ok((blocks, checksum)),
+            Self::Text(text) => deflate(&text),
+        }
+    }
+}
+
+fn deflate(text: &[u8]) -> io::Result<(Vec<u8>, Crc)> {
+    // A flush that runs out of room is lost, so there is more than any text can take.
+    let mut blocks = Vec::with_capacity(text.len() + text.len() / 4 + 1024);
+    let (mut compressor, mut checksum) = (Compress::new(Compression::fast(), false), Crc::new());
+    compressor.compress_vec(text, &mut blocks, FlushCompress::Sync)?;
+    if compressor.total_in() != text.len() as u64 || blocks.len() == blocks.capacity() {
+        return Err(io::Error::other("the compressor has stopped short"));
+    }
+    checksum.update(text);
+    Ok((blocks, checksum))
+}
+
+fn write_member(pieces: impl Iterator<Item = Piece>, out: &mut impl Write) -> io::Result<()> {
+    let mut total = Crc::new();
+    out.write_all(&HEADER)?;
+    for piece in pieces {
+        let (blocks, checksum) = piece.deflated()?;
+        total.combine(&checksum);
+        out.write_all(&blocks)?;
+    }
+    out.write_all(&[&LAST_BLOCK[..], &total.sum().to_le_bytes(), &total.amount().to_le_bytes()].concat())
+}
+
+/// The writing thread's end of the queue.
+struct Pieces {
+    queue: SyncSender<Piece>,
+    text: Vec<u8>,
+}
 
 impl Write for Pieces {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.send(bytes.to_vec()).map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        if self.text.len() == PIECE {
+            self.flush()?;
+        }
+        let room = PIECE - self.text.len();
+        self.text.reserve_exact(room);
+        self.text.write(&bytes[..bytes.len().min(room)])
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        let sent = match self.queue.try_send(Piece::Text(std::mem::take(&mut self.text))) {
+            Err(TrySendError::Full(piece)) => {
+                let (blocks, checksum) = piece.deflated()?;
+                self.queue.send(Piece::Deflated(blocks, checksum)).is_ok()
+            }
+            result => result.is_ok(),
+        };
+        if sent { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
     }
 }

@@ -8,6 +8,16 @@ use crate::profile::timeline::Id;
 
 const FLUSH_AT: usize = 128 << 10;
 
+/// The digits of each number below 1,000, with the first in the lowest byte.
+static THREE_DIGITS: [u32; 1000] = {
+    let (mut table, mut number) = ([0; _], 0);
+    while number < 1000 {
+        table[number as usize] = 0x30_3030 | (number / 100) | (number / 10 % 10) << 8 | (number % 10) << 16;
+        number += 1;
+    }
+    table
+};
+
 pub(super) struct Json<'a> {
     buffer: Vec<u8>,
     sink: &'a mut dyn Write,
@@ -129,7 +139,7 @@ impl<'a> Json<'a> {
     }
 
     /// Writes text that is ASCII and needs no escapes. Returns whether it was.
-    #[inline]
+    #[inline(always)]
     fn plain_string(&mut self, text: &[u8]) -> bool {
         const ONES: u64 = u64::MAX / 255;
         // The high bit of a byte is set if some byte is not ASCII, below a space, a quote or a backslash.
@@ -138,12 +148,12 @@ impl<'a> Json<'a> {
             let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit);
             word | below(word, 0x20) | below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5c), 1)
         };
-        let is_plain = match text.last_chunk() {
-            Some(last) => {
-                text.as_chunks().0.iter().fold(special(last), |found, word| found | special(word)) & (ONES << 7) == 0
-            }
-            None => text.iter().all(|byte| (0x20..0x80).contains(byte) && !b"\"\\".contains(byte)),
+        let found = match text.last_chunk() {
+            Some(last) => text.as_chunks().0.iter().fold(special(last), |found, word| found | special(word)),
+            // A short one, as most keys are, is filled up with letters.
+            None => special(&text.iter().fold(ONES * 0x61, |word, &byte| word << 8 | u64::from(byte)).to_ne_bytes()),
         };
+        let is_plain = found & (ONES << 7) == 0;
         if is_plain {
             self.buffer.push(b'"');
             self.buffer.extend_from_slice(text);
@@ -171,7 +181,7 @@ impl<'a> Json<'a> {
         if id.suffix == 0 { self.integer(id.number) } else { self.string(&id.to_string()) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn optional_time(&mut self, time: Option<Ns>) {
         match time {
             Some(time) => self.time(time),
@@ -180,7 +190,7 @@ impl<'a> Json<'a> {
     }
 
     /// A time or a duration, in milliseconds that are exact to the nanosecond.
-    #[inline]
+    #[inline(always)]
     pub(super) fn time(&mut self, ns: Ns) {
         if ns < 0 {
             self.raw("-");
@@ -194,15 +204,13 @@ impl<'a> Json<'a> {
             self.whole.1[..digits.len()].copy_from_slice(digits);
             (self.whole.0, self.whole.2) = (whole, digits.len());
         }
-        let end = self.buffer.len() + self.whole.2;
-        self.buffer.extend_from_slice(&self.whole.1);
-        self.buffer.truncate(end);
-        if fraction != 0 {
-            let pair = |number: u32| u64::from((number / 10) | ((number % 10) << 8));
-            let digits = pair(fraction / 10_000) | pair(fraction / 100 % 100) << 16 | pair(fraction % 100) << 32;
-            self.buffer.extend_from_slice(&(digits << 8 | u64::from_le_bytes(*b".000000\0")).to_le_bytes());
-            self.buffer.truncate(end + 7);
-        }
+        let [high, low] = [fraction / 1000, fraction % 1000].map(|part| u64::from(THREE_DIGITS[part as usize]));
+        let start = self.buffer.len();
+        self.buffer.extend_from_slice(&[0; 24]);
+        let (room, whole_len) = (&mut self.buffer[start..], self.whole.2);
+        room[..16].copy_from_slice(&self.whole.1);
+        room[whole_len..][..8].copy_from_slice(&(u64::from(b'.') | high << 8 | low << 32).to_le_bytes());
+        self.buffer.truncate(start + whole_len + if fraction == 0 { 0 } else { 7 });
     }
 }
 
