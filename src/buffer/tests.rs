@@ -124,8 +124,11 @@ fn blobs_of_any_length_come_back_until_cells_fill_half_the_blocks() {
 fn varints_survive_at_every_width() {
     for value in (0..63).flat_map(|bit| [1i64 << bit, (1 << bit) - 1, -(1 << bit)]).chain([i64::MIN, i64::MAX]) {
         let mut bytes = [0; 10];
-        Writer::new(&mut bytes).zigzag(value);
-        assert_eq!(Reader(&bytes).zigzag(), Some(value));
+        let mut out = Writer::new(&mut bytes);
+        out.zigzag(value);
+        let len = out.len();
+        assert_eq!(len, ((value << 1 ^ value >> 63) as u64 | 1).ilog2() as usize / 7 + 1);
+        assert_eq!(Reader(&bytes[..len]).zigzag(), Some(value));
     }
 }
 

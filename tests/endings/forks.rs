@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use std::{fs, thread};
 
 use profiler::{Error, Sampling, marker, span};
-use support::{Child, ProfileFile};
+use support::{Child, Phase, ProfileFile};
 
 use crate::tools::system::{self, fork};
 use crate::tools::{OUTPUT, RECORDING, assert_work, config, files, read, recover, saved, start_and_work, work};
@@ -16,6 +16,7 @@ use crate::tools::{OUTPUT, RECORDING, assert_work, config, files, read, recover,
 pub fn tests() -> Vec<support::Test> {
     support::tests![
         a_child_is_off_and_however_it_ends_touches_nothing,
+        nor_does_one_that_has_run_no_fork_handlers,
         a_child_records_while_its_parents_threads_do,
         a_child_can_start_while_its_parent_holds_the_locks,
         a_child_does_not_keep_its_dead_parents_file_in_use,
@@ -61,6 +62,26 @@ fn a_child_is_off_and_however_it_ends_touches_nothing() {
         ["inherited", "child", "Trigger", "Panic", "Crash"].map(|name| file.markers(name).len()),
         [4, 0, 0, 0, 0]
     );
+}
+
+/// It still has its parent's file mapped, and a lane that is ready for that.
+fn nor_does_one_that_has_run_no_fork_handlers() {
+    profiler::start(config().recording_file(RECORDING)).unwrap();
+    let open = || span!("inherited");
+    drop(open());
+    let inherited = open();
+    // SAFETY: the child only ends a span and exits, and `status` is writable.
+    unsafe {
+        let child = libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0) as i32;
+        if child == 0 {
+            drop(inherited);
+            libc::_exit(0);
+        }
+        let mut status = 1;
+        assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
+    }
+    let phases = Vec::from_iter(recover(RECORDING).markers("inherited").iter().map(|span| span.phase));
+    assert_eq!(phases, [Phase::Interval, Phase::Start]);
 }
 
 fn a_child_records_while_its_parents_threads_do() {

@@ -26,6 +26,7 @@ mod memory;
 #[cfg(target_env = "gnu")]
 mod names;
 mod payloads;
+mod quick_ways;
 mod saving;
 mod signals;
 #[cfg(all(target_env = "gnu", not(portable)))]
@@ -67,6 +68,7 @@ fn main() -> std::process::ExitCode {
         #[cfg(target_env = "gnu")]
         names::tests(),
         payloads::tests(),
+        quick_ways::tests(),
         saving::tests(),
         signals::tests(),
         #[cfg(all(target_env = "gnu", not(portable)))]

@@ -32,6 +32,8 @@ pub fn tests() -> Vec<support::Test> {
         a_first_event_is_copied,
         spans_are_interrupted: seconds,
         spans_are_copied,
+        the_quick_ways_are_interrupted: seconds,
+        the_quick_ways_are_copied,
         a_chunk_change_is_interrupted: seconds,
         a_chunk_change_is_copied,
         a_deferred_event_is_interrupted: seconds,
@@ -81,6 +83,12 @@ scenes! {
         fields: || json!([{"early": "text", "late": 2}, {"other": 3}]),
         ..BARE
     };
+    the_quick_ways_are_interrupted, the_quick_ways_are_copied: Scene {
+        warm_up: || plain_events("first"),
+        body: || plain_events("body"),
+        fields: || json!([{"n": 1}, {"text": "some"}]),
+        ..BARE
+    };
     a_chunk_change_is_interrupted, a_chunk_change_is_copied: Scene {
         body: || marker!("body", n = 1, text = LONG),
         fields: || json!([{"n": 1, "text": LONG}]),
@@ -92,6 +100,11 @@ scenes! {
 fn two_spans_in_one_cell() {
     span!("body", early = "text").record("late", 2);
     drop(span!("body", other = 3));
+}
+
+fn plain_events(name: &str) {
+    marker!(name, n = 1);
+    drop(span!(name, text = "some"));
 }
 
 fn under_two_locks() {

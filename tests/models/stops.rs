@@ -4,6 +4,7 @@ use crate::event;
 use crate::machine::explore;
 use crate::machine::threads::spawn;
 use crate::os::barrier;
+use crate::recording::session::Takes;
 use crate::sync::Rank;
 use crate::tools::*;
 
@@ -11,6 +12,8 @@ pub fn tests() -> Vec<support::Test> {
     support::tests![
         stop_never_unmaps_under_the_fast_path,
         nor_without_membarrier,
+        nor_as_the_fences_are_dropped,
+        a_pause_holds_although_a_span_ends,
         nor_under_a_threads_first_event,
         a_restart_gives_an_event_to_one_recording,
         a_span_ends_in_no_recording_but_its_own,
@@ -33,6 +36,37 @@ fn stop_never_unmaps_under_the_fast_path() {
 fn nor_without_membarrier() {
     barrier::IS_REFUSED.set(true);
     explore(3, stop_against_a_bare_marker);
+}
+
+fn nor_as_the_fences_are_dropped() {
+    explore(2, || {
+        let open = start_with_fences(pool(256, 4));
+        event::bare_marker(&BARE);
+        let session = open.session().clone();
+        let helper = spawn(move || session.drop_fences());
+        let stopper = spawn(move || {
+            let closed = open.close();
+            helper.join();
+            drop(closed);
+        });
+        event::bare_marker(&BARE);
+        event::bare_marker(&BARE);
+        stopper.join();
+    });
+}
+
+/// The end of the span clears the flags of the lease, among them the one that the pause has set.
+fn a_pause_holds_although_a_span_ends() {
+    explore(2, || {
+        let open = start(pool(512, 4));
+        event::bare_marker(&BARE);
+        let span = event::bare_span(&SPAN);
+        let pauser = spawn(move || (open.set(Takes::Nothing), open).1);
+        drop(span);
+        let open = pauser.join();
+        event::bare_marker(&BARE);
+        assert_eq!(stop(open).0.stats().kept(), 2);
+    });
 }
 
 fn nor_under_a_threads_first_event() {

@@ -28,9 +28,14 @@ pub fn pool(block_size: usize, blocks: usize) -> Pool {
 }
 
 pub fn start(pool: Pool) -> Open {
+    let open = start_with_fences(pool);
+    open.session().drop_fences();
+    open
+}
+
+pub fn start_with_fences(pool: Pool) -> Open {
     let all = Filter::default;
     let open = Session::new(pool, 1, all(), all()).open();
-    open.session().drop_fences();
     open.set(Takes::Everything);
     open
 }

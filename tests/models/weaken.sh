@@ -37,6 +37,9 @@ weaken buffer/copy/blobs.rs 's/taker.is_current(self.source)/taker.first != 0/' 
 weaken recording/eviction.rs 's/ && session.barrier()//' an_idle_writers_chunk
 weaken recording/session.rs 's/let is_sure = self.0.barrier()/let is_sure = true/' stop_never_unmaps
 weaken recording/session.rs '/^    fence(SeqCst);/d' nor_without_membarrier
+weaken recording/session.rs '/lease.fetch_or(lease::SLOW, Release)/d' stop_never_unmaps
+weaken recording/entry.rs 's/if session::active() != session.id {/if false {/' a_pause_holds
+weaken recording/session.rs 's/self.is_fenced() || barrier::everywhere()/true/' nor_as_the_fences
 weaken sync/held.rs '/^ *compiler_fence(SeqCst);/d' stop_never_unmaps
 weaken sync/held.rs "s/!bit, Release)/!bit, $relaxed)/" stop_finds_a_deferred
 weaken thread/registry.rs 's/ || self.has_ended(slot)/ || true/' a_slot_is_not_reused

@@ -97,7 +97,9 @@ fn files_that_the_command_deletes_or_replaces_keep_their_names() {
     compile("plain");
     let script = "./loads_a_copy $PPID && rm link.so library.so && mv plain loads_a_copy";
     let ending = record("sh -c").args([script]).run();
-    assert!(!ending.assert_success().stderr.contains("loads_a_copy"), "{ending}");
+    // A busy host may delay a signal until the next one is due. That one is then counted as lost, by the program's name.
+    let mut warnings = ending.assert_success().stderr.lines().filter(|line| !line.contains("Samples lost"));
+    assert!(!warnings.any(|line| line.contains("loads_a_copy")), "{ending}");
     let profile = profile();
     for function in ["private_to_program", "private_to_library"] {
         assert!(time_where(&profile, |sample| sample.stack.has(function)) > 0.0, "{function}: {ending}");

@@ -14,6 +14,7 @@ mod loader;
 mod our_memory;
 mod sandboxes;
 mod shares;
+mod slow_kernel;
 mod stacks;
 mod threads;
 mod tools;
@@ -33,6 +34,7 @@ fn main() -> std::process::ExitCode {
         our_memory::tests(),
         sandboxes::tests(),
         shares::tests(),
+        slow_kernel::tests(),
         stacks::tests(),
         threads::tests(),
         windows::tests(),

@@ -5,11 +5,16 @@ use std::time::Duration;
 
 use profiler::{Config, Profile, marker};
 use support::ProfileFile;
+use support::process::memory;
 
 use crate::tools::{assert_near, let_sampler_run};
 
 pub fn tests() -> Vec<support::Test> {
-    support::tests![a_buffer_that_fills_and_its_copy_are_no_leak, a_recording_file_is_ours_for_as_long_as_it_is_in_ram]
+    support::tests![
+        a_buffer_that_fills_and_its_copy_are_no_leak,
+        a_recording_file_is_ours_for_as_long_as_it_is_in_ram,
+        the_sampler_faults_the_next_blocks_in_and_no_more
+    ]
 }
 
 /// The sampler reads the process's memory every 20 ms, and no round is shorter than a millisecond.
@@ -72,4 +77,28 @@ fn a_recording_file_is_ours_for_as_long_as_it_is_in_ram() {
     assert_eq!(unsafe { libc::madvise(start, 16 << 20, libc::MADV_DONTNEED) }, 0);
     // Each reading checks 2 MiB. What remains is the copy.
     assert_growth(empty, [(filled, 16.0), (snapshot_after(6), 16.0)]);
+}
+
+fn the_sampler_faults_the_next_blocks_in_and_no_more() {
+    let page_faults = || {
+        // SAFETY: zeros are a valid `rusage`, and it is writable.
+        unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+            usage.ru_minflt
+        }
+    };
+    let text = "x".repeat(4000);
+    let fill_a_block = || (0..16).for_each(|_| marker!("filler", text));
+    start(Config::default());
+    let resident = memory("RssAnon");
+    let faults = Vec::from_iter((0..20).map(|_| {
+        let_sampler_run(3);
+        let before = page_faults();
+        fill_a_block();
+        page_faults() - before
+    }));
+    // A block has 16 pages. The first chunks are small, and a sample may touch a few pages of its own.
+    assert!(faults[4..].iter().filter(|&&faults| faults >= 16).count() <= 2, "{faults:?}");
+    assert!(memory("RssAnon") - resident < 6 << 20);
 }

@@ -194,8 +194,12 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
 
 /// The folder in `/proc` of the sampler's thread.
 pub fn sampler() -> Option<std::path::PathBuf> {
+    our_thread("sample")
+}
+
+pub fn our_thread(job: &str) -> Option<std::path::PathBuf> {
     let mut tasks = fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path());
-    tasks.find(|task| fs::read(task.join("comm")).is_ok_and(|name| name == b"profiler:sample\n"))
+    tasks.find(|task| fs::read_to_string(task.join("comm")).is_ok_and(|name| name == format!("profiler:{job}\n")))
 }
 
 /// Sleeps until the sampler has made this many more rounds. In 40, it looks at every thread.

@@ -109,3 +109,29 @@ impl Write for Pieces {
         if sent { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn pieces_from_both_threads_make_one_member() {
+        let noise = Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(2 * PIECE + 5));
+        for text in [Vec::new(), b"text, ".repeat(PIECE), noise] {
+            // A queue without room is full unless its reader is waiting, so either thread may get any piece.
+            for room in [0, 16] {
+                let ((queue, inbox), mut member) = (mpsc::sync_channel(room), Vec::new());
+                std::thread::scope(|scope| {
+                    scope.spawn(|| write_member(inbox.into_iter(), &mut member).unwrap());
+                    let mut pieces = Pieces { queue, text: Vec::new() };
+                    pieces.write_all(&text).and_then(|()| pieces.flush()).unwrap();
+                });
+                let (mut decoder, mut found) = (flate2::bufread::GzDecoder::new(&member[..]), Vec::new());
+                decoder.read_to_end(&mut found).unwrap();
+                assert!(found == text && decoder.into_inner().is_empty());
+            }
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! The test's own process: its threads, its memory and its system calls.
 
 use std::ffi::CStr;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
@@ -87,6 +88,13 @@ pub fn filter_call_unless(call: libc::c_long, allowed: &[u32], action: u32) {
     install(rules, if action == libc::SECCOMP_RET_USER_NOTIF { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER } else { 0 });
 }
 
+/// Holds these calls, on this thread and its future threads, until they are answered through the result.
+pub fn listen_for(calls: &[libc::c_long]) -> OwnedFd {
+    let listener = install(rules_for(calls, libc::SECCOMP_RET_USER_NOTIF), libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    // SAFETY: the kernel has just given it to us.
+    unsafe { OwnedFd::from_raw_fd(listener as i32) }
+}
+
 /// Answers all other calls with `action`, on this thread and its future threads.
 pub fn allow_only(calls: &[libc::c_long], action: u32) {
     install([rules_for(calls, libc::SECCOMP_RET_ALLOW), vec![answer(action)]].concat(), 0);
@@ -110,7 +118,7 @@ fn answer(action: u32) -> libc::sock_filter {
 }
 
 /// Whatever `rules` do not answer is allowed.
-fn install(mut rules: Vec<libc::sock_filter>, flags: libc::c_ulong) {
+fn install(mut rules: Vec<libc::sock_filter>, flags: libc::c_ulong) -> libc::c_long {
     rules.push(answer(libc::SECCOMP_RET_ALLOW));
     let program = libc::sock_fprog { len: rules.len() as u16, filter: rules.as_mut_ptr() };
     // SAFETY: the kernel copies the program.
@@ -123,6 +131,7 @@ fn install(mut rules: Vec<libc::sock_filter>, flags: libc::c_ulong) {
         result = try_it();
     }
     assert!(result == 0 || (result > 0 && flags == libc::SECCOMP_FILTER_FLAG_NEW_LISTENER), "{result}");
+    result
 }
 
 /// What a program does before it installs a filter on itself.
