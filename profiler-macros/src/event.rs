@@ -1,4 +1,4 @@
-//! Expands an event: a static `Site`, one check, and one call with a slice of `Value`s.
+//! Expands an event: a static `Site`, one check, and one call with a slice of its values.
 
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{format_ident, quote, quote_spanned};

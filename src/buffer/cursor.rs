@@ -164,6 +164,7 @@ impl Cursor {
         if delta | duration.unwrap_or(0) > i32::MAX as u64 {
             return None;
         }
+        // This makes it `time`, which then needs no register of its own.
         self.time.store(self.time.load(Relaxed).wrapping_add(delta), Relaxed);
         Some(())
     }

@@ -155,6 +155,12 @@ impl Pool {
         self.geometry.block((self.ring_position() as usize).min(self.geometry.blocks))
     }
 
+    /// The same with the blocks that have been [populated ahead](Self::populate_ahead).
+    #[cfg(not(portable))]
+    pub(crate) fn touched(&self) -> usize {
+        self.used().max(self.geometry.block(self.populated_until.load(Relaxed)))
+    }
+
     /// The offset of a chunk that is the caller's until it releases it.
     pub(super) fn take_chunk(&self, class: Class) -> Option<usize> {
         self.allocate_piece(class)

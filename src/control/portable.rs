@@ -5,7 +5,7 @@ use std::{io, mem};
 
 use super::running::Owner;
 use crate::os::memory::Mapping;
-use crate::os::process;
+use crate::os::{barrier, process};
 use crate::sampler::Sampler;
 use crate::sinks::Source;
 use crate::{Config, Error, Sampling};
@@ -39,7 +39,7 @@ pub(super) enum SlowCall {}
 
 /// Each event keeps its fence here, so that is nothing to warn of.
 pub(super) fn drop_fences(source: &Source, _: &Config) -> Option<SlowCall> {
-    source.session.drop_fences();
+    source.session.drop_fences(barrier::prepare);
     None
 }
 

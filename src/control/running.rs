@@ -11,8 +11,8 @@ use crate::buffer::Pool;
 use crate::buffer::layout::{Geometry, Word};
 use crate::os::clock;
 use crate::os::memory::Mapping;
-use crate::recording::Filter;
-use crate::recording::session::{self, Closed, Open, Session, Takes};
+use crate::recording::session::{Closed, Open, Session, Takes};
+use crate::recording::{Filter, lifecycle};
 use crate::sampler::Sampler;
 use crate::sinks::endings::{Control, Hooks};
 use crate::sinks::{Prepared, Sinks, Source, paths, source};
@@ -64,7 +64,8 @@ pub(super) fn reset_after_fork() {
 impl Running {
     /// The caller must hold the control lock. `config` has been checked.
     pub(super) fn start(config: Config, owner: Owner, make_room: fn(&Config), endings: Control) -> Result<Self, Error> {
-        session::begin_calibration();
+        // A constructor of the program's may have come before ours.
+        lifecycle::on_load();
         let (config, warnings) = back_end::prepare_back_end(config);
         let time = paths::now();
         let sinks = Prepared::new(&config, &time)?;

@@ -81,8 +81,8 @@ impl Interval {
         interval.unwrap_or(Self::NONE)
     }
 
-    /// A quicker [`new`](Self::new) for an interval that does not begin yet, and whose values are [plain](super::plain). It encodes
-    /// them, and the flow if there is one, straight into the cell. `None` if the slow way is needed.
+    /// A quicker [`new`](Self::new) for an interval that does not begin yet, and whose values are
+    /// [plain](super::plain). It encodes them and any `flow` straight into the cell. `None` if the slow way is needed.
     #[inline]
     pub(crate) fn plain(site: &Site, values: &[Value], flow: Option<Flow>) -> Option<Self> {
         in_main_lane(|slot, id| {

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::time::Instant;
 
 use super::Timestamp;
-use super::plain::{Item, Plain, WORD_ITEM};
+use super::plain::{Item, LONGEST_TEXT, Plain, WORD_ITEM};
 use super::record::Record;
 use super::time::Moment;
 use crate::buffer::Pool;
@@ -25,7 +25,7 @@ impl Record<'_> {
     #[cfg_attr(not(unoptimized), inline(always))]
     pub(crate) fn put(&mut self, item: Item) -> Option<()> {
         match item {
-            Item::Text { tag, bytes } if bytes.len() <= 64 && self.has_room(ROOM_AFTER_TEXT) => {
+            Item::Text { tag, bytes } if bytes.len() <= LONGEST_TEXT && self.has_room(ROOM_AFTER_TEXT) => {
                 self.whole_text(tag, bytes, 0)
             }
             Item::Text { tag, bytes } => self.text(tag, bytes),

@@ -12,7 +12,7 @@ use crate::buffer::wire::tag;
 use crate::value::Value;
 
 /// The longest text that is plain.
-const LONGEST_TEXT: usize = 64;
+pub(super) const LONGEST_TEXT: usize = 64;
 /// The most that a plain item takes apart from a text's bytes: a tag and a whole word.
 pub(super) const WORD_ITEM: usize = 9;
 

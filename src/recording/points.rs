@@ -58,12 +58,12 @@ pub(crate) fn write_quickly(site: &Site, name: Option<&str>, number: &Value) -> 
     in_main_lane(
         #[inline(always)]
         |slot, lease| {
-            let (index, lane) = (site.index_in(lease)?, &slot.lanes[MAIN_LANE]);
+            let (head, lane) = (site.head_in(lease)?, &slot.lanes[MAIN_LANE]);
             // SAFETY: the lane is held, and its lease is current.
             let pool = &unsafe { session_of(lane) }.pool;
-            let source = Source::of_site(site, index);
+            let source = Source::of_site(site, head >> 8);
             let level = pool.level(source.key(lane, name)).filter(|level| !needs_checkpoint(lane, level))?;
-            let (head, now) = (index << 8 | u32::from(kind::MARKER), clock::tsc());
+            let now = clock::tsc();
             // SAFETY: the lane is held, and its lease is current.
             unsafe {
                 lane.cursor.push_with_items(head, (now, None), items.max_len(), |room| items.encode(room))?;

@@ -54,8 +54,8 @@ static SWITCH: Switch =
     Switch { active: AtomicU32::new(0), word_offset: AtomicIsize::new(0), session: AtomicPtr::new(null_mut()) };
 
 /// A flag in `active` that lets only the holder of the control lock record. Every event then goes the slow way,
-/// which checks for that.
-const CALLBACKS_ONLY: u32 = lease::NEVER_SET;
+/// which checks for that. Ids lie below it, and it differs from the flag of a site that is switched off.
+const CALLBACKS_ONLY: u32 = 1 << 30;
 
 /// What stacks of ordinary depth touch of a walker: a page at the start of each of its halves.
 const RESIDENT_WALKER: usize = 8 << 10;
@@ -227,10 +227,10 @@ impl Session {
         active == self.id || (active == self.id | CALLBACKS_ONLY && slot.held.has(crate::sync::Rank::Control))
     }
 
-    /// Has the kernel prepare the barrier, which may take long, so that writers need no fences from then on. Any thread
-    /// may call it, also while the session runs.
-    pub(crate) fn drop_fences(&self) {
-        if barrier::prepare() {
+    /// Lets writers do without fences once `prepare` has made the barrier ready, which may take long. Any thread may
+    /// call it, also while the session runs.
+    pub(crate) fn drop_fences(&self, prepare: fn() -> bool) {
+        if prepare() {
             self.is_fenced.store(false, Release);
         }
     }

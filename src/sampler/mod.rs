@@ -152,9 +152,9 @@ pub(crate) struct Sampler {
 }
 
 impl Sampler {
-    /// Returns once the threads that exist are being sampled, or says why there will be no samples. If the caller
-    /// `is_in_a_hurry` and the kernel is not ready for perf clocks, the threads begin with only their CPU timers.
-    pub(crate) fn start(session: Arc<Session>, settings: Settings, is_in_a_hurry: bool) -> Result<Self, String> {
+    /// Returns once the threads that exist are being sampled, or says why there will be no samples. If the kernel
+    /// is not ready for perf clocks and the caller `may_skip_perf`, the threads begin with only their CPU timers.
+    pub(crate) fn start(session: Arc<Session>, settings: Settings, may_skip_perf: bool) -> Result<Self, String> {
         procfs::check().map_err(|error| format!("cannot use /proc: {error}"))?;
         session.pool.header(Word::IntervalNs).store(settings.interval, Relaxed);
         session.pool.header(Word::IsWallClock).store(settings.is_wall.into(), Relaxed);
@@ -164,7 +164,7 @@ impl Sampler {
         let is_kernel_old = CpuTimer::may_interrupt_calls();
         let tick = (CpuTimer::is_allowed() && !is_kernel_old).then(ticks::period);
         let has_both_sources = tick.is_some_and(|tick| settings.interval < tick);
-        let perf_warm_up = if is_in_a_hurry && has_both_sources { PerfClock::warm_up() } else { None };
+        let perf_warm_up = if may_skip_perf && has_both_sources { PerfClock::warm_up() } else { None };
         let shared = Arc::new(Shared {
             session,
             settings,

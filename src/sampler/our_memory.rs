@@ -23,8 +23,9 @@ pub(super) struct OurMemory<'a> {
     /// The resident bytes of each part that has been asked about, and their sum.
     parts: MappedVec<usize>,
     in_buffer: usize,
-    /// The pool's ring position and the process's resident bytes at the last reading.
+    /// The pool's ring position, how much of it had been touched, and the process's resident bytes at the last reading.
     ring_position: u64,
+    touched: usize,
     resident: u64,
     /// The part that is checked next for pages that have gone, and how many more are to be checked.
     next_check: usize,
@@ -34,19 +35,29 @@ pub(super) struct OurMemory<'a> {
 impl<'a> OurMemory<'a> {
     pub(super) fn new(pool: &'a Pool, has_own_table: bool) -> Self {
         let (page_map, parts) = (PageMap::new(has_own_table), MappedVec::default());
-        Self { pool, page_map, parts, in_buffer: 0, ring_position: 0, resident: 0, next_check: 0, checks_left: 0 }
+        Self {
+            pool,
+            page_map,
+            parts,
+            in_buffer: 0,
+            ring_position: 0,
+            touched: 0,
+            resident: 0,
+            next_check: 0,
+            checks_left: 0,
+        }
     }
 
     /// The process's resident bytes, which `read_resident` gives, and how many of them are ours.
     pub(super) fn measure(&mut self, read_resident: impl FnOnce() -> Option<u64>) -> Option<(u64, u64)> {
-        let (used, elsewhere) = (self.pool.used(), Footprint::total());
+        let (touched, elsewhere) = (self.pool.touched(), Footprint::total());
         self.follow_writers();
         self.check_one_part();
         let resident = read_resident()?;
         if std::mem::replace(&mut self.resident, resident) != resident {
             self.checks_left = self.parts.len();
         }
-        if self.pool.used().abs_diff(used) + Footprint::total().abs_diff(elsewhere) > TOLERANCE {
+        if self.pool.touched().abs_diff(touched) + Footprint::total().abs_diff(elsewhere) > TOLERANCE {
             return None;
         }
         let ours = self.in_buffer + elsewhere + registry::slots().count() * size_of::<Slot>();
@@ -58,11 +69,13 @@ impl<'a> OurMemory<'a> {
     fn follow_writers(&mut self) {
         let (geometry, ring_position) = (self.pool.geometry(), self.pool.ring_position());
         let blocks = geometry.blocks as u64;
-        if ring_position == self.ring_position {
+        let touched = self.pool.touched();
+        let was_touched = std::mem::replace(&mut self.touched, touched);
+        if ring_position == self.ring_position && touched == was_touched {
             return;
         }
         // A huge page may reach into the part after the last one in use.
-        let wanted = (self.pool.used() + PART).min(geometry.len()).div_ceil(PART);
+        let wanted = (touched + PART).min(geometry.len()).div_ceil(PART);
         let known = self.parts.len();
         while self.parts.len() < wanted {
             if !self.parts.push(0) {
@@ -74,7 +87,8 @@ impl<'a> OurMemory<'a> {
         let part_at = |ticket: u64| geometry.block((ticket % blocks) as usize) / PART;
         let (first, last) = (part_at(self.ring_position.saturating_sub(1)), part_at(ring_position - 1) + 1);
         let has_wrapped = ring_position / blocks != self.ring_position / blocks;
-        for part in if has_wrapped { 0..known } else { first..known.min(last + 1) } {
+        let end = if touched == was_touched { known.min(last + 1) } else { known };
+        for part in if has_wrapped { 0..known } else { first..end } {
             if self.parts[part] < self.offsets_of(part).len() {
                 self.measure_part(part);
             }
@@ -96,7 +110,7 @@ impl<'a> OurMemory<'a> {
 
     fn measure_part(&mut self, part: usize) {
         let (offsets, start) = (self.offsets_of(part), self.pool.mapping().start().addr());
-        let written = || self.pool.used().clamp(offsets.start, offsets.end) - offsets.start;
+        let written = || self.pool.touched().clamp(offsets.start, offsets.end) - offsets.start;
         let bytes = self.page_map.resident(start + offsets.start..start + offsets.end).unwrap_or_else(written);
         self.in_buffer = self.in_buffer + bytes - std::mem::replace(&mut self.parts[part], bytes);
     }

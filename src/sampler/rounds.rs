@@ -29,7 +29,7 @@ fn sample_until_told(shared: &Shared, has_own_table: bool) {
     let mut threads = ThreadList::new(&sources);
     let mut process = Gauges::new(shared, has_own_table);
     let mut schedule = Schedule::new(shared.tick, clock::monotonic_ns());
-    let mut fresh_blocks = FreshBlocks::default();
+    let mut fresh_blocks = FreshBlocks::new(settings.is_frugal);
     let period = settings.period();
     let (mut answered, mut wanted, mut someone_woke) = (Request::default(), period, false);
     while requests.newest() == answered {

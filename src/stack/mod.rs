@@ -108,7 +108,8 @@ pub(crate) trait Memory {
     /// Like [`word`](Self::word), but faster.
     ///
     /// # Safety
-    /// [`is_on_own_stack`](Self::is_on_own_stack) must have been true of `address` on this thread.
+    /// [`is_on_own_stack`](Self::is_on_own_stack) must have been true on this thread of `address`, or of one
+    /// below it and one above.
     unsafe fn own_word(&self, address: u64) -> u64;
 
     /// Copies from a module whose code is on the stack, or from what the loader keeps about it.

@@ -279,7 +279,7 @@ impl Walker {
         same
     }
 
-    /// How many frames, from the root, a later walk may take over. It may the first `kept`.
+    /// How many frames, from the root, a later walk may take over. The first `kept` are among them.
     fn count_reusable(&self, kept: usize, memory: &impl Memory) -> usize {
         let frames = self.frames();
         let is_reusable = |&index: &usize| {

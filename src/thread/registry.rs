@@ -62,7 +62,7 @@ pub(crate) fn current_if_cached() -> Option<&'static Slot> {
 /// `work` must neither unwind nor run application code.
 ///
 /// # Safety
-/// `word_offset` must be `os::thread::word_offset`, or 0 to have `work` skipped.
+/// `word_offset` must be `os::thread::word_offset`, or 0. On Linux, `work` is then skipped.
 #[inline(always)]
 pub(crate) unsafe fn with_idle_slot<R>(word_offset: isize, work: impl FnOnce(&'static Slot) -> Option<R>) -> Option<R> {
     const { assert!(std::mem::offset_of!(Slot, held) == 0) };

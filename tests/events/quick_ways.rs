@@ -17,6 +17,7 @@ pub fn tests() -> Vec<support::Test> {
         each_plain_kind_is_what_it_is_the_slow_way,
         a_field_for_one_span_leaves_the_next_ones_alone,
         a_pause_or_a_stop_while_fields_are_evaluated_shuts_them,
+        a_category_that_is_off_stays_off_for_the_last_callbacks,
         a_fast_thread_that_renames_itself_is_filtered,
     ]
 }
@@ -141,6 +142,16 @@ fn a_pause_or_a_stop_while_fields_are_evaluated_shuts_them() {
     // The buffer is unmapped before this marker would be written.
     event(&mut || file.insert(finish()).markers("m").len() as u32);
     assert_eq!(crate::tools::numbers(&file.unwrap().markers("m")), [1, 1, 1, 3, 5]);
+}
+
+/// During a pause, only they may record.
+fn a_category_that_is_off_stays_off_for_the_last_callbacks() {
+    let (answers, inbox) = std::sync::mpsc::channel();
+    let _subscription = profiler::on_state_change(move |_| answers.send(profiler::enabled!(category: "Off")).unwrap());
+    profiler::start(config().exclude_categories(["Off"])).unwrap();
+    profiler::pause().unwrap();
+    drop(profiler::stop().unwrap());
+    assert_eq!(Vec::from_iter(inbox.try_iter()), [false; 3]);
 }
 
 /// Such a thread does not ask the kernel for its name at each chunk.

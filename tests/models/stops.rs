@@ -43,7 +43,7 @@ fn nor_as_the_fences_are_dropped() {
         let open = start_with_fences(pool(256, 4));
         event::bare_marker(&BARE);
         let session = open.session().clone();
-        let helper = spawn(move || session.drop_fences());
+        let helper = spawn(move || session.drop_fences(barrier::prepare));
         let stopper = spawn(move || {
             let closed = open.close();
             helper.join();

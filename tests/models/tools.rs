@@ -6,8 +6,8 @@ use crate::buffer::Pool;
 use crate::buffer::copy::Contents;
 use crate::buffer::layout::Geometry;
 use crate::buffer::wire::{Reader, kind};
-use crate::os::clock;
 use crate::os::memory::Mapping;
+use crate::os::{barrier, clock};
 use crate::profile::Profile;
 use crate::profile::records::{Chunk, Items};
 use crate::recording::Filter;
@@ -29,7 +29,7 @@ pub fn pool(block_size: usize, blocks: usize) -> Pool {
 
 pub fn start(pool: Pool) -> Open {
     let open = start_with_fences(pool);
-    open.session().drop_fences();
+    open.session().drop_fences(barrier::prepare);
     open
 }
 

@@ -30,7 +30,7 @@ weaken buffer/pool.rs "s/fetch_sub(pins as u64, Release)/fetch_sub(pins as u64, 
 weaken buffer/copy/mod.rs '/^ *fence(Acquire);/d' a_snapshot_never_mixes
 weaken buffer/cells.rs '/^ *fence(Release);/d' a_replaced_field
 weaken buffer/cells.rs '/wrapping_add(REUSE)/d' nor_when_both_begin_in_one_tick
-weaken recording/spare_cells.rs '/^ *fence(Release);/d' a_reused_cell
+weaken recording/open_spans.rs '/gone\.$/{n;/fence(Release)/d}' a_reused_cell
 weaken buffer/free_cells.rs 's/(old | self.index_mask()).wrapping_add(1) |/old \& !self.index_mask() |/' a_free_cell
 weaken buffer/free_cells.rs "s/fetch_update(Release,/fetch_update($relaxed,/" a_free_cell
 weaken buffer/copy/blobs.rs 's/taker.is_current(self.source)/taker.first != 0/' a_cell_that_leaves

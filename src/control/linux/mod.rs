@@ -38,20 +38,17 @@ pub(super) fn prepare_back_end(config: Config) -> (Config, Vec<&'static str>) {
 /// Lets events do without fences. Where the kernel is slow to allow that, they keep them until the returned call is
 /// over. Call it before any of our threads is started.
 pub(super) fn drop_fences(source: &Source, config: &Config) -> Option<SlowCall> {
-    // A filter has been tried with new threads only if the settings need some.
-    let may_start_thread =
-        (config.needs_threads() || !sandbox::has_probed_filter()) && !sandbox::may_kill_for_threads();
-    if may_start_thread && barrier::is_slow_to_prepare() {
+    if config.needs_threads() && !sandbox::may_kill_for_threads() && barrier::is_slow_to_prepare() {
         let session = source.session.clone();
         let call = SlowCall::start(Duration::ZERO, move |progress| {
             progress.announce_call();
-            session.drop_fences();
+            session.drop_fences(barrier::register);
         });
         if call.is_ok() {
             return call.ok();
         }
     }
-    source.session.drop_fences();
+    source.session.drop_fences(barrier::prepare);
     if source.session.is_fenced() && !sandbox::is_guessed_forbidden(libc::SYS_membarrier) {
         source.warn("the kernel refuses membarrier, so each event costs a few nanoseconds more");
     }
@@ -69,6 +66,7 @@ pub(super) fn start_sampler(source: &Source, config: &Config, owner: Owner) -> O
     super::status::set_interval(interval);
     let is_wall = config.sampling == Sampling::Wall;
     let settings = Settings { interval: interval.as_nanos() as u64, is_wall, is_frugal: config.frugal };
+    // `profiler record` would rather delay a short command than sample it less often.
     let sampler = Sampler::start(source.session.clone(), settings, owner == Owner::Program);
     sampler.inspect_err(|why| source.warn(&format!("no samples: {why}"))).ok()
 }

@@ -13,7 +13,12 @@ fn membarrier(command: libc::c_int) -> io::Result<usize> {
 
 /// Registers the process for barriers, and returns whether [`everywhere`] works.
 pub(crate) fn prepare() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED).is_ok() && everywhere()
+    register() && everywhere()
+}
+
+/// The slow part of [`prepare`], for a process whose sandbox is known to allow the rest.
+pub(crate) fn register() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED).is_ok()
 }
 
 /// Whether [`prepare`] would wait for all CPUs, as it does the first time in a process that has several threads.

@@ -4,7 +4,8 @@
 //! # Protocol
 //!
 //! The thread publishes its [`Progress`] in a futex word, and ends after the call. Its starter waits until the call is
-//! about to be made, so that it comes before any seccomp filter that the program installs next.
+//! about to be made. A seccomp filter that the program installs next can then come first only in a race of
+//! microseconds, as it can with the sampler's calls.
 
 use std::io;
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicIsize, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicIsize, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use super::cpu::{self, syscall};
 use super::descriptor::Descriptor;
@@ -11,11 +11,11 @@ use super::process::{auxiliary, keeping_errno};
 use super::{loader, procfs, timers};
 
 thread_local! {
-    static WORD: Cell<*const usize> = const { Cell::new(&raw const NOT_SET) };
+    static WORD: Cell<*const AtomicUsize> = const { Cell::new(&raw const NOT_SET) };
 }
 
 /// What `WORD` points to while it is not set.
-static NOT_SET: usize = 1;
+static NOT_SET: AtomicUsize = AtomicUsize::new(1);
 
 /// Where `WORD` lies from the thread pointer. Zero in a shared library, whose TLS the loader may have to allocate.
 static WORD_OFFSET: AtomicIsize = AtomicIsize::new(0);

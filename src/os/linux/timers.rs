@@ -133,7 +133,7 @@ impl PerfClock {
     /// Has the kernel get ready for perf clocks. Unless the machine has had one within the last second, the first makes
     /// it change its scheduler's code and wait for all CPUs. Any other takes microseconds.
     pub(crate) fn warm_up() -> Option<SlowCall> {
-        const PATIENCE: Duration = Duration::from_micros(500);
+        const PATIENCE: Duration = Duration::from_micros(300);
         if !sandbox::allows(libc::SYS_perf_event_open) {
             return None;
         }

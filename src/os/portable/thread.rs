@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, compiler_fence};
+use std::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 use std::thread::{Builder, JoinHandle};
 
 use super::clock;
@@ -52,7 +52,7 @@ pub(crate) fn word_offset() -> isize {
 /// None is needed here. The Linux back end has a condition.
 #[inline]
 pub(crate) unsafe fn word_or_decoy(_offset: isize) -> usize {
-    static DECOY: usize = 1;
+    static DECOY: AtomicUsize = AtomicUsize::new(1);
     match word() {
         0 => &raw const DECOY as usize,
         word => word,

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{MS, ThreadEnded, Watch};
 use crate::os::procfs::{Stat, TaskFile};
+use crate::os::timers::CpuTimer;
 use crate::os::{OUR_PREFIX, signal};
 use crate::recording::lifecycle;
 use crate::sampler::STARTUP_CPU_TIME;
@@ -99,7 +100,14 @@ impl<'a> Watch<'a> {
     }
 
     pub(super) fn add_perf_if_awaited(&mut self, sources: &'a Sources) {
-        if self.armed.as_ref().is_some_and(|armed| armed.awaits_perf) && !sources.shared.is_perf_warming_up() {
+        let Some(armed) = self.armed.as_mut().filter(|armed| armed.awaits_perf) else { return };
+        if sources.shared.is_perf_warming_up() {
+            return;
+        }
+        armed.awaits_perf = false;
+        // Under a filter that has come meanwhile, the thread keeps the timer that it has.
+        sources.survey_sandbox();
+        if CpuTimer::is_allowed() {
             self.rearm(sources, !self.is_switching);
         }
     }

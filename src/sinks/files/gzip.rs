@@ -12,12 +12,15 @@ use flate2::write::GzEncoder;
 use flate2::{Compress, Compression, Crc, FlushCompress};
 
 use super::Blocking;
+use crate::formats::firefox::BUFFERS;
 use crate::os::sandbox;
 use crate::os::thread::OurThread;
 
 /// A piece cannot refer to those before it. At this size, that costs a few percent.
 const PIECE: usize = 256 << 10;
 const QUEUED_PIECES: usize = 4;
+// Each thread also has a piece, its blocks and a compressor, and the JSON writer has a buffer.
+const _: () = assert!((QUEUED_PIECES + 10) * PIECE <= BUFFERS);
 /// A member that is deflated at the fastest level, and has no name or date.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 4, 0xff];
 const LAST_BLOCK: [u8; 2] = [3, 0];
@@ -29,9 +32,14 @@ pub(super) fn compress(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Re
     }
     let ((queue, inbox), (outbox, outcome)) = (mpsc::sync_channel(QUEUED_PIECES), mpsc::channel());
     let shared = file.try_clone()?;
-    let work = move || _ = outbox.send(write_member(inbox.into_iter(), &mut Blocking(&shared)));
+    let (lender, loan) = mpsc::channel();
+    let work = move || {
+        // To make a compressor takes more stack than the writing thread may have.
+        let _ = lender.send(new_compressor());
+        let _ = outbox.send(write_member(inbox.into_iter(), &mut Blocking(&shared)));
+    };
     let Ok(thread) = OurThread::spawn("gzip", work) else { return compress_here(file, write) };
-    let mut pieces = Pieces { queue, text: Vec::new() };
+    let mut pieces = Pieces { queue, text: Vec::new(), compressor: loan.recv().map_err(io::Error::other)? };
     let written = write(&mut pieces).and_then(|()| pieces.flush());
     drop(pieces);
     thread.join();
@@ -51,20 +59,25 @@ enum Piece {
 }
 
 impl Piece {
-    fn deflated(self) -> io::Result<(Vec<u8>, Crc)> {
+    fn deflated(self, compressor: &mut Compress) -> io::Result<(Vec<u8>, Crc)> {
         match self {
             Self::Deflated(blocks, checksum) => Ok((blocks, checksum)),
-            Self::Text(text) => deflate(&text),
+            Self::Text(text) => deflate(&text, compressor),
         }
     }
 }
 
-fn deflate(text: &[u8]) -> io::Result<(Vec<u8>, Crc)> {
+fn new_compressor() -> Compress {
+    Compress::new(Compression::fast(), false)
+}
+
+/// Its full flush makes the compressor forget the text.
+fn deflate(text: &[u8], compressor: &mut Compress) -> io::Result<(Vec<u8>, Crc)> {
     // A flush that runs out of room is lost, so there is more than any text can take.
     let mut blocks = Vec::with_capacity(text.len() + text.len() / 4 + 1024);
-    let (mut compressor, mut checksum) = (Compress::new(Compression::fast(), false), Crc::new());
-    compressor.compress_vec(text, &mut blocks, FlushCompress::Sync)?;
-    if compressor.total_in() != text.len() as u64 || blocks.len() == blocks.capacity() {
+    let (taken_before, mut checksum) = (compressor.total_in(), Crc::new());
+    compressor.compress_vec(text, &mut blocks, FlushCompress::Full)?;
+    if compressor.total_in() - taken_before != text.len() as u64 || blocks.len() == blocks.capacity() {
         return Err(io::Error::other("the compressor has stopped short"));
     }
     checksum.update(text);
@@ -72,10 +85,10 @@ fn deflate(text: &[u8]) -> io::Result<(Vec<u8>, Crc)> {
 }
 
 fn write_member(pieces: impl Iterator<Item = Piece>, out: &mut impl Write) -> io::Result<()> {
-    let mut total = Crc::new();
+    let (mut compressor, mut total) = (new_compressor(), Crc::new());
     out.write_all(&HEADER)?;
     for piece in pieces {
-        let (blocks, checksum) = piece.deflated()?;
+        let (blocks, checksum) = piece.deflated(&mut compressor)?;
         total.combine(&checksum);
         out.write_all(&blocks)?;
     }
@@ -86,6 +99,7 @@ fn write_member(pieces: impl Iterator<Item = Piece>, out: &mut impl Write) -> io
 struct Pieces {
     queue: SyncSender<Piece>,
     text: Vec<u8>,
+    compressor: Compress,
 }
 
 impl Write for Pieces {
@@ -101,7 +115,7 @@ impl Write for Pieces {
     fn flush(&mut self) -> io::Result<()> {
         let sent = match self.queue.try_send(Piece::Text(std::mem::take(&mut self.text))) {
             Err(TrySendError::Full(piece)) => {
-                let (blocks, checksum) = piece.deflated()?;
+                let (blocks, checksum) = piece.deflated(&mut self.compressor)?;
                 self.queue.send(Piece::Deflated(blocks, checksum)).is_ok()
             }
             result => result.is_ok(),
@@ -125,7 +139,7 @@ mod tests {
                 let ((queue, inbox), mut member) = (mpsc::sync_channel(room), Vec::new());
                 std::thread::scope(|scope| {
                     scope.spawn(|| write_member(inbox.into_iter(), &mut member).unwrap());
-                    let mut pieces = Pieces { queue, text: Vec::new() };
+                    let mut pieces = Pieces { queue, text: Vec::new(), compressor: new_compressor() };
                     pieces.write_all(&text).and_then(|()| pieces.flush()).unwrap();
                 });
                 let (mut decoder, mut found) = (flate2::bufread::GzDecoder::new(&member[..]), Vec::new());

@@ -58,10 +58,6 @@ pub(crate) fn may_kill_for_threads() -> bool {
     GUESSED.load(Relaxed) != 0
 }
 
-pub(crate) fn has_probed_filter() -> bool {
-    PROBED.load(Relaxed) != 0
-}
-
 /// Whether this thread has come under its first filter since `start`. Safe on the recording path.
 pub(crate) fn has_late_filter() -> bool {
     PROBED.load(Relaxed) == 0 && Filters::from_prctl().count != 0
