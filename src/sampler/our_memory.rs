@@ -115,3 +115,22 @@ impl<'a> OurMemory<'a> {
         self.in_buffer = self.in_buffer + bytes - std::mem::replace(&mut self.parts[part], bytes);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::buffer::layout::Geometry;
+    use crate::os::memory::Mapping;
+
+    #[test]
+    fn blocks_that_are_populated_ahead_are_ours() {
+        let geometry = Geometry::within(64 << 20);
+        let pool = Pool::new(Mapping::anonymous(geometry.len()).unwrap(), geometry);
+        let mut ours = OurMemory::new(&pool, false);
+        for blocks in [2, 128] {
+            pool.populate_ahead(blocks);
+            ours.follow_writers();
+            assert!(ours.in_buffer >= blocks * geometry.block_size, "{} for {blocks}", ours.in_buffer);
+        }
+    }
+}

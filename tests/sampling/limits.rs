@@ -87,7 +87,7 @@ fn out_of_timers_time_is_still_accounted_for() {
 fn a_thread_that_switches_often_does_without_perf() {
     need_perf();
     start();
-    assert_eq!(perf_clocks(), 1);
+    wait_until("this thread has a perf clock", || perf_clocks() == 1);
     let (mut near, mut far) = UnixStream::pair().unwrap();
     let echo = spawn("echo", move || while far.read(&mut [0]).unwrap() == 1 && far.write(&[0]).is_ok() {});
     while perf_clocks() != 0 {
