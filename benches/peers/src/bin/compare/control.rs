@@ -1,7 +1,6 @@
 //! Sizes, the slowest events, and the control calls.
 
 use std::hint::black_box;
-use std::process::Command;
 use std::time::Duration;
 
 use profiler::{Config, marker, span};
@@ -87,25 +86,6 @@ pub fn latency() {
         || marker!("marker"),
     );
     measure::scratch_file("latency.rec");
-}
-
-/// Each round is a new process. The kernel is slowest when the machine has had no perf clock for a second.
-pub fn first_start() {
-    const THREADS: &str = "OTHER_THREADS";
-    if let Ok(count) = std::env::var(THREADS) {
-        (0..count.parse().expect("no count")).for_each(|_: u32| drop(std::thread::spawn(std::thread::park)));
-        return println!("{}", milliseconds(|| profiler::start(Config::default()).expect("cannot start")).0);
-    }
-    let in_new_process = |threads: &str| {
-        std::thread::sleep(Duration::from_millis(1200));
-        let mut child = Command::new(std::env::current_exe().expect("no path to this program"));
-        let output = child.arg("first-start").env(THREADS, threads).output().expect("cannot run this program");
-        String::from_utf8_lossy(&output.stdout).trim().parse().expect("no figure")
-    };
-    let mut alone = || in_new_process("0");
-    let mut among_others = || in_new_process("4");
-    let figures = interleave(9, &mut [("with one thread", &mut alone), ("with five", &mut among_others)]);
-    print("The first `start` of a process", "ms", &figures);
 }
 
 pub fn calls() {

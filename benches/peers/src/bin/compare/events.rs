@@ -9,7 +9,7 @@ use fastrace::local::{LocalCollector, LocalSpan};
 use profiler::{marker, span};
 use tracing_subscriber::layer::SubscriberExt;
 
-use crate::measure::{self, each, interleave, print, rdtsc};
+use crate::measure::{self, each, interleave, print, rdtsc, warmed};
 use crate::{chart, tracy};
 
 /// fastrace's local queue holds 10,240.
@@ -55,11 +55,11 @@ pub fn run() {
     let instants = interleave(
         ROUNDS,
         &mut [
-            ("one `rdtsc`", &mut || each(EVENTS, || _ = black_box(rdtsc()))),
-            ("`marker!`", &mut || each(EVENTS, || marker!("instant"))),
-            ("`marker!`, two integers and 16 bytes", &mut || each(EVENTS, || marker!("fields", rows, id, text))),
+            ("one `rdtsc`", &mut || warmed(EVENTS, || _ = black_box(rdtsc()))),
+            ("`marker!`", &mut || warmed(EVENTS, || marker!("instant"))),
+            ("`marker!`, two integers and 16 bytes", &mut || warmed(EVENTS, || marker!("fields", rows, id, text))),
             ("tracy-client", &mut || {
-                tracy::drained(|| each(EVENTS, || client.secondary_frame_mark(tracy_client::frame_name!("instant"))))
+                tracy::drained(|| warmed(EVENTS, || client.secondary_frame_mark(tracy_client::frame_name!("instant"))))
             }),
             ("fastrace", &mut || fastrace(|| LocalSpan::add_event(fastrace::Event::new("instant")))),
             ("tracing-chrome", &mut || chrome(1, &|| each(EVENTS, || tracing::info!("instant")))),
@@ -70,17 +70,17 @@ pub fn run() {
     let spans = interleave(
         ROUNDS,
         &mut [
-            ("two `rdtsc`", &mut || each(EVENTS, || _ = black_box([rdtsc(), rdtsc()]))),
-            ("`span!`", &mut || each(EVENTS, || drop(span!("span")))),
-            ("`span!`, two integers and 16 bytes", &mut || each(EVENTS, || drop(span!("fields", rows, id, text)))),
-            ("tracy-client", &mut || tracy::drained(|| each(EVENTS, || drop(tracy_client::span!("span"))))),
+            ("two `rdtsc`", &mut || warmed(EVENTS, || _ = black_box([rdtsc(), rdtsc()]))),
+            ("`span!`", &mut || warmed(EVENTS, || drop(span!("span")))),
+            ("`span!`, two integers and 16 bytes", &mut || warmed(EVENTS, || drop(span!("fields", rows, id, text)))),
+            ("tracy-client", &mut || tracy::drained(|| warmed(EVENTS, || drop(tracy_client::span!("span"))))),
             ("fastrace", &mut || fastrace(|| drop(LocalSpan::enter_with_local_parent("span")))),
             ("puffin", &mut puffin_round),
             ("tracing-chrome", &mut || chrome(2, &|| each(EVENTS, || drop(tracing::info_span!("span").entered())))),
         ],
     );
     print("A span", "ns", &spans);
-    drop(measure::stop_having(before + 4 * u64::from(EVENTS) * ROUNDS as u64));
+    drop(measure::stop_having(before + 2 * 4 * u64::from(EVENTS) * ROUNDS as u64));
     chart::draw(&[("An instant", &instants), ("A span", &spans)]);
 
     let recording = |config: profiler::Config| {

@@ -15,14 +15,13 @@ mod tracy;
 
 use std::process::{Command, ExitCode};
 
-const SECTIONS: [(&str, fn()); 9] = [
+const SECTIONS: [(&str, fn()); 8] = [
     ("events", events::run),
     ("mixed", mixed::run),
     ("stacks", stacks::run),
     ("threads", threads::run),
     ("size", control::size),
     ("latency", control::latency),
-    ("first-start", control::first_start),
     ("control", control::calls),
     ("export", export::run),
 ];

@@ -54,6 +54,14 @@ pub fn each(count: u32, mut work: impl FnMut()) -> f64 {
     start.elapsed().as_nanos() as f64 / f64::from(count)
 }
 
+/// The same after as many calls that are not timed. The other contenders have had the caches, and to get them back takes
+/// some microseconds, which shows in the fastest.
+#[inline(always)]
+pub fn warmed(count: u32, mut work: impl FnMut()) -> f64 {
+    each(count, &mut work);
+    each(count, &mut work)
+}
+
 pub fn milliseconds<R>(work: impl FnOnce() -> R) -> (f64, R) {
     let (start, result) = (Instant::now(), work());
     (start.elapsed().as_secs_f64() * 1e3, result)

@@ -9,7 +9,7 @@ use std::hint::black_box;
 
 use profiler::{marker, span};
 
-use crate::measure::{self, each, interleave, rdtsc};
+use crate::measure::{self, interleave, rdtsc, warmed};
 use crate::tracy;
 
 const CALLS: u32 = 5_000;
@@ -93,7 +93,7 @@ macro_rules! with_fields {
     (@ 2, $id:ident, $name:ident) => { marker!("found", $id, len = $name.len(), $name) };
     (@ 3, $id:ident, $name:ident) => { marker!("found", share = $id as f64 / 7.0, change = $id as i32 - 99) };
     ($service:ident, $salt:expr, $list:tt) => {{
-        let _span = span!("handler", request = $service.random, route = "/items/{id}");
+        let _span = span!("handler", request = $service.random, route = "/items");
         let (id, name) = $service.work($salt);
         let _ = name;
         with_fields!(@ $list, id, name);
@@ -107,10 +107,7 @@ pub fn run() {
     let service = std::cell::RefCell::new(Service { names, random: 1 });
     let round = |handlers: &[Handler]| {
         let service = &mut *service.borrow_mut();
-        let mut call = || handlers[service.next() as usize % handlers.len()](service);
-        // The other contenders have had the caches since the last round.
-        each(CALLS, &mut call);
-        each(CALLS, &mut call)
+        warmed(CALLS, || handlers[service.next() as usize % handlers.len()](service))
     };
     let all = [handlers!(nothing), handlers!(clocks), handlers!(bare), handlers!(with_fields), handlers!(with_tracy)];
     let before = measure::start_wrapped(measure::config());
@@ -119,9 +116,9 @@ pub fn run() {
         &mut [
             // The CPU is slow for a while after the wait for Tracy.
             ("nothing", &mut || (round(&all[0]), round(&all[0]), round(&all[0])).2),
-            ("three `rdtsc`", &mut || round(&all[1])),
             ("`span!` and `marker!`", &mut || round(&all[2])),
             ("the same with fields", &mut || round(&all[3])),
+            ("three `rdtsc`", &mut || round(&all[1])),
             ("tracy-client", &mut || tracy::drained(|| round(&all[4]))),
         ],
     );
