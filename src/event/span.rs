@@ -55,7 +55,8 @@ pub fn bare_span(site: &'static Site) -> Span {
 /// Opens a span whose items are likely to be [plain](crate::recording::plain).
 #[inline(always)]
 pub fn plain_span(site: &'static Site, items: &[Item]) -> Span {
-    static OPENERS: [unsafe fn(&'static Site, u64, u64, &[Item]) -> Span; shapes::COUNT] = for_each_shape!(open_plain);
+    type Opener = unsafe fn(&'static Site, u64, u64, &[Item]) -> Span;
+    static OPENERS: [Opener; shapes::COUNT] = for_each_shape!(open_plain);
     let (sp, pc) = cpu::position();
     // SAFETY: this is the copy for their shape.
     unsafe { OPENERS[shapes::of(items)](site, sp, pc, items) }

@@ -30,8 +30,8 @@ impl Site {
         self.head_in(id).map(|head| head >> 8)
     }
 
-    /// The same index above a byte for the kind, as the quick ways store them: in a span's cell, or in the record of any
-    /// other event.
+    /// The same index above a byte for the kind, as the quick ways store them: in a span's cell, or in the record of
+    /// any other event.
     #[inline(always)]
     pub(crate) fn head_in(&self, id: u32) -> Option<u32> {
         let state = self.state.load(Acquire);

@@ -8,8 +8,8 @@
 //! nothing. It joins its thread's other events, in order of time, when the recording is read.
 //!
 //! A lane is ready if its lease equals the active recording's id. Whoever wants it to look again sets a flag in the
-//! lease, and the lane's holder clears them all with one swap. A main lane's lease always has a flag while its recording
-//! is not the active one (`session`), so the *quick ways* of [`in_main_lane`] need to look at nothing else.
+//! lease, and the lane's holder clears them all with one swap. A main lane's lease always has a flag while its
+//! recording is not the active one (`session`), so the *quick ways* of [`in_main_lane`] need to look at nothing else.
 
 use super::catalog::Unlisted;
 use super::open_spans::OpenSpans;

@@ -5,7 +5,8 @@
 //! Only the lane's holder changes the list. It links a cell after filling it and unlinks with one store, so a signal
 //! handler can follow the list at any moment. A span that ends out of order or in another lane is only *marked*, by
 //! clearing its stamp and calling its lane untidy. That lane *sweeps* marked cells out of its list before it next opens
-//! a span. As it may never open another, it also sweeps when a quarter of the spans that the last sweep left have ended.
+//! a span. As it may never open another, it also sweeps when a quarter of the spans that the last sweep left have
+//! ended.
 //!
 //! Cells come from the lane's `spare_cells`, and go back there. One that is lent to an `interval` is in no list, and
 //! goes to the lane in which the interval ends.

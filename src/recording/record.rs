@@ -156,8 +156,8 @@ fn change_chunk(entry: &Entry, time: u64, room: usize, carry: usize) -> Option<(
     Some(cursor.spare())
 }
 
-/// The identity that a new chunk begins with. To ask the kernel for the name is most of what a change of chunk costs, so
-/// a thread that fills the largest chunks within a moment asks only now and then.
+/// The identity that a new chunk begins with. To ask the kernel for the name is most of what a change of chunk costs,
+/// so a thread that fills the largest chunks within a moment asks only now and then.
 fn identity_for_chunk(entry: &Entry, time: u64) -> Identity {
     const MOMENT_NS: f64 = 2e6;
     if entry.index != MAIN_LANE {

@@ -66,7 +66,9 @@ pub(super) unsafe fn item<'a, const SHAPE: usize>(items: &[Item<'a>], index: usi
 /// An array with the copies of a function that is generic over a shape.
 macro_rules! for_each_shape {
     ($function:ident) => {
-        for_each_shape!($function: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31)
+        for_each_shape!($function:
+            0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31
+        )
     };
     ($function:ident: $($shape:literal)*) => {
         [$($function::<$shape>),*]

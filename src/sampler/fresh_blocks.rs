@@ -15,7 +15,8 @@ impl FreshBlocks {
         Self { most_ahead: if is_frugal { 2 } else { 128 }, position: 0 }
     }
 
-    /// Makes twice as many blocks ready as the writers have taken since the last round, so an idle program pays nothing.
+    /// Makes twice as many blocks ready as the writers have taken since the last round, so an idle program pays
+    /// nothing.
     pub(super) fn stay_ahead(&mut self, pool: &Pool) {
         let position = pool.ring_position();
         let taken = position.saturating_sub(std::mem::replace(&mut self.position, position));

@@ -85,7 +85,8 @@ impl<'a> OurMemory<'a> {
         (known..self.parts.len()).for_each(|part| self.measure_part(part));
 
         let part_at = |ticket: u64| geometry.block((ticket % blocks) as usize) / PART;
-        let (first, last) = (part_at(self.ring_position.saturating_sub(1)), part_at(ring_position - 1) + 1);
+        let (first, last) =
+            (part_at(self.ring_position.saturating_sub(1)), part_at(ring_position.saturating_sub(1)) + 1);
         let has_wrapped = ring_position / blocks != self.ring_position / blocks;
         let end = if touched == was_touched { known.min(last + 1) } else { known };
         for part in if has_wrapped { 0..known } else { first..end } {

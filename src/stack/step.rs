@@ -101,8 +101,8 @@ pub(super) fn step(at: Registers, rule: Rule, memory: &mut impl Memory) -> Resul
     caller_at(cfa, at, rule.saved_ra(), rule.saved_fp(), memory).map(Some).ok_or(Cut::Unreadable)
 }
 
-/// Like [`step`] for an *ordinary* frame, with its rule; `None` for any other. Such a frame is of code that stays loaded,
-/// has a cached rule of the two commonest kinds, and lies on the thread's own stack with all that it has saved.
+/// Like [`step`] for an *ordinary* frame, with its rule; `None` for any other. Such a frame is of code that stays
+/// loaded, has a cached rule of the two commonest kinds, and lies on the thread's own stack with all that it has saved.
 #[inline(always)]
 pub(super) fn ordinary_step(at: Registers, memory: &impl Memory) -> Option<(Rule, Registers)> {
     if !(LOWEST_CODE..RELATIVE).contains(&at.pc) || !memory.is_on_own_stack(at.sp) {

@@ -263,17 +263,15 @@ impl Walker {
         let remembered = inner.iter().take(self.len - kept);
         let same = kept + remembered.zip(fresh.clone()).take_while(|(old, new)| old.code == new.code).count();
         let (mut needs_fp, mut last_fp_check) = outer.last().map_or((false, 0), |it| (it.needs_fp, it.last_fp_check));
-        let mut index = kept as u16;
-        for (frame, &Frame { code, sp, fp, rule, .. }) in inner.iter_mut().zip(fresh) {
+        for (index, (frame, &Frame { code, sp, fp, rule, .. })) in inner.iter_mut().zip(fresh).enumerate() {
             let mut check_fp = 0;
             if needs_fp && rule.saved_fp() != 0 {
                 check_fp = (rule.saved_fp().saturating_sub(rule.saved_ra()) / 8) as u8;
                 needs_fp = false;
-                last_fp_check = if check_fp == 0 { last_fp_check } else { index };
+                last_fp_check = if check_fp == 0 { last_fp_check } else { (kept + index) as u16 };
             }
             needs_fp |= rule.is(Kind::Fp);
             *frame = Frame { code, sp, fp, rule, needs_fp, check_fp, last_fp_check };
-            index += 1;
         }
         self.len = frames.len();
         same

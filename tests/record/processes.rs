@@ -97,7 +97,8 @@ fn files_that_the_command_deletes_or_replaces_keep_their_names() {
     compile("plain");
     let script = "./loads_a_copy $PPID && rm link.so library.so && mv plain loads_a_copy";
     let ending = record("sh -c").args([script]).run();
-    // A busy host may delay a signal until the next one is due. That one is then counted as lost, by the program's name.
+    // A busy host may delay a signal until the next one is due. That one is then counted as lost, by the program's
+    // name.
     let mut warnings = ending.assert_success().stderr.lines().filter(|line| !line.contains("Samples lost"));
     assert!(!warnings.any(|line| line.contains("loads_a_copy")), "{ending}");
     let profile = profile();

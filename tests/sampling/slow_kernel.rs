@@ -1,4 +1,5 @@
-//! The two system calls of a first `start` for which the kernel waits on all CPUs. Here they last as long as a test wants.
+//! The two system calls of a first `start` for which the kernel waits on all CPUs. Here they last as long as a test
+//! wants.
 
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;

@@ -54,8 +54,8 @@ pub fn each(count: u32, mut work: impl FnMut()) -> f64 {
     start.elapsed().as_nanos() as f64 / f64::from(count)
 }
 
-/// The same after as many calls that are not timed. The other contenders have had the caches, and to get them back takes
-/// some microseconds, which shows in the fastest.
+/// The same after as many calls that are not timed. The other contenders have had the caches, and to get them back
+/// takes some microseconds, which shows in the fastest.
 #[inline(always)]
 pub fn warmed(count: u32, mut work: impl FnMut()) -> f64 {
     each(count, &mut work);
