@@ -24,7 +24,7 @@ pub fn bare_marker(site: &'static Site) {
     }
 }
 
-/// Records a marker whose items are likely to be [plain](crate::recording::plain). There is at least one.
+/// Records a marker whose items are likely to be plain. There is at least one.
 #[inline(always)]
 pub fn plain_marker(site: &'static Site, items: &[Item]) {
     static WRITERS: [unsafe fn(&'static Site, &[Item]); shapes::COUNT] = for_each_shape!(write_plain);

@@ -52,7 +52,7 @@ pub fn bare_span(site: &'static Site) -> Span {
     open_bare(site, sp, pc)
 }
 
-/// Opens a span whose items are likely to be [plain](crate::recording::plain).
+/// Opens a span whose items are likely to be plain.
 #[inline(always)]
 pub fn plain_span(site: &'static Site, items: &[Item]) -> Span {
     type Opener = unsafe fn(&'static Site, u64, u64, &[Item]) -> Span;

@@ -16,8 +16,10 @@ use crate::os::thread::KernelName;
 use crate::stack::Walker;
 #[cfg(not(portable))]
 use crate::stack::{Bounds, Extent, Recall};
+#[cfg(not(portable))]
+use crate::sync::atomic::AtomicBool;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use crate::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use crate::sync::{Held, LANES};
 
 /// A *lane* is all that a thread needs to write an event: a chunk, open spans and a stack walker. A thread has several,
