@@ -4,7 +4,9 @@ mod name;
 pub(crate) mod registry;
 mod slot;
 
-pub(crate) use registry::{current, current_if_cached, current_if_known, with_idle_slot};
+#[cfg(any(feature = "allocator", feature = "locks", not(portable)))]
+pub(crate) use registry::current_if_cached;
+pub(crate) use registry::{current, current_if_known, with_idle_slot};
 pub(crate) use slot::{Lane, Slot, Spans, lease};
 
 /// Whether the calling thread holds one of the profiler's locks or lanes. Safe in a signal handler.
